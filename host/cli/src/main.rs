@@ -1,0 +1,3 @@
+//! The probebox command line.
+
+fn main() {}

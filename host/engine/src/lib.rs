@@ -1,0 +1,1 @@
+//! Drives one run, from a recipe's requests to the closing account.

@@ -1,0 +1,1 @@
+//! Decides what a recipe may do: manifests, grants, budgets and signatures.

@@ -1,0 +1,1 @@
+//! Compiles and runs a recipe in an unprivileged worker process.

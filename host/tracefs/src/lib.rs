@@ -1,0 +1,1 @@
+//! Arms probes through tracefs, reads their hits and removes them.

@@ -1,0 +1,1 @@
+//! The virtual machine harness and the integration tests.
