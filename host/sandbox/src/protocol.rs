@@ -1,0 +1,154 @@
+//! The messages between the supervisor and the worker.
+//!
+//! The supervisor makes a [`Call`]; until that returns, the worker sends a [`Question`] or an
+//! [`Action`] for each import that the recipe uses. Both ends are the same binary, so the
+//! protocol has no version.
+
+use serde::{Deserialize, Serialize};
+
+use crate::bindings::probebox::tracing as wit;
+pub use wit::output::Role;
+pub use wit::probes::{Definition, Group};
+pub use wit::symbols::{Member, Site, Source, Variable};
+pub use wit::types::{Bucket, Error, ErrorKind, Value};
+
+/// One of the recipe's exports.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Call {
+    Start,
+    /// The batch itself stays in the supervisor, which hands out the columns that are asked for.
+    Events { size: u32 },
+    Tick,
+    Finish,
+}
+
+/// An import that waits for an [`Answer`].
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Question {
+    Parameter(String),
+    Now,
+    Lookup(Lookup),
+    Parse(String),
+    Attach(Request),
+    Groups { probe: u32, take: bool },
+    Remove(u32),
+    Numbers(String),
+    Texts(String),
+    Values(String),
+}
+
+/// A question whose answer depends on the target alone.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Lookup {
+    Release,
+    Architecture,
+    Modules,
+    /// The page that begins with the match at position `start`.
+    Sites { query: Query, start: u32 },
+    Sources(Vec<u32>),
+    Variables(u32),
+    Lines(String),
+    Members(String),
+}
+
+/// What a recipe has set on a `query` resource.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Query {
+    pub place: String,
+    pub at_return: bool,
+    pub inlines: bool,
+    pub callees: u32,
+    pub exclude: Vec<String>,
+    pub section: Option<String>,
+    pub file: Option<String>,
+    pub regex: Option<String>,
+    pub taking: Vec<String>,
+}
+
+/// What a recipe has set on a `request` resource.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    pub sites: Vec<u32>,
+    pub reads: Vec<String>,
+    pub filters: Vec<String>,
+    pub paired: bool,
+    /// `None` streams the events.
+    pub tally: Option<Tally>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub keys: Vec<String>,
+    pub measure: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Answer {
+    /// The recipe gets this as the error of its `result`.
+    Failed(Error),
+    Done,
+    /// For `Now` and `Attach`.
+    Number(u64),
+    Text(String),
+    Texts(Vec<String>),
+    Numbers(Vec<i64>),
+    Values(Vec<Value>),
+    Sites(Vec<Site>),
+    Sources(Vec<Option<Source>>),
+    Variables(Vec<Variable>),
+    Lines(Vec<Source>),
+    Members(Vec<Member>),
+    Definition(Definition),
+    Groups(Vec<Group>),
+}
+
+/// An import that returns nothing, so the worker does not wait for it.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Action {
+    TickEvery(u64),
+    Stop,
+    Print(String),
+    Note(String),
+    PrintEvents(Option<Vec<u32>>),
+    Rows {
+        table: Table,
+        layout: Layout,
+        rows: Vec<Vec<Value>>,
+    },
+    Histogram(Histogram),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    pub name: String,
+    pub columns: Vec<Column>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    pub unit: String,
+    pub role: Role,
+}
+
+/// Which method of `table` gave the rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Layout {
+    Print,
+    Append,
+    Preview,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Histogram {
+    pub name: String,
+    pub key: String,
+    pub unit: String,
+    pub buckets: Vec<Bucket>,
+}
+
+/// The supervisor's side of the imports. An `Err` from either method ends the call and the run.
+pub trait Host {
+    fn answer(&mut self, question: Question) -> anyhow::Result<Answer>;
+    fn act(&mut self, action: Action) -> anyhow::Result<()>;
+}
