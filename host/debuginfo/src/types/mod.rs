@@ -1,0 +1,5 @@
+//! C types, from DWARF or BTF.
+
+mod name;
+
+pub(crate) use name::TypeName;
