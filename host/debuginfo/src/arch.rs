@@ -1,0 +1,46 @@
+//! The supported processors.
+
+use std::fmt;
+
+use object::elf;
+
+/// The processor that a target runs on. All are little-endian.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Arch {
+    X86_64,
+    Arm64,
+    Arm,
+    Ppc64le,
+}
+
+impl Arch {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::X86_64 => "x86_64",
+            Self::Arm64 => "arm64",
+            Self::Arm => "arm",
+            Self::Ppc64le => "ppc64le",
+        }
+    }
+
+    /// The size of a pointer in bytes.
+    pub fn word_size(self) -> u8 {
+        if self == Self::Arm { 4 } else { 8 }
+    }
+
+    pub(crate) fn from_elf(machine: u16) -> Option<Self> {
+        match machine {
+            elf::EM_X86_64 => Some(Self::X86_64),
+            elf::EM_AARCH64 => Some(Self::Arm64),
+            elf::EM_ARM => Some(Self::Arm),
+            elf::EM_PPC64 => Some(Self::Ppc64le),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}

@@ -1,0 +1,295 @@
+//! The syntax of places, and the queries built on them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Result, bail};
+
+use crate::Invalid;
+
+const FORMS: &str = "a place is [MODULE:]FUNC[@FILE], then one of +OFFSET, :LINE, ;PATTERN and \
+                     %return; or [MODULE:]FILE:LINE; or tracepoint:GROUP:NAME";
+const MAX_LENGTH: usize = 4096;
+
+/// Where to probe, as the user writes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    text: String,
+    pub(crate) what: What,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum What {
+    Code(CodePlace),
+    /// Either part may be a wildcard.
+    Tracepoint {
+        group: String,
+        name: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct CodePlace {
+    /// `vmlinux`, a module's name, or a path.
+    pub module: Option<String>,
+    /// A name or a wildcard. Absent when a file stands alone.
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub point: Point,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Point {
+    Entry,
+    Return,
+    Offset(u64),
+    /// Counted from the function's declaration.
+    RelativeLine(u32),
+    Line(u32),
+    /// The lines whose text matches.
+    Pattern(String),
+}
+
+/// A place, and what narrows or widens it.
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub place: Place,
+    /// The same as `%return` on the place.
+    pub at_return: bool,
+    /// Whether a wildcard also takes inlined copies. An exact name always does.
+    pub inlines: bool,
+    /// Wildcards for the functions to leave out.
+    pub exclude: Vec<String>,
+    /// A wildcard for the ELF section.
+    pub section: Option<String>,
+    /// A wildcard for the source file, or a folder.
+    pub file: Option<String>,
+    /// A regular expression that is searched for in the function's name.
+    pub regex: Option<String>,
+    /// Types that must all be among the function's parameters.
+    pub taking: Vec<String>,
+    /// Also what the matches call directly, to this depth.
+    pub callees: u32,
+}
+
+impl Query {
+    pub fn new(place: Place) -> Self {
+        Self {
+            place,
+            at_return: false,
+            inlines: false,
+            exclude: Vec::new(),
+            section: None,
+            file: None,
+            regex: None,
+            taking: Vec::new(),
+            callees: 0,
+        }
+    }
+}
+
+impl Place {
+    /// Whether the place ends in `%return`.
+    pub fn is_return(&self) -> bool {
+        matches!(&self.what, What::Code(code) if code.point == Point::Return)
+    }
+
+    /// The prefix: `vmlinux`, a module's name, or the path of a file.
+    pub fn module(&self) -> Option<&str> {
+        match &self.what {
+            What::Code(code) => code.module.as_deref(),
+            What::Tracepoint { .. } => None,
+        }
+    }
+
+    /// Whether resolving the place reads source text, as `;PATTERN` does.
+    pub fn reads_source(&self) -> bool {
+        matches!(&self.what, What::Code(code) if matches!(code.point, Point::Pattern(_)))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl FromStr for Place {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim();
+        if text.len() > MAX_LENGTH {
+            bail!(Invalid(format!(
+                "a place may have at most {MAX_LENGTH} characters"
+            )));
+        }
+        match parse(text) {
+            Ok(what) => Ok(Self {
+                text: text.to_owned(),
+                what,
+            }),
+            Err(why) => bail!(Invalid(format!(
+                "`{}` is not a place: {why}\nhelp: {FORMS}",
+                text.escape_debug()
+            ))),
+        }
+    }
+}
+
+fn parse(text: &str) -> Result<What, &'static str> {
+    if text.contains(char::is_control) {
+        return Err("it holds a control character");
+    }
+    if let Some(rest) = text.strip_prefix("tracepoint:") {
+        return match rest.split_once(':') {
+            Some((group, name)) if is_name(group) && is_name(name) => Ok(What::Tracepoint {
+                group: group.to_owned(),
+                name: name.to_owned(),
+            }),
+            _ => Err("a tracepoint needs a group and a name"),
+        };
+    }
+
+    let mut points = Vec::new();
+    let mut rest = text;
+    if let Some((before, pattern)) = rest.split_once(';') {
+        if pattern.trim().is_empty() {
+            return Err("the pattern after `;` is empty");
+        }
+        points.push(Point::Pattern(pattern.to_owned()));
+        rest = before;
+    }
+    if let Some(before) = rest.strip_suffix("%return") {
+        points.push(Point::Return);
+        rest = before;
+    }
+    // No function starts with a digit, which tells `FUNC:LINE` from `MODULE:FUNC`.
+    let mut module = None;
+    if let Some((before, after)) = rest.split_once(':')
+        && (!starts_with_digit(after) || after.contains(':'))
+    {
+        if before.is_empty() {
+            return Err("the module before `:` is empty");
+        }
+        module = Some(before.to_owned());
+        rest = after;
+    }
+    // As in perf probe, `@FILE` may come before or after a line or an offset.
+    let (mut name, mut file) = match rest.split_once('@') {
+        Some((name, file)) => (name, Some(file)),
+        None => (rest, None),
+    };
+    points.extend(take_number(&mut name, Point::RelativeLine)?);
+    if let Some(file) = &mut file {
+        points.extend(take_number(file, Point::Line)?);
+    }
+    let mut point = points.pop().unwrap_or(Point::Entry);
+    if !points.is_empty() {
+        return Err("it has more than one of an offset, a line, a pattern and %return");
+    }
+
+    if file.is_none() && is_source_file(name) {
+        file = Some(std::mem::take(&mut name));
+    }
+    if file.is_some_and(|file| file.is_empty() || file.contains([':', '%'])) {
+        return Err("the file's name is empty or malformed");
+    }
+    if name.is_empty() && file.is_some() {
+        point = match point {
+            Point::RelativeLine(line) => Point::Line(line),
+            Point::Line(_) | Point::Pattern(_) => point,
+            _ => return Err("a file needs a line or a pattern; all its functions are *@FILE"),
+        };
+    } else if !is_name(name) {
+        return Err("the function's name is empty or malformed");
+    }
+    Ok(What::Code(CodePlace {
+        module,
+        function: (!name.is_empty()).then(|| name.to_owned()),
+        file: file.map(str::to_owned),
+        point,
+    }))
+}
+
+/// Takes `:LINE` or `+OFFSET` off the end of `text`.
+fn take_number(text: &mut &str, line: fn(u32) -> Point) -> Result<Option<Point>, &'static str> {
+    let Some(at) = text
+        .rfind([':', '+'])
+        .filter(|at| starts_with_digit(&text[at + 1..]))
+    else {
+        return Ok(None);
+    };
+    let number = &text[at + 1..];
+    let point = if text[at..].starts_with(':') {
+        line(number.parse().map_err(|_| "the line is not a number")?)
+    } else {
+        let offset = match number.strip_prefix("0x") {
+            Some(digits) => u64::from_str_radix(digits, 16),
+            None => number.parse(),
+        };
+        Point::Offset(offset.map_err(|_| "the offset is not a number")?)
+    };
+    *text = &text[..at];
+    Ok(Some(point))
+}
+
+fn starts_with_digit(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_digit())
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty()
+        && text
+            .chars()
+            .all(|c| c.is_alphanumeric() || "_.$*?[]!^-".contains(c))
+}
+
+/// Symbols have dots too, so only an extension or a folder marks a file.
+fn is_source_file(text: &str) -> bool {
+    text.contains('/')
+        || [".c", ".h", ".S", ".rs"]
+            .iter()
+            .any(|end| text.ends_with(end))
+}
+
+/// Splits `PLACE VALUE VALUE...` at the spaces that are outside brackets and quotes.
+///
+/// Quotes let a path or a source pattern hold spaces, and are removed.
+pub fn split_definition(text: &str) -> Result<(String, Vec<String>)> {
+    let mut words = vec![String::new()];
+    let mut depth = 0_usize;
+    let mut quote = None;
+    for c in text.trim().chars() {
+        let in_place = words.len() == 1;
+        let Some(word) = words.last_mut() else { break };
+        match c {
+            _ if quote == Some(c) => quote = None,
+            _ if quote.is_some() => word.push(c),
+            '"' | '\'' => quote = Some(c),
+            // A cast and its operand are one value, as in `(struct tcp_sock *) sk`.
+            _ if c.is_whitespace() && !in_place && word.ends_with("*)") => {}
+            _ if c.is_whitespace() && depth == 0 => {
+                if !word.is_empty() {
+                    words.push(String::new());
+                }
+            }
+            _ => {
+                match c {
+                    '(' | '[' if !in_place => depth += 1,
+                    ')' | ']' => depth = depth.saturating_sub(1),
+                    _ => {}
+                }
+                word.push(c);
+            }
+        }
+    }
+    if quote.is_some() || depth > 0 {
+        bail!(Invalid(format!(
+            "`{}` has an unclosed quote or bracket",
+            text.escape_debug()
+        )));
+    }
+    let place = words.remove(0);
+    Ok((place, words))
+}

@@ -1,0 +1,189 @@
+//! What a query finds.
+
+use std::sync::Arc;
+
+use crate::dwarf::DieId;
+use crate::image::Image;
+
+/// One point in the code that a place stands for.
+#[derive(Clone, Debug)]
+pub struct Site {
+    /// The name in the source. A wildcard lists a fragment under its own symbol.
+    pub function: String,
+    /// Every other name of this code.
+    pub aliases: Vec<String>,
+    /// The function that an inlined copy is in.
+    pub container: Option<String>,
+    /// The symbol that the probe lands in.
+    pub symbol: String,
+    /// How far into `symbol` it lands.
+    pub offset: u64,
+    /// `vmlinux`, or a module's name.
+    pub module: String,
+    pub section: String,
+    /// The link-time address; in a module, the distance from the section's start. Zero if unknown.
+    pub address: u64,
+    pub kind: Kind,
+    pub is_return: bool,
+    pub placement: Result<Placement, Skip>,
+    /// Absent for a tracepoint, and for a function without code.
+    pub(crate) code: Option<Code>,
+}
+
+/// How to find a site again in its image.
+#[derive(Clone, Debug)]
+pub(crate) struct Code {
+    pub image: Arc<Image>,
+    /// The image address of the probed instruction.
+    pub pc: u64,
+    /// The image address of the symbol around it.
+    pub start: u64,
+    /// Whether calls arrive here, with registers and stack as the caller left them.
+    pub at_entry: bool,
+    /// The inlined copy, or the function around a line, that the site was found through.
+    pub die: Option<DieId>,
+    /// For a line: the index of its file in the unit's table, and its number.
+    pub line: Option<(u64, u32)>,
+}
+
+/// How a site relates to its function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Entry,
+    /// The entry of a specialised copy, such as `f.isra.0`, whose parameters may differ.
+    Clone,
+    /// The entry of a tail that the compiler split off.
+    Part,
+    /// The start of the unlikely blocks, which are jumped to and never called.
+    Cold,
+    Inline,
+    Line,
+    Offset,
+    Tracepoint,
+}
+
+impl Kind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Entry => "entry",
+            Self::Clone => "clone",
+            Self::Part => "part",
+            Self::Cold => "cold",
+            Self::Inline => "inline",
+            Self::Line => "line",
+            Self::Offset => "offset",
+            Self::Tracepoint => "tracepoint",
+        }
+    }
+}
+
+/// A site in terms that the kernel resolves to exactly one address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// `offset` bytes past a symbol whose name is unique.
+    Code {
+        module: Option<String>,
+        anchor: String,
+        offset: u64,
+        /// Present at the entry of a loaded function that has an ftrace site.
+        entry: Option<Entry>,
+    },
+    /// A run-time address, for code that no unique symbol precedes.
+    Address(u64),
+    Tracepoint {
+        group: String,
+        name: String,
+    },
+}
+
+/// What the mechanisms that attach to whole functions need to know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// No other function in the kernel or a loaded module has the site's symbol as its name.
+    pub unique: bool,
+    /// The run-time address of the symbol, unless it is hidden or the target is not running.
+    pub address: Option<u64>,
+}
+
+/// Why a site cannot be probed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Skip {
+    pub reason: Reason,
+    pub detail: String,
+}
+
+impl Skip {
+    pub(crate) fn new(reason: Reason, detail: impl Into<String>) -> Self {
+        let detail = detail.into();
+        Self { reason, detail }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reason {
+    Blacklisted,
+    Notrace,
+    Init,
+    Exit,
+    NoInstance,
+    NoReturn,
+    Livepatched,
+    /// The kernel patches this instruction itself, or cannot step over it.
+    Instruction,
+    /// Nothing that the kernel understands tells this function from another of its name.
+    Ambiguous,
+}
+
+impl Reason {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Blacklisted => "blacklisted",
+            Self::Notrace => "notrace",
+            Self::Init => "init",
+            Self::Exit => "exit",
+            Self::NoInstance => "no-instance",
+            Self::NoReturn => "no-return",
+            Self::Livepatched => "livepatched",
+            Self::Instruction => "instruction",
+            Self::Ambiguous => "ambiguous",
+        }
+    }
+}
+
+/// The answer to a query.
+#[derive(Clone, Debug, Default)]
+pub struct Found {
+    pub sites: Vec<Site>,
+    /// What the user should know about the answer, such as that inlined copies cannot be seen.
+    pub notes: Vec<String>,
+}
+
+/// A position in the source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    /// Relative to the build's top folder, where the debug info allows.
+    pub file: String,
+    pub line: u32,
+}
+
+/// The lines of one function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lines {
+    pub function: String,
+    pub module: String,
+    pub file: String,
+    /// The line of the declaration, from which `FUNC:N` counts.
+    pub first: u32,
+    pub last: u32,
+    /// The lines that have code, in order.
+    pub probeable: Vec<u32>,
+}
+
+/// A run-time address in terms of symbols.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Frame {
+    pub symbol: String,
+    pub offset: u64,
+    /// `vmlinux`, or a module's name.
+    pub module: String,
+}
