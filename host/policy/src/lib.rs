@@ -1,1 +1,32 @@
-//! Decides what a recipe may do: manifests, grants, budgets and signatures.
+//! Decides what a recipe may do.
+//!
+//! A [`Recipe`] declares [`Capability`]s in its [`Manifest`]. [`Policy`] weighs them against what
+//! the operator allows and what the system's ceiling permits, and gives the [`Grants`] and
+//! [`Budgets`] that a run is held to.
+
+mod budgets;
+mod capability;
+mod document;
+mod glob;
+mod grants;
+mod hazards;
+mod manifest;
+mod parameter;
+mod places;
+mod policy;
+mod recipe;
+mod refusal;
+mod rules;
+#[cfg(test)]
+mod tests;
+pub mod units;
+
+pub use budgets::{BudgetFlags, Budgets};
+pub use capability::{Capability, Need, flags};
+pub use grants::{Grants, SiteVerdict};
+pub use manifest::Manifest;
+pub use parameter::{Argument, Parameter, ParameterType};
+pub use places::SiteNames;
+pub use policy::{Policy, SYSTEM_POLICY, Signer};
+pub use recipe::{Digest, Recipe, embed_manifest};
+pub use refusal::Refusal;

@@ -1,0 +1,135 @@
+//! How much a run may consume.
+
+use std::time::Duration;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+
+use crate::units::{parse_duration, parse_size};
+use crate::{Refusal, SYSTEM_POLICY};
+
+/// The limits of one run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Budgets {
+    pub max_sites: usize,
+    pub max_run_time: Option<Duration>,
+    /// Sustained hits a second, on any one CPU.
+    pub max_rate: u64,
+    /// Bytes, in all of the recipe's memories together.
+    pub max_memory: u64,
+    pub call_time: Duration,
+    pub compile_time: Duration,
+    pub max_recipe_size: u64,
+}
+
+impl Default for Budgets {
+    fn default() -> Self {
+        Self {
+            max_sites: 4096,
+            max_run_time: None,
+            max_rate: 500_000,
+            max_memory: 256 << 20,
+            call_time: Duration::from_secs(5),
+            compile_time: Duration::from_secs(120),
+            max_recipe_size: 64 << 20,
+        }
+    }
+}
+
+/// What the command line asks for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BudgetFlags {
+    pub max_sites: Option<usize>,
+    pub max_rate: Option<u64>,
+    pub max_memory: Option<u64>,
+    /// Nothing else bounds the run: the recipe is from a file, and there is no `--duration`.
+    pub open_ended: bool,
+}
+
+const OPEN_ENDED_RUN_TIME: Duration = Duration::from_secs(600);
+
+/// A policy's `[budgets]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Stated {
+    max_sites: Option<usize>,
+    #[serde(deserialize_with = "duration")]
+    max_run_time: Option<Duration>,
+    max_rate: Option<u64>,
+    #[serde(deserialize_with = "size")]
+    max_memory: Option<u64>,
+    #[serde(deserialize_with = "duration")]
+    max_call_time: Option<Duration>,
+    #[serde(deserialize_with = "duration")]
+    max_compile_time: Option<Duration>,
+    #[serde(deserialize_with = "size")]
+    max_recipe_size: Option<u64>,
+}
+
+fn quantity<'de, D: Deserializer<'de>, T>(
+    deserializer: D,
+    parse: fn(&str) -> anyhow::Result<T>,
+) -> Result<Option<T>, D::Error> {
+    match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => parse(&text),
+        other => parse(&other.to_string()),
+    }
+    .map(Some)
+    .map_err(D::Error::custom)
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    quantity(deserializer, parse_duration)
+}
+
+fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    quantity(deserializer, parse_size)
+}
+
+/// A flag overrides `--policy`, which overrides the default; the system policy caps them all.
+pub(crate) fn settle(system: Stated, file: Stated, flags: BudgetFlags) -> Result<Budgets, Refusal> {
+    fn lower<T: Ord>(system: Option<T>, file: Option<T>) -> Option<T> {
+        system.into_iter().chain(file).min()
+    }
+    fn flag<T: Ord + Copy + std::fmt::Display>(
+        name: &str,
+        asked: Option<T>,
+        system: Option<T>,
+        file: Option<T>,
+    ) -> Result<Option<T>, Refusal> {
+        match (asked, system) {
+            (Some(asked), Some(most)) if asked > most => Err(Refusal(format!(
+                "--{name} {asked} is above the {name} of {most} in {SYSTEM_POLICY}\n\
+                 help: no flag raises that; ask whoever keeps the policy"
+            ))),
+            _ => Ok(asked.or(lower(system, file))),
+        }
+    }
+
+    let default = Budgets::default();
+    Ok(Budgets {
+        max_sites: flag(
+            "max-sites",
+            flags.max_sites,
+            system.max_sites,
+            file.max_sites,
+        )?
+        .unwrap_or(default.max_sites),
+        max_rate: flag("max-rate", flags.max_rate, system.max_rate, file.max_rate)?
+            .unwrap_or(default.max_rate),
+        max_memory: flag(
+            "max-memory",
+            flags.max_memory,
+            system.max_memory,
+            file.max_memory,
+        )?
+        .unwrap_or(default.max_memory),
+        max_run_time: lower(system.max_run_time, file.max_run_time)
+            .or(flags.open_ended.then_some(OPEN_ENDED_RUN_TIME)),
+        call_time: lower(system.max_call_time, file.max_call_time).unwrap_or(default.call_time),
+        compile_time: lower(system.max_compile_time, file.max_compile_time)
+            .unwrap_or(default.compile_time),
+        max_recipe_size: lower(system.max_recipe_size, file.max_recipe_size)
+            .unwrap_or(default.max_recipe_size),
+    })
+}

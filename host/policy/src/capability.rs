@@ -1,0 +1,296 @@
+//! The things that a recipe can be allowed to do.
+
+use std::fmt;
+use std::mem::discriminant;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::Deserialize;
+
+use crate::glob::Glob;
+use crate::places::Places;
+
+const NAMES: [&str; 9] = [
+    "probe",
+    "values",
+    "memory",
+    "strings",
+    "cast",
+    "user-memory",
+    "stacks",
+    "addresses",
+    "raw",
+];
+
+/// One item of a manifest, of `--allow` or of a policy.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Capability {
+    Probe(Places),
+    Values,
+    Memory(Memory),
+    Strings,
+    Cast { from: Glob, to: Glob },
+    UserMemory,
+    Stacks,
+    Addresses,
+    Raw,
+}
+
+/// The kernel memory that `memory=` covers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Memory {
+    /// `*`
+    All,
+    /// `TYPE`: a scalar of that type behind a pointer, or every field of a struct.
+    Whole(Glob),
+    /// `TYPE.FIELD`
+    Field(Glob, Glob),
+    /// `@NAME`
+    Global(Glob),
+}
+
+/// One thing that a request does, beyond placing a probe. Types are spelt as in C.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need<'a> {
+    Values,
+    Field {
+        owner: &'a str,
+        field: &'a str,
+    },
+    Global(&'a str),
+    /// A scalar or a pointer of this type, read through a pointer to it.
+    Pointee(&'a str),
+    Strings,
+    Cast {
+        from: &'a str,
+        to: &'a str,
+    },
+    UserMemory,
+    Stacks,
+    Addresses,
+    Raw,
+}
+
+impl Need<'_> {
+    /// The narrowest capability that allows this.
+    pub(crate) fn capability(self) -> Capability {
+        let literal = |name: &str| Glob::literal(&one_word(name));
+        let pointed_at = |name: &str| literal(name.trim_end().strip_suffix('*').unwrap_or(name));
+        match self {
+            Self::Values => Capability::Values,
+            Self::Field { owner, field } => {
+                // A struct without a name goes by the path to it.
+                let path = format!("{}.{}", one_word(owner), one_word(field));
+                let (owner, field) = path.split_once('.').unwrap_or_default();
+                Capability::Memory(Memory::Field(Glob::literal(owner), Glob::literal(field)))
+            }
+            Self::Global(name) => Capability::Memory(Memory::Global(literal(name))),
+            Self::Pointee(name) => Capability::Memory(Memory::Whole(literal(name))),
+            Self::Strings => Capability::Strings,
+            Self::Cast { from, to } => Capability::Cast {
+                from: pointed_at(from),
+                to: pointed_at(to),
+            },
+            Self::UserMemory => Capability::UserMemory,
+            Self::Stacks => Capability::Stacks,
+            Self::Addresses => Capability::Addresses,
+            Self::Raw => Capability::Raw,
+        }
+    }
+}
+
+/// A C type as a pattern spells it: `const struct page *` is `page-pointer`.
+fn one_word(name: &str) -> String {
+    const IGNORED: [&str; 7] = [
+        "", "struct", "union", "enum", "const", "volatile", "restrict",
+    ];
+    let name = name.replace('*', " pointer ");
+    let words = name.split(|c: char| !c.is_ascii_alphanumeric() && !"_.$".contains(c));
+    let words: Vec<_> = words.filter(|word| !IGNORED.contains(word)).collect();
+    if words.is_empty() {
+        return "anonymous".to_owned();
+    }
+    words.join("-")
+}
+
+impl Capability {
+    pub(crate) fn everything() -> Vec<Self> {
+        vec![
+            Self::Probe(Places::Everywhere),
+            Self::Values,
+            Self::Memory(Memory::All),
+            Self::Strings,
+            Self::UserMemory,
+            Self::Stacks,
+            Self::Addresses,
+            Self::Raw,
+        ]
+    }
+
+    /// Whether this allows all that `other` does. It is exact when `other` has no wildcard.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Probe(a), Self::Probe(b)) => a.includes(b),
+            (Self::Memory(a), Self::Memory(b)) => a.includes(b),
+            (Self::Cast { from: a, to: b }, Self::Cast { from: c, to: d }) => {
+                a.includes(c) && b.includes(d)
+            }
+            _ => self.may_allow(other),
+        }
+    }
+
+    /// Whether this could allow some of `other`, whatever their patterns.
+    pub(crate) fn may_allow(&self, other: &Self) -> bool {
+        discriminant(self) == discriminant(other)
+            || matches!((self, other), (Self::Raw, Self::Cast { .. }))
+    }
+
+    /// What this lets a recipe do, to follow "It may".
+    pub fn in_words(&self) -> String {
+        match self {
+            Self::Probe(places) => format!(
+                "probe {}, and see when and by which process they are hit",
+                places.in_words()
+            ),
+            Self::Values => "read parameters, local variables and return values".to_owned(),
+            Self::Memory(Memory::All) => {
+                "read any kernel global, and follow kernel pointers to any field".to_owned()
+            }
+            Self::Memory(Memory::Whole(name)) => {
+                format!("follow kernel pointers to anything of type {name}")
+            }
+            Self::Memory(Memory::Field(owner, field)) if field.is_any() => {
+                format!("follow kernel pointers to every field of {owner}")
+            }
+            Self::Memory(Memory::Field(owner, field)) => {
+                format!("follow kernel pointers to the field {field} of {owner}")
+            }
+            Self::Memory(Memory::Global(name)) => format!("read the kernel global {name}"),
+            Self::Strings => "read kernel strings, such as file names".to_owned(),
+            Self::Cast { from, to } => format!("read memory of type {from} as {to}"),
+            Self::UserMemory => {
+                "read the memory of the traced processes: without -p or -c, of every process"
+                    .to_owned()
+            }
+            Self::Stacks => "see kernel call stacks".to_owned(),
+            Self::Addresses => "see real kernel addresses, which defeats KASLR".to_owned(),
+            Self::Raw => "read registers and any memory at all, secrets included".to_owned(),
+        }
+    }
+}
+
+impl Memory {
+    fn includes(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::All, _) => true,
+            (Self::Whole(a), Self::Whole(b) | Self::Field(b, _))
+            | (Self::Global(a), Self::Global(b)) => a.includes(b),
+            (Self::Field(a, b), Self::Field(c, d)) => a.includes(c) && b.includes(d),
+            _ => false,
+        }
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        Ok(if text == "*" {
+            Self::All
+        } else if let Some(name) = text.strip_prefix('@') {
+            Self::Global(Glob::new(name)?)
+        } else if let Some((owner, field)) = text.split_once('.') {
+            Self::Field(Glob::new(owner)?, Glob::new(field)?)
+        } else {
+            Self::Whole(Glob::new(text)?)
+        })
+    }
+}
+
+/// The command-line flags that grant these, ready for a shell.
+pub fn flags(capabilities: &[Capability]) -> String {
+    let flag = |capability: &Capability| match capability.to_string() {
+        text if text.contains(['*', '?', '[', '$', '!']) => format!("--allow '{text}'"),
+        text => format!("--allow {text}"),
+    };
+    let flags: Vec<_> = capabilities.iter().map(flag).collect();
+    flags.join(" ")
+}
+
+fn parse(name: &str, pattern: Option<&str>) -> Result<Capability> {
+    let without_struct = |text: &str| text.trim().trim_start_matches("struct ").to_owned();
+    Ok(match (name, pattern) {
+        ("probe", Some(pattern)) => Capability::Probe(pattern.parse()?),
+        ("memory", Some(pattern)) => Capability::Memory(Memory::parse(&without_struct(pattern))?),
+        ("cast", Some(pattern)) => {
+            let any = (pattern == "*").then_some(("*", "*"));
+            let (from, to) = any
+                .or(pattern.split_once(':'))
+                .context("expected FROM:TO")?;
+            Capability::Cast {
+                from: Glob::new(&without_struct(from))?,
+                to: Glob::new(&without_struct(to))?,
+            }
+        }
+        ("values", None) => Capability::Values,
+        ("strings", None) => Capability::Strings,
+        ("user-memory", None) => Capability::UserMemory,
+        ("stacks", None) => Capability::Stacks,
+        ("addresses", None) => Capability::Addresses,
+        ("raw", None) => Capability::Raw,
+        ("probe", None) => bail!("it needs a pattern, such as probe=tcp_*"),
+        ("memory", None) => bail!("it needs a pattern, such as memory=sk_buff.len"),
+        ("cast", None) => bail!("it needs two types, such as cast=sock:tcp_sock"),
+        _ if NAMES.contains(&name) => bail!("{name} takes no pattern"),
+        _ => match NAMES
+            .iter()
+            .find(|known| strsim::osa_distance(known, name) <= 2)
+        {
+            Some(known) => bail!("there is no such capability\nhelp: did you mean `{known}`?"),
+            None => bail!(
+                "there is no such capability\nhelp: use one of {}",
+                NAMES.join(", ")
+            ),
+        },
+    })
+}
+
+impl FromStr for Capability {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        const LONGEST: usize = 256;
+        if text.len() > LONGEST {
+            bail!("a capability is longer than {LONGEST} bytes");
+        }
+        match text.split_once('=') {
+            Some((name, pattern)) => parse(name.trim(), Some(pattern.trim())),
+            None => parse(text.trim(), None),
+        }
+        .map_err(|error| anyhow!("`{}`: {error}", text.escape_debug()))
+    }
+}
+
+impl TryFrom<String> for Capability {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Capability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Probe(places) => write!(f, "probe={places}"),
+            Self::Values => f.write_str("values"),
+            Self::Memory(Memory::All) => f.write_str("memory=*"),
+            Self::Memory(Memory::Whole(name)) => write!(f, "memory={name}"),
+            Self::Memory(Memory::Field(owner, field)) => write!(f, "memory={owner}.{field}"),
+            Self::Memory(Memory::Global(name)) => write!(f, "memory=@{name}"),
+            Self::Strings => f.write_str("strings"),
+            Self::Cast { from, to } => write!(f, "cast={from}:{to}"),
+            Self::UserMemory => f.write_str("user-memory"),
+            Self::Stacks => f.write_str("stacks"),
+            Self::Addresses => f.write_str("addresses"),
+            Self::Raw => f.write_str("raw"),
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Reading the versioned TOML of manifests and policies.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+const FORMAT: i64 = 1;
+
+/// Parses a document of at most `limit` bytes, whose type must accept the key `format`.
+pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8], limit: usize) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: Option<i64>,
+    }
+
+    ensure!(
+        bytes.len() <= limit,
+        "it is larger than {} KiB",
+        limit >> 10
+    );
+    let text = str::from_utf8(bytes)
+        .ok()
+        .context("it is not UTF-8 text\nhelp: save it as UTF-8")?
+        .replace("\r\n", "\n");
+    // The version comes first, since a later format will have keys that this one lacks.
+    match from_toml::<Versioned>(&text)?.format {
+        Some(FORMAT) => from_toml(&text),
+        Some(other) => bail!(
+            "it has format {other}, and this probebox reads format {FORMAT}\nhelp: upgrade probebox"
+        ),
+        None => bail!("it does not state its format\nhelp: begin it with `format = {FORMAT}`"),
+    }
+}
+
+fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T> {
+    // The line is not quoted: under sudo, the file may be one that the user cannot read.
+    toml::from_str(text).map_err(|error| {
+        let start = error.span().map_or(0, |span| span.start);
+        let breaks = text.bytes().take(start).filter(|&byte| byte == b'\n');
+        anyhow!(
+            "line {}: {}",
+            breaks.count() + 1,
+            error.message().trim_end()
+        )
+    })
+}

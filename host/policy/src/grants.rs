@@ -1,0 +1,235 @@
+//! What one run may do: its manifest, and the operator's grants, and the policies' ceilings.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::hazards::hazard;
+use crate::places::{Exact, SiteNames, summarise};
+use crate::rules::Rules;
+use crate::{Capability, Need, Refusal, flags};
+
+/// Answers each question of a run. Patterns are matched against resolved names, never each other.
+#[derive(Debug)]
+pub struct Grants {
+    /// Who is asking, for messages.
+    subject: String,
+    needs: Vec<Capability>,
+    declared: Vec<Capability>,
+    granted: Vec<Capability>,
+    rules: Vec<Rules>,
+    /// In a plan: what passed only because the manifest is taken as granted.
+    assumed: Option<Mutex<Assumed>>,
+}
+
+#[derive(Debug, Default)]
+struct Assumed {
+    sites: BTreeSet<Exact>,
+    others: Vec<Capability>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SiteVerdict {
+    Allowed,
+    /// A deny pattern matched: the site is skipped, for this reason, and the run goes on.
+    Denied(String),
+}
+
+/// Which of the three parties said no.
+enum Lack<'a> {
+    Manifest,
+    Ceiling(&'a str),
+    Grant,
+}
+
+impl Grants {
+    pub(crate) fn new(
+        subject: String,
+        needs: Vec<Capability>,
+        declared: Vec<Capability>,
+        granted: Vec<Capability>,
+        rules: Vec<Rules>,
+    ) -> Self {
+        Self {
+            subject,
+            needs,
+            declared,
+            granted,
+            rules,
+            assumed: None,
+        }
+    }
+
+    /// Adds what the operator said yes to.
+    pub fn allow(&mut self, capabilities: Vec<Capability>) {
+        self.granted.extend(capabilities);
+    }
+
+    /// For a plan: passes what the manifest declares, and notes it for [`Self::missing`].
+    pub fn assume_manifest(&mut self) {
+        self.assumed = Some(Mutex::default());
+    }
+
+    /// Refuses a recipe that needs a kind of capability that it cannot have or was not given.
+    pub fn admit(&self) -> Result<(), Refusal> {
+        self.admit_under_ceiling()?;
+        let missing = self.missing();
+        if missing.is_empty() || self.assumed.is_some() {
+            return Ok(());
+        }
+        let names: Vec<_> = missing.iter().map(Capability::to_string).collect();
+        Err(Refusal(format!(
+            "{} needs grants that it was not given: {}\nhelp: to grant them, add {}",
+            self.subject,
+            names.join(", "),
+            flags(&missing)
+        )))
+    }
+
+    /// The part of [`Self::admit`] that no flag or prompt can change.
+    pub fn admit_under_ceiling(&self) -> Result<(), Refusal> {
+        for need in &self.needs {
+            let what = need.to_string();
+            if let Some(Lack::Ceiling(origin)) = self.lack(|c| c.may_allow(need)) {
+                return Err(self.refuse(&what, Lack::Ceiling(origin)));
+            }
+            self.not_denied(need)?;
+        }
+        Ok(())
+    }
+
+    /// The grants that a run would need beyond those it has: the narrowest for what a plan has
+    /// checked so far, and the manifest's own for any other kind that it needs.
+    pub fn missing(&self) -> Vec<Capability> {
+        let mut missing = Vec::new();
+        if let Some(assumed) = self.assumed() {
+            missing.extend(summarise(&assumed.sites).into_iter().map(Capability::Probe));
+            missing.extend(assumed.others.iter().cloned());
+        }
+        let had: Vec<_> = self.granted.iter().chain(&missing).cloned().collect();
+        let lacking = |need: &&Capability| !had.iter().any(|c| c.may_allow(need));
+        missing.extend(self.needs.iter().filter(lacking).cloned());
+        missing
+    }
+
+    /// Judges a resolved site. One outside the grants ends the run.
+    pub fn site(&self, site: &SiteNames<'_>) -> Result<SiteVerdict, Refusal> {
+        if let Some(why) = hazard(site) {
+            return Ok(SiteVerdict::Denied(why));
+        }
+        for Rules { deny, origin, .. } in &self.rules {
+            let hit = |c: &&_| matches!(c, Capability::Probe(p) if p.matches(site, site.all()));
+            if let Some(denied) = deny.iter().find(hit) {
+                return Ok(SiteVerdict::Denied(format!("{origin} denies {denied}")));
+            }
+        }
+        let allows = |c: &_| matches!(c, Capability::Probe(p) if p.matches(site, site.own()));
+        match (self.lack(allows), self.assumed()) {
+            (None, _) => {}
+            (Some(Lack::Grant), Some(mut assumed)) => {
+                assumed.sites.insert(site.exact());
+            }
+            (Some(lack), _) => return Err(self.refuse(&format!("probe={}", site.exact()), lack)),
+        }
+        Ok(SiteVerdict::Allowed)
+    }
+
+    /// Judges something that a request cannot do without.
+    pub fn check(&self, need: Need<'_>) -> Result<(), Refusal> {
+        let wanted = need.capability();
+        self.not_denied(&wanted)?;
+        // `raw` stands in for a cast only where it is not itself denied.
+        let raw_denied = self.not_denied(&Capability::Raw).is_err();
+        let allows = |c: &Capability| c.includes(&wanted) && !(raw_denied && *c == Capability::Raw);
+        // Without `addresses` a run masks them instead of failing, so a plan must not assume it.
+        let assumable = wanted != Capability::Addresses || self.needs.contains(&wanted);
+        match (self.lack(allows), self.assumed()) {
+            (None, _) => {}
+            (Some(Lack::Grant), Some(mut assumed)) if assumable => {
+                if !assumed.others.contains(&wanted) {
+                    assumed.others.push(wanted);
+                }
+            }
+            (Some(lack), _) => return Err(self.refuse(&wanted.to_string(), lack)),
+        }
+        Ok(())
+    }
+
+    /// The most that the run can do, for its log line and its recording.
+    pub fn list(&self) -> Vec<String> {
+        let ceilings = self.rules.iter().filter_map(|rules| rules.ceiling.as_ref());
+        let limits = [&self.declared].into_iter().chain(ceilings);
+        let held = limits.fold(self.granted.clone(), |held, limit| narrow(&held, limit));
+        let usable = held.iter().filter(|c| self.not_denied(c).is_ok());
+        usable.map(Capability::to_string).collect()
+    }
+
+    fn assumed(&self) -> Option<MutexGuard<'_, Assumed>> {
+        let assumed = self.assumed.as_ref()?;
+        Some(assumed.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn lack(&self, allows: impl Fn(&Capability) -> bool) -> Option<Lack<'_>> {
+        let lacks = |list: &Vec<Capability>| !list.iter().any(&allows);
+        if lacks(&self.declared) {
+            return Some(Lack::Manifest);
+        }
+        let mut rules = self.rules.iter();
+        if let Some(rules) = rules.find(|rules| rules.ceiling.as_ref().is_some_and(lacks)) {
+            return Some(Lack::Ceiling(&rules.origin));
+        }
+        lacks(&self.granted).then_some(Lack::Grant)
+    }
+
+    fn not_denied(&self, wanted: &Capability) -> Result<(), Refusal> {
+        for rules in &self.rules {
+            if let Some(denied) = rules.denial(wanted) {
+                return Err(Refusal(format!(
+                    "{} needs {wanted}, and {} denies {denied}\nhelp: {ASK_THE_KEEPER}",
+                    self.subject, rules.origin
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn refuse(&self, wanted: &str, lack: Lack<'_>) -> Refusal {
+        let why = match lack {
+            Lack::Manifest => "its manifest does not declare\n\
+                 help: no flag grants more than a manifest declares; the recipe's author must add it"
+                .to_owned(),
+            Lack::Ceiling(origin) => {
+                format!("is above the ceiling in {origin}\nhelp: {ASK_THE_KEEPER}")
+            }
+            Lack::Grant => {
+                let flag = flags(&wanted.parse().into_iter().collect::<Vec<_>>());
+                format!("was not granted\nhelp: add {flag}; `probebox plan` lists all that a run needs")
+            }
+        };
+        Refusal(format!("{} needs {wanted}, which {why}", self.subject))
+    }
+}
+
+const ASK_THE_KEEPER: &str = "no flag overrides a policy; ask whoever keeps it";
+
+/// A list that covers what both lists allow. Where patterns only overlap, `held`'s stands.
+fn narrow(held: &[Capability], limit: &[Capability]) -> Vec<Capability> {
+    let mut narrowed = Vec::new();
+    for capability in held {
+        let related = limit
+            .iter()
+            .filter(|other| other.may_allow(capability) || capability.may_allow(other));
+        let related: Vec<_> = related.collect();
+        let inside = related.iter().any(|other| other.includes(capability));
+        let kept = if !inside && related.iter().all(|other| capability.includes(other)) {
+            related
+        } else {
+            vec![capability]
+        };
+        for capability in kept {
+            if !narrowed.contains(capability) {
+                narrowed.push(capability.clone());
+            }
+        }
+    }
+    narrowed
+}

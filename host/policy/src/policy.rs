@@ -1,0 +1,117 @@
+//! The system policy and `--policy`, taken together.
+
+use std::path::Path;
+
+use anyhow::Result;
+use minisign_verify::Error::UnexpectedKeyId;
+
+use crate::rules::{Entry, Rules};
+use crate::{BudgetFlags, Budgets, Capability, Grants, Recipe, Refusal, budgets};
+
+/// The ceiling. Nothing moves this path, so that nothing can raise it.
+pub const SYSTEM_POLICY: &str = "/etc/probebox/policy.toml";
+
+/// The policies in force. The default is none at all.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub(crate) system: Option<Rules>,
+    pub(crate) file: Option<Rules>,
+}
+
+/// A key that a policy lists, and that signed a recipe.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Signer {
+    /// What the policy calls it.
+    pub name: Option<String>,
+    pub key: String,
+    /// The signature's trusted comment.
+    pub comment: String,
+}
+
+impl Policy {
+    /// Reads the system policy, if there is one, and the file given with `--policy`.
+    pub fn load(file: Option<&Path>) -> Result<Self> {
+        Ok(Self {
+            system: Rules::load_protected(Path::new(SYSTEM_POLICY))?,
+            file: file.map(Rules::load).transpose()?,
+        })
+    }
+
+    /// Under a system policy, only root's debug files may say what a grant means.
+    pub fn has_system_policy(&self) -> bool {
+        self.system.is_some()
+    }
+
+    pub fn budgets(&self, flags: BudgetFlags) -> Result<Budgets, Refusal> {
+        let stated = |rules: &Option<Rules>| rules.as_ref().map(|r| r.budgets).unwrap_or_default();
+        budgets::settle(stated(&self.system), stated(&self.file), flags)
+    }
+
+    /// Verifies a recipe's signature, if it claims to be from a key that a policy lists.
+    pub fn signer(&self, recipe: &Recipe) -> Result<Option<Signer>, Refusal> {
+        let Some(signature) = &recipe.signature else {
+            return Ok(None);
+        };
+        for entry in self.entries() {
+            let Some(signer) = &entry.signer else {
+                continue;
+            };
+            return match signer.key.verify(&recipe.bytes, signature, true) {
+                Err(UnexpectedKeyId) => continue,
+                Ok(()) => Ok(Some(Signer {
+                    name: entry.name.clone(),
+                    key: signer.text.clone(),
+                    comment: signature.trusted_comment().to_owned(),
+                })),
+                Err(_) => Err(Refusal(format!(
+                    "the signature of `{}` does not match: one of the two changed after signing\n\
+                     help: get both files again from {}",
+                    recipe.manifest.name,
+                    entry.name.as_deref().unwrap_or("the signer")
+                ))),
+            };
+        }
+        Ok(None)
+    }
+
+    /// What a recipe may do, given the operator's `--allow` flags. See [`Grants::admit`].
+    pub fn grants(&self, recipe: &Recipe, allowed: &[Capability]) -> Result<Grants, Refusal> {
+        let signer = self.signer(recipe)?.map(|signer| signer.key);
+        let applies = |entry: &&Entry| {
+            entry.digest.is_none_or(|digest| digest == recipe.digest)
+                && (entry.signer.as_ref()).is_none_or(|key| Some(&key.text) == signer.as_ref())
+        };
+        let listed = self.entries().filter(applies).flat_map(|e| &e.allow);
+        let implied = (recipe.manifest.declared())
+            .filter(|c| recipe.bundled && !matches!(c, Capability::Addresses | Capability::Raw));
+        let granted = allowed.iter().chain(listed).chain(implied).cloned();
+        let manifest = &recipe.manifest;
+        Ok(Grants::new(
+            format!("`{}`", manifest.name),
+            manifest.needs.clone(),
+            manifest.declared().cloned().collect(),
+            granted.collect(),
+            self.rules().cloned().collect(),
+        ))
+    }
+
+    /// What operators may do by hand, with no recipe: all that the policies leave open.
+    pub fn operator_grants(&self) -> Grants {
+        let everything = Capability::everything();
+        Grants::new(
+            "this command".to_owned(),
+            Vec::new(),
+            everything.clone(),
+            everything,
+            self.rules().cloned().collect(),
+        )
+    }
+
+    fn rules(&self) -> impl Iterator<Item = &Rules> {
+        self.system.iter().chain(&self.file)
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.rules().flat_map(|rules| &rules.entries)
+    }
+}
