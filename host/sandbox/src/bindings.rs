@@ -4,5 +4,10 @@ wasmtime::component::bindgen!({
     path: "../../wit",
     world: "recipe",
     imports: { default: trappable },
-    additional_derives: [PartialEq, Clone, serde::Serialize, serde::Deserialize],
+    additional_derives: [PartialEq, serde::Serialize, serde::Deserialize],
+    with: {
+        "probebox:tracing/symbols.query": crate::worker::imports::symbols::HeldQuery,
+        "probebox:tracing/probes.request": crate::worker::imports::probes::HeldRequest,
+        "probebox:tracing/output.table": crate::worker::imports::output::HeldTable,
+    },
 });

@@ -1,4 +1,21 @@
 //! Compiles and runs a recipe in an unprivileged worker process.
+//!
+//! [`Worker`] is the supervisor's handle, and [`worker_main`] is the process at the other end.
+//! The supervisor's side assumes that the worker has been taken over.
 
 mod bindings;
+mod config;
+mod limits;
 pub mod protocol;
+mod supervisor;
+mod wire;
+mod worker;
+
+pub use limits::{LimitExceeded, Limits};
+pub use supervisor::Worker;
+pub use supervisor::decode::decode;
+pub use wire::Reply;
+pub use worker::worker_main;
+
+/// The argument on which the binary must call [`worker_main`], before it does anything else.
+pub const WORKER_ARGUMENT: &str = "__worker";

@@ -17,7 +17,9 @@ pub use wit::types::{Bucket, Error, ErrorKind, Value};
 pub enum Call {
     Start,
     /// The batch itself stays in the supervisor, which hands out the columns that are asked for.
-    Events { size: u32 },
+    Events {
+        size: u32,
+    },
     Tick,
     Finish,
 }
@@ -44,7 +46,10 @@ pub enum Lookup {
     Architecture,
     Modules,
     /// The page that begins with the match at position `start`.
-    Sites { query: Query, start: u32 },
+    Sites {
+        query: Query,
+        start: u32,
+    },
     Sources(Vec<u32>),
     Variables(u32),
     Lines(String),
@@ -91,7 +96,7 @@ pub enum Answer {
     Number(u64),
     Text(String),
     Texts(Vec<String>),
-    Numbers(Vec<i64>),
+    Numbers(#[serde(with = "crate::wire::block")] Vec<i64>),
     Values(Vec<Value>),
     Sites(Vec<Site>),
     Sources(Vec<Option<Source>>),

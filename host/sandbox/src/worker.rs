@@ -1,0 +1,80 @@
+//! The worker process: it gives up its privileges, loads one recipe, and runs its exports.
+
+mod confine;
+pub mod imports;
+mod link;
+mod load;
+mod memory;
+mod seccomp;
+mod trap;
+
+use std::io;
+use std::os::fd::FromRawFd;
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+
+use wasmtime::Store;
+use wasmtime::component::Resource;
+
+use crate::bindings::{Recipe, RecipePre};
+use crate::limits::{MAX_HANDLES, MAX_MESSAGE_BYTES};
+use crate::protocol::Call;
+use crate::wire::{Code, Failure, Reply, Setup};
+use imports::State;
+use link::Link;
+
+/// The whole life of a worker. Its standard input is the socket to the supervisor.
+pub fn worker_main() -> ExitCode {
+    // SAFETY: standard input is open in every Rust program, and nothing else here uses it.
+    let socket = unsafe { UnixStream::from_raw_fd(libc::STDIN_FILENO) };
+    // The supervisor ends a healthy worker by killing it.
+    let _ = serve(Link::new(socket));
+    ExitCode::FAILURE
+}
+
+fn serve(mut link: Link) -> io::Result<()> {
+    let setup: Setup = link.receive()?;
+    let compilers = match confine::confine(&setup) {
+        Ok(compilers) => compilers,
+        Err(error) => return link.fail(Failure::Unconfined(format!("{error:#}"))),
+    };
+    let code = link.receive_bytes()?;
+    let recipe = match load::load(code, compilers) {
+        Ok(recipe) => recipe,
+        Err(failure) => return link.fail(failure),
+    };
+    link.send(&Reply::Ready)?;
+    if setup.code == (Code::Wasm { send_back: true }) {
+        let component = recipe.instance_pre().component();
+        link.send_bytes(&component.serialize().map_err(io::Error::other)?)?;
+    }
+
+    let mut store = Store::new(recipe.engine(), State::new(link, setup.limits));
+    store.limiter(|state| &mut state.memory);
+    store.set_hostcall_fuel(MAX_MESSAGE_BYTES);
+    store.set_max_component_handles(MAX_HANDLES);
+    let Err(error) = run(&recipe, &mut store);
+    store.data_mut().link.fail(trap::describe(&error))
+}
+
+fn run(
+    recipe: &RecipePre<State>,
+    store: &mut Store<State>,
+) -> wasmtime::Result<std::convert::Infallible> {
+    let mut call = store.data_mut().link.receive()?;
+    // Instantiating runs the recipe's code, so it is part of the first call.
+    let instance: Recipe = recipe.instantiate(&mut *store)?;
+    let exports = instance.probebox_tracing_lifecycle();
+    loop {
+        let returned = match call {
+            Call::Start => exports.call_start(&mut *store),
+            // The size is all that the worker knows of a batch, so it serves as the handle's value.
+            Call::Events { size } => exports.call_events(&mut *store, Resource::new_borrow(size)),
+            Call::Tick => exports.call_tick(&mut *store),
+            Call::Finish => exports.call_finish(&mut *store),
+        }?;
+        let link = &mut store.data_mut().link;
+        link.send(&Reply::Returned(returned))?;
+        call = link.receive()?;
+    }
+}

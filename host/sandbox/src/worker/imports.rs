@@ -1,0 +1,97 @@
+//! The recipe's imports, a file for each interface. They only pass messages on.
+
+pub mod output;
+pub mod probes;
+mod run;
+pub mod symbols;
+mod target;
+
+use wasmtime::Result;
+use wasmtime::component::{Resource, ResourceTable};
+
+use super::link::Link;
+use super::memory::Memory;
+use crate::bindings::probebox::tracing::types;
+use crate::limits::{Limits, MAX_HANDLES};
+use crate::protocol::{Action, Answer, Question};
+use crate::wire::Reply;
+
+/// What keeping one more string costs, beyond its bytes.
+const STRING_OVERHEAD: usize = 128;
+
+/// Asks the supervisor, and gives the `result` that the recipe gets.
+macro_rules! ask {
+    ($state:expr, $question:expr, $answer:pat => $value:expr) => {
+        match $state.ask($question)? {
+            $answer => Ok($value),
+            $crate::protocol::Answer::Failed(error) => Err(error),
+            other => wasmtime::bail!("the supervisor answered {other:?}"),
+        }
+    };
+    ($state:expr, $question:expr, $variant:ident) => {
+        ask!($state, $question, $crate::protocol::Answer::$variant(value) => value)
+    };
+}
+use ask;
+
+pub struct State {
+    pub link: Link,
+    pub memory: Memory,
+    resources: ResourceTable,
+}
+
+/// A resource, and how much of the memory budget it has taken.
+pub struct Held<T> {
+    value: T,
+    bytes: usize,
+}
+
+impl State {
+    pub fn new(link: Link, limits: Limits) -> Self {
+        let mut resources = ResourceTable::new();
+        resources.set_max_capacity(MAX_HANDLES);
+        Self {
+            link,
+            memory: Memory::new(limits.max_memory),
+            resources,
+        }
+    }
+
+    fn ask(&mut self, question: Question) -> Result<Answer> {
+        self.link.send(&Reply::Question(question))?;
+        Ok(self.link.receive()?)
+    }
+
+    fn act(&mut self, action: Action) -> Result<()> {
+        Ok(self.link.send(&Reply::Action(action))?)
+    }
+
+    fn hold<T: Send + 'static>(&mut self, bytes: usize, value: T) -> Result<Resource<Held<T>>> {
+        self.memory.take(bytes)?;
+        Ok(self.resources.push(Held { value, bytes })?)
+    }
+
+    fn get<T: 'static>(&mut self, handle: &Resource<Held<T>>) -> Result<&mut T> {
+        Ok(&mut self.resources.get_mut(handle)?.value)
+    }
+
+    /// The resource, with room for a string of this length.
+    fn grow<T: 'static>(&mut self, handle: &Resource<Held<T>>, length: usize) -> Result<&mut T> {
+        let held = self.resources.get_mut(handle)?;
+        self.memory.take(length + STRING_OVERHEAD)?;
+        held.bytes += length + STRING_OVERHEAD;
+        Ok(&mut held.value)
+    }
+
+    fn discard<T: 'static>(&mut self, handle: Resource<Held<T>>) -> Result<()> {
+        self.memory.give_back(self.resources.delete(handle)?.bytes);
+        Ok(())
+    }
+}
+
+impl types::Host for State {}
+
+/// For the imports whose signature has no room for an error.
+fn certain<T>(result: Result<T, types::Error>) -> Result<T> {
+    result.map_err(|error| wasmtime::Error::msg(error.message))
+}

@@ -1,0 +1,76 @@
+//! The `output` interface.
+
+use wasmtime::Result;
+use wasmtime::component::Resource;
+
+use super::{Held, State};
+use crate::bindings::probebox::tracing::output::{Host, HostTable};
+use crate::protocol::{Action, Bucket, Column, Histogram, Layout, Role, Table, Value};
+
+pub type HeldTable = Held<Table>;
+type Handle = Resource<HeldTable>;
+
+impl Host for State {
+    fn print(&mut self, text: String) -> Result<()> {
+        self.act(Action::Print(text))
+    }
+
+    fn note(&mut self, text: String) -> Result<()> {
+        self.act(Action::Note(text))
+    }
+
+    fn histogram(
+        &mut self,
+        name: String,
+        key: String,
+        unit: String,
+        buckets: Vec<Bucket>,
+    ) -> Result<()> {
+        self.act(Action::Histogram(Histogram {
+            name,
+            key,
+            unit,
+            buckets,
+        }))
+    }
+}
+
+impl State {
+    fn rows(&mut self, table: &Handle, layout: Layout, rows: Vec<Vec<Value>>) -> Result<()> {
+        let table = self.get(table)?.clone();
+        self.act(Action::Rows {
+            table,
+            layout,
+            rows,
+        })
+    }
+}
+
+impl HostTable for State {
+    fn new(&mut self, name: String) -> Result<Handle> {
+        let columns = Vec::new();
+        self.hold(name.len(), Table { name, columns })
+    }
+
+    fn column(&mut self, table: Handle, name: String, unit: String, role: Role) -> Result<()> {
+        let table = self.grow(&table, name.len() + unit.len())?;
+        table.columns.push(Column { name, unit, role });
+        Ok(())
+    }
+
+    fn print(&mut self, table: Handle, rows: Vec<Vec<Value>>) -> Result<()> {
+        self.rows(&table, Layout::Print, rows)
+    }
+
+    fn append(&mut self, table: Handle, rows: Vec<Vec<Value>>) -> Result<()> {
+        self.rows(&table, Layout::Append, rows)
+    }
+
+    fn preview(&mut self, table: Handle, rows: Vec<Vec<Value>>) -> Result<()> {
+        self.rows(&table, Layout::Preview, rows)
+    }
+
+    fn drop(&mut self, table: Handle) -> Result<()> {
+        self.discard(table)
+    }
+}

@@ -1,0 +1,25 @@
+//! The `run` interface.
+
+use wasmtime::Result;
+
+use super::{State, ask, certain};
+use crate::bindings::probebox::tracing::run::Host;
+use crate::protocol::{Action, Question, Value};
+
+impl Host for State {
+    fn parameter(&mut self, name: String) -> Result<Vec<Value>> {
+        certain(ask!(self, Question::Parameter(name), Values))
+    }
+
+    fn tick_every(&mut self, nanoseconds: u64) -> Result<()> {
+        self.act(Action::TickEvery(nanoseconds))
+    }
+
+    fn now(&mut self) -> Result<u64> {
+        certain(ask!(self, Question::Now, Number))
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        self.act(Action::Stop)
+    }
+}

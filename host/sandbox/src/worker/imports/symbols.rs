@@ -1,0 +1,118 @@
+//! The `symbols` interface.
+
+use wasmtime::Result;
+use wasmtime::component::Resource;
+
+use super::{Held, State, ask};
+use crate::bindings::probebox::tracing::symbols::{Host, HostQuery};
+use crate::protocol::{Error, Lookup, Member, Query, Question, Site, Source, Variable};
+
+pub struct Search {
+    query: Query,
+    /// How many matches the recipe has had.
+    position: u32,
+}
+
+pub type HeldQuery = Held<Search>;
+type Handle = Resource<HeldQuery>;
+
+impl Host for State {
+    fn sources(&mut self, sites: Vec<u32>) -> Result<Result<Vec<Option<Source>>, Error>> {
+        Ok(ask!(
+            self,
+            Question::Lookup(Lookup::Sources(sites)),
+            Sources
+        ))
+    }
+
+    fn variables(&mut self, site: u32) -> Result<Result<Vec<Variable>, Error>> {
+        Ok(ask!(
+            self,
+            Question::Lookup(Lookup::Variables(site)),
+            Variables
+        ))
+    }
+
+    fn lines(&mut self, place: String) -> Result<Result<Vec<Source>, Error>> {
+        Ok(ask!(self, Question::Lookup(Lookup::Lines(place)), Lines))
+    }
+
+    fn members(&mut self, type_name: String) -> Result<Result<Vec<Member>, Error>> {
+        Ok(ask!(
+            self,
+            Question::Lookup(Lookup::Members(type_name)),
+            Members
+        ))
+    }
+}
+
+impl HostQuery for State {
+    fn new(&mut self, place: String) -> Result<Handle> {
+        let query = Query {
+            place,
+            ..Query::default()
+        };
+        self.hold(query.place.len(), Search { query, position: 0 })
+    }
+
+    fn at_return(&mut self, search: Handle) -> Result<()> {
+        self.get(&search)?.query.at_return = true;
+        Ok(())
+    }
+
+    fn with_inlines(&mut self, search: Handle) -> Result<()> {
+        self.get(&search)?.query.inlines = true;
+        Ok(())
+    }
+
+    fn with_callees(&mut self, search: Handle, depth: u32) -> Result<()> {
+        self.get(&search)?.query.callees = depth;
+        Ok(())
+    }
+
+    fn exclude(&mut self, search: Handle, glob: String) -> Result<()> {
+        self.grow(&search, glob.len())?.query.exclude.push(glob);
+        Ok(())
+    }
+
+    fn in_section(&mut self, search: Handle, glob: String) -> Result<()> {
+        let search = self.grow(&search, glob.len())?;
+        search.query.section = Some(glob);
+        Ok(())
+    }
+
+    fn in_file(&mut self, search: Handle, glob: String) -> Result<()> {
+        let search = self.grow(&search, glob.len())?;
+        search.query.file = Some(glob);
+        Ok(())
+    }
+
+    fn matching(&mut self, search: Handle, regex: String) -> Result<()> {
+        let search = self.grow(&search, regex.len())?;
+        search.query.regex = Some(regex);
+        Ok(())
+    }
+
+    fn taking(&mut self, search: Handle, type_name: String) -> Result<()> {
+        self.grow(&search, type_name.len())?
+            .query
+            .taking
+            .push(type_name);
+        Ok(())
+    }
+
+    fn next_page(&mut self, search: Handle) -> Result<Result<Vec<Site>, Error>> {
+        let Search { query, position } = self.get(&search)?;
+        let lookup = Lookup::Sites {
+            query: query.clone(),
+            start: *position,
+        };
+        let page = ask!(self, Question::Lookup(lookup), Sites);
+        self.get(&search)?.position += u32::try_from(page.as_ref().map_or(0, Vec::len))?;
+        Ok(page)
+    }
+
+    fn drop(&mut self, search: Handle) -> Result<()> {
+        self.discard(search)
+    }
+}

@@ -1,0 +1,21 @@
+//! The `target` interface.
+
+use wasmtime::Result;
+
+use super::{State, ask, certain};
+use crate::bindings::probebox::tracing::target::Host;
+use crate::protocol::{Error, Lookup, Question};
+
+impl Host for State {
+    fn release(&mut self) -> Result<String> {
+        certain(ask!(self, Question::Lookup(Lookup::Release), Text))
+    }
+
+    fn architecture(&mut self) -> Result<String> {
+        certain(ask!(self, Question::Lookup(Lookup::Architecture), Text))
+    }
+
+    fn modules(&mut self) -> Result<Result<Vec<String>, Error>> {
+        Ok(ask!(self, Question::Lookup(Lookup::Modules), Texts))
+    }
+}

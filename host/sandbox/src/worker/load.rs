@@ -1,0 +1,66 @@
+//! From bytes to a component that is known to be a recipe.
+
+use rayon::ThreadPool;
+use wasmtime::Engine;
+use wasmtime::component::{Component, HasSelf, Linker};
+
+use super::imports::State;
+use super::trap;
+use crate::bindings::{Recipe, RecipePre};
+use crate::wire::Failure;
+
+const PACKAGE: &str = "probebox:tracing/";
+const LIFECYCLE: &str = "probebox:tracing/lifecycle";
+
+/// With `compilers`, the code is WebAssembly. Without, it is what an earlier worker made of that.
+pub fn load(code: Vec<u8>, compilers: Option<ThreadPool>) -> Result<RecipePre<State>, Failure> {
+    let engine = crate::config::engine().map_err(|error| trap::describe(&error))?;
+    let component = match compilers {
+        Some(compilers) => {
+            check_header(&code)?;
+            compilers.install(|| Component::from_binary(&engine, &code))
+        }
+        // SAFETY: the supervisor sends compiled code only from its private cache, where it put
+        // what `Component::serialize` gave in this same build.
+        None => unsafe { Component::deserialize(&engine, &code) },
+    };
+    let component = component.map_err(|error| match trap::describe(&error) {
+        limit @ Failure::Limit(_) => limit,
+        _ => Failure::Malformed(format!("{error:#}")),
+    })?;
+    check_world(&engine, &component)?;
+    link(&engine, &component).map_err(|error| Failure::OtherVersion(format!("{error:#}")))
+}
+
+fn check_header(code: &[u8]) -> Result<(), Failure> {
+    match code.strip_prefix(b"\0asm") {
+        None => Err(Failure::NotWasm),
+        Some([1, 0, 0, 0, ..]) => Err(Failure::CoreModule),
+        Some(_) => Ok(()),
+    }
+}
+
+fn check_world(engine: &Engine, component: &Component) -> Result<(), Failure> {
+    let world = component.component_type();
+    if !world
+        .exports(engine)
+        .any(|(name, _)| name.starts_with(LIFECYCLE))
+    {
+        return Err(Failure::OtherWorld(format!(
+            "it does not export `{LIFECYCLE}`"
+        )));
+    }
+    match world
+        .imports(engine)
+        .find(|(name, _)| !name.starts_with(PACKAGE))
+    {
+        Some((name, _)) => Err(Failure::OtherWorld(format!("it imports `{name}`"))),
+        None => Ok(()),
+    }
+}
+
+fn link(engine: &Engine, component: &Component) -> wasmtime::Result<RecipePre<State>> {
+    let mut linker = Linker::new(engine);
+    Recipe::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+    RecipePre::new(linker.instantiate_pre(component)?)
+}
