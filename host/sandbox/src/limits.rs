@@ -132,8 +132,8 @@ impl fmt::Display for LimitExceeded {
         };
         let help = match limit {
             Limit::Memory | Limit::ProcessMemory => "--max-memory raises it",
-            Limit::CallTime | Limit::AnswerTime => "`call-time` in the policy raises it",
-            Limit::CompileTime => "`compile-time` in the policy raises it",
+            Limit::CallTime | Limit::AnswerTime => "`max-call-time` in the policy raises it",
+            Limit::CompileTime => "`max-compile-time` in the policy raises it",
             _ => "this limit is fixed, so the recipe has to change",
         };
         write!(f, "the recipe exceeded the {limit} {extent}\nhelp: {help}")
