@@ -1,0 +1,70 @@
+# shellcheck shell=bash
+# Sourced by the harness's scripts.
+
+set -euo pipefail
+shopt -s inherit_errexit
+
+repository=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+# shellcheck disable=SC2034
+harness=$repository/tests/harness
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/probebox-tests
+PATH=$PATH:/usr/sbin
+mkdir -p "$cache"
+
+die() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+# Prints the comment at the top of the running script.
+usage() {
+  sed -n '2,/^[^#]/s/^# \?//p' "$0" >&2
+  exit 2
+}
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# cached NAME FILL: prints the cache's folder NAME, first calling `FILL FOLDER` if it is missing.
+# A folder gets its name only once it is whole.
+cached() {
+  local folder=$cache/$1
+  [[ -d $folder ]] || (
+    flock 9
+    [[ ! -d $folder ]] || exit 0
+    [[ ! -e $folder.partial ]] || as_root rm -rf "$folder.partial"
+    mkdir "$folder.partial"
+    "$2" "$folder.partial" >&2
+    mv "$folder.partial" "$folder"
+  ) 9>"$folder.lock"
+  echo "$folder"
+}
+
+install_packages() {
+  local package missing=()
+  local installed
+  installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n')
+  while read -r package _; do
+    [[ $package == '' || $package == '#'* || $installed$'\n' == *$'\n'"installed $package"$'\n'* ]] ||
+      missing+=("$package")
+  done <"$repository/tests/packages.txt"
+  ((${#missing[@]})) || return 0
+  apt_install "${missing[@]}"
+}
+
+apt_install() (
+  echo "installing $*" >&2
+  flock 9
+  as_root apt-get -qq update
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 \
+    install --no-install-recommends "$@" >/dev/null
+) 9>"$cache/apt.lock"
+
+# build TARGET-OPTIONS...: builds those targets and prints the executables' paths.
+# Always naming the whole workspace keeps one set of features, so wasmtime is compiled once.
+build() {
+  (cd "$repository" &&
+    "${CARGO:-cargo}" build --release --workspace --message-format json-render-diagnostics "$@") |
+    jq -r '.executable // empty'
+}

@@ -1,0 +1,3 @@
+//! Tests that need no privileges and no running kernel: they look at kernels' files through `--root`.
+
+mod harness;
