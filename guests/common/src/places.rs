@@ -1,7 +1,5 @@
 //! Selecting sites, by the parameters of `places.toml`.
 
-use std::collections::BTreeMap;
-
 use probebox::{Error, Query, Result, Site, parameter, parse_definition};
 
 /// A search at one place, narrowed by the selectors.
@@ -27,10 +25,12 @@ pub fn query(place: &str) -> Result<Query> {
     })
 }
 
-/// The sites at the places in a parameter, each once. `adjust` sees every search first.
-pub fn sites(name: &str, adjust: impl Fn(Query) -> Query) -> Result<Vec<Site>> {
-    let mut sites = BTreeMap::new();
-    for text in parameter::<Vec<String>>(name)? {
+/// The sites at the places in the parameter `place`. `adjust` sees every search first.
+///
+/// Places may overlap, since a probe drops duplicates.
+pub fn sites(adjust: impl Fn(Query) -> Query) -> Result<Vec<Site>> {
+    let mut sites = Vec::new();
+    for text in parameter::<Vec<String>>("place")? {
         let definition = parse_definition(&text)?;
         if let Some(value) = definition.values.first() {
             let message = format!("`{text}`: this recipe takes a place alone, without `{value}`");
@@ -38,11 +38,9 @@ pub fn sites(name: &str, adjust: impl Fn(Query) -> Query) -> Result<Vec<Site>> {
                 Error::invalid(message).help("its --help lists the options that take values")
             );
         }
-        for site in adjust(query(&definition.place)?).sites()? {
-            sites.insert(site.id, site);
-        }
+        sites.extend(adjust(query(&definition.place)?).sites()?);
     }
-    Ok(sites.into_values().collect())
+    Ok(sites)
 }
 
 /// Drops the `.cold` fragments, which are jumped to and never called, so that they have no return.

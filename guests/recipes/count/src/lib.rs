@@ -1,19 +1,16 @@
-use common::{Counts, counts_table, field_name};
-use probebox::{Error, Recipe, Result, Site, parameter};
+use common::{Counts, counts_table};
+use probebox::{Probe, Recipe, Result, Site, parameter};
 
 probebox::recipe!(
     start,
     "../../common/counts.toml",
     "../../common/filter.toml",
-    "../../common/read.toml",
     "../../common/places.toml",
 );
 
-/// The fields that every event has, and that are worth counting by.
-const BUILT_IN: [&str; 5] = ["$cpu", "$pid", "$tid", "$comm", "$module"];
-
 fn start() -> Result<impl Recipe> {
-    let mut probe = common::probe(&common::sites("place", |query| query)?)?;
+    let sites = common::sites(|query| query)?;
+    let mut probe = common::filtered(Probe::on(&sites))?;
     let by: Vec<String> = parameter("by")?;
     let per_site: bool = parameter("per-site")?;
 
@@ -25,16 +22,16 @@ fn start() -> Result<impl Recipe> {
         keys.extend(["$pid", "$comm"]);
     }
     for value in &by {
-        if ["$params", "$vars"].contains(&value.as_str()) {
-            let message = format!("--by takes one value, and `{value}` stands for several");
-            return Err(Error::invalid(message).help("give each its own --by"));
+        let key = match value.split_once('=') {
+            Some((name, _)) => {
+                probe = probe.read(value);
+                name.trim()
+            }
+            None => value,
+        };
+        if !keys.contains(&key) {
+            keys.push(key);
         }
-        if !BUILT_IN.contains(&value.as_str()) {
-            probe = probe.read(value);
-        } else if keys.contains(&value.as_str()) {
-            continue;
-        }
-        keys.push(field_name(value));
     }
 
     let mut table = counts_table("calls")?;

@@ -1,0 +1,135 @@
+use common::Limit;
+use probebox::{Events, Probe, Recipe, Result, Table, Value, parameter, row};
+
+probebox::recipe!(start, "../../common/limit.toml");
+
+const AF_INET6: i64 = 10;
+const NF_DROP: i64 = 0;
+
+/// The parts of a `struct nf_conntrack_tuple`.
+const FIELDS: [(&str, &str); 8] = [
+    ("family", "src.l3num"),
+    ("protocol", "dst.protonum"),
+    ("source4", "src.u3.ip:ipv4"),
+    ("source6", "src.u3.ip6:ipv6"),
+    ("sport", "src.u.all:be"),
+    ("target4", "dst.u3.ip:ipv4"),
+    ("target6", "dst.u3.ip6:ipv6"),
+    ("dport", "dst.u.all:be"),
+];
+
+struct Conntrack {
+    /// The event that each probe gives.
+    events: Vec<(i64, &'static str)>,
+    limit: Limit,
+    table: Table,
+}
+
+fn start() -> Result<Conntrack> {
+    let wanted: Vec<String> = parameter("event")?;
+    let port: Option<u16> = parameter("port")?;
+    let mut events = Vec::new();
+    for event in ["confirm", "destroy", "clash"] {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == event) {
+            let mut probe = probe(event)?;
+            if let Some(port) = port {
+                let has_ports = PORTED.map(|(number, _)| format!("protocol == {number}"));
+                probe = probe.filter(&has_ports.join(" || "));
+                probe = probe.filter(&format!("sport == {port} || dport == {port}"));
+            }
+            events.push((probe.stream()?.id(), event));
+        }
+    }
+    let columns = [
+        "time:ns",
+        "event",
+        "protocol",
+        "source",
+        "sport",
+        "destination",
+        "dport",
+    ];
+    let table = columns
+        .into_iter()
+        .fold(Table::new("connections"), Table::key);
+    Ok(Conntrack {
+        events,
+        limit: Limit::from_parameter()?,
+        table,
+    })
+}
+
+fn probe(event: &str) -> Result<Probe> {
+    const ORIGINAL: &str = "ct->tuplehash[0].tuple";
+    let at = |function: &str, tuple: &str| -> Result<Probe> {
+        let values = FIELDS.map(|(name, part)| format!("{name}={tuple}.{part}"));
+        Ok(Probe::at(&format!("nf_conntrack:{function}"))?.read_all(&values))
+    };
+    Ok(match event {
+        "confirm" => at("__nf_conntrack_hash_insert", ORIGINAL)?,
+        // Several callers may try to delete a connection, and one succeeds.
+        "destroy" => at("nf_ct_delete", ORIGINAL)?
+            .paired()
+            .filter("$retval != 0"),
+        _ => at("nf_ct_resolve_clash", "h->tuple")?
+            .paired()
+            .read("verdict=$retval"),
+    })
+}
+
+/// The protocols whose tuples hold ports.
+const PORTED: [(i64, &str); 5] = [
+    (6, "tcp"),
+    (17, "udp"),
+    (33, "dccp"),
+    (132, "sctp"),
+    (136, "udplite"),
+];
+const PORTLESS: [(i64, &str); 3] = [(1, "icmp"), (47, "gre"), (58, "icmpv6")];
+
+fn find(names: &[(i64, &'static str)], number: i64) -> Option<&'static str> {
+    names
+        .iter()
+        .find(|(known, _)| *known == number)
+        .map(|(_, name)| *name)
+}
+
+impl Recipe for Conntrack {
+    fn events(&mut self, events: &Events) -> Result {
+        let (times, probes) = (events.numbers("$time")?, events.numbers("$probe")?);
+        let (families, protocols) = (events.numbers("family")?, events.numbers("protocol")?);
+        let sources = [events.values("source4")?, events.values("source6")?];
+        let targets = [events.values("target4")?, events.values("target6")?];
+        let (sports, dports) = (events.numbers("sport")?, events.numbers("dport")?);
+        let clashes = self.events.iter().any(|(_, event)| *event == "clash");
+        let verdicts = if clashes {
+            events.numbers("verdict")?
+        } else {
+            Vec::new()
+        };
+
+        let row = |at: usize| {
+            let event = match find(&self.events, probes[at]) {
+                Some("clash") if verdicts[at] == NF_DROP => Some("clash-drop"),
+                event => event,
+            };
+            let ported = find(&PORTED, protocols[at]);
+            let name = ported.or(find(&PORTLESS, protocols[at]));
+            let protocol = name.map_or_else(|| protocols[at].to_string().into(), Value::from);
+            let [sport, dport] = [sports[at], dports[at]].map(|port| ported.map(|_| port));
+            let version = usize::from(families[at] == AF_INET6);
+            row![
+                times[at],
+                event,
+                protocol,
+                &sources[version][at],
+                sport,
+                &targets[version][at],
+                dport
+            ]
+        };
+        let rows: Vec<_> = (0..self.limit.take(events.count())).map(row).collect();
+        self.table.append(&rows);
+        Ok(())
+    }
+}
