@@ -42,11 +42,9 @@ pub enum Capability {
 pub enum Memory {
     /// `*`
     All,
-    /// `TYPE`: a scalar of that type behind a pointer, or every field of a struct.
-    Whole(Glob),
-    /// `TYPE.FIELD`
+    /// `TYPE.FIELD`. A scalar behind a pointer has no fields, and goes by `TYPE.*`.
     Field(Glob, Glob),
-    /// `@NAME`
+    /// `NAME`
     Global(Glob),
 }
 
@@ -85,8 +83,15 @@ impl Need<'_> {
                 let (owner, field) = path.split_once('.').unwrap_or_default();
                 Capability::Memory(Memory::Field(Glob::literal(owner), Glob::literal(field)))
             }
-            Self::Global(name) => Capability::Memory(Memory::Global(literal(name))),
-            Self::Pointee(name) => Capability::Memory(Memory::Whole(literal(name))),
+            Self::Global(name) => {
+                // A static local's symbol is `name.N`, and a dot would make it a field.
+                Capability::Memory(Memory::Global(literal(
+                    name.split('.').next().unwrap_or(name),
+                )))
+            }
+            Self::Pointee(name) => {
+                Capability::Memory(Memory::Field(literal(name), Glob::literal("*")))
+            }
             Self::Strings => Capability::Strings,
             Self::Cast { from, to } => Capability::Cast {
                 from: pointed_at(from),
@@ -157,11 +162,8 @@ impl Capability {
             Self::Memory(Memory::All) => {
                 "read any kernel global, and follow kernel pointers to any field".to_owned()
             }
-            Self::Memory(Memory::Whole(name)) => {
-                format!("follow kernel pointers to anything of type {name}")
-            }
             Self::Memory(Memory::Field(owner, field)) if field.is_any() => {
-                format!("follow kernel pointers to every field of {owner}")
+                format!("follow kernel pointers to all of type {owner}")
             }
             Self::Memory(Memory::Field(owner, field)) => {
                 format!("follow kernel pointers to the field {field} of {owner}")
@@ -184,8 +186,7 @@ impl Memory {
     fn includes(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::All, _) => true,
-            (Self::Whole(a), Self::Whole(b) | Self::Field(b, _))
-            | (Self::Global(a), Self::Global(b)) => a.includes(b),
+            (Self::Global(a), Self::Global(b)) => a.includes(b),
             (Self::Field(a, b), Self::Field(c, d)) => a.includes(c) && b.includes(d),
             _ => false,
         }
@@ -194,12 +195,10 @@ impl Memory {
     fn parse(text: &str) -> Result<Self> {
         Ok(if text == "*" {
             Self::All
-        } else if let Some(name) = text.strip_prefix('@') {
-            Self::Global(Glob::new(name)?)
         } else if let Some((owner, field)) = text.split_once('.') {
             Self::Field(Glob::new(owner)?, Glob::new(field)?)
         } else {
-            Self::Whole(Glob::new(text)?)
+            Self::Global(Glob::new(text)?)
         })
     }
 }
@@ -282,9 +281,8 @@ impl fmt::Display for Capability {
             Self::Probe(places) => write!(f, "probe={places}"),
             Self::Values => f.write_str("values"),
             Self::Memory(Memory::All) => f.write_str("memory=*"),
-            Self::Memory(Memory::Whole(name)) => write!(f, "memory={name}"),
             Self::Memory(Memory::Field(owner, field)) => write!(f, "memory={owner}.{field}"),
-            Self::Memory(Memory::Global(name)) => write!(f, "memory=@{name}"),
+            Self::Memory(Memory::Global(name)) => write!(f, "memory={name}"),
             Self::Strings => f.write_str("strings"),
             Self::Cast { from, to } => write!(f, "cast={from}:{to}"),
             Self::UserMemory => f.write_str("user-memory"),

@@ -150,13 +150,13 @@ fn memory_patterns_tell_fields_pointees_and_globals_apart() {
     ];
     for (grant, expected) in [
         ("memory=*", [true, true, true]),
-        ("memory=*.*", [true, false, false]),
-        ("memory=sock", [true, false, false]),
+        ("memory=*.*", [true, true, false]),
+        ("memory=sock", [false, false, false]),
         ("memory=sock.sk_[a-e]*", [true, false, false]),
         ("memory=sock.sk_state", [false, false, false]),
-        ("memory=unsigned-int", [false, true, false]),
-        ("memory=@jiff*", [false, false, true]),
-        ("memory=jiffies", [false, false, false]),
+        ("memory=unsigned-int.*", [false, true, false]),
+        ("memory=jiff*", [false, false, true]),
+        ("memory=jiffies.*", [false, false, false]),
     ] {
         let grants = allowed(&[grant]);
         assert_eq!(
@@ -261,7 +261,7 @@ fn the_flags_that_a_plan_finds_are_narrow_and_enough() {
     assert_eq!(
         flags(&plan.missing()),
         "--allow 'probe=nf_conntrack:nf_ct_*' --allow probe=nf_conntrack:other \
-         --allow memory=sk_buff.len --allow memory=page-pointer"
+         --allow memory=sk_buff.len --allow 'memory=page-pointer.*'"
     );
     let mut run = allowed(&["values"]);
     run.allow(plan.missing());

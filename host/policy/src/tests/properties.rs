@@ -50,7 +50,7 @@ proptest! {
 
     #[test]
     fn a_capability_reads_back_as_it_prints(
-        text in r#"(probe=(tracepoint:)?|memory=@?|cast=)[ab*?:.\[\]!\-_ '\n]{0,7}"#
+        text in r#"(probe=(tracepoint:)?|memory=|cast=)[ab*?:.\[\]!\-_ '\n]{0,7}"#
     ) {
         if let Ok(capability) = text.parse::<Capability>() {
             let printed = capability.to_string();
