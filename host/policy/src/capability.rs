@@ -44,8 +44,8 @@ pub enum Memory {
     All,
     /// `TYPE.FIELD`. A scalar behind a pointer has no fields, and goes by `TYPE.*`.
     Field(Glob, Glob),
-    /// `NAME`
-    Global(Glob),
+    /// `NAME`: a global, and also all of a type, so that denying `cred` does what it seems to.
+    Named(Glob),
 }
 
 /// One thing that a request does, beyond placing a probe. Types are spelt as in C.
@@ -85,7 +85,7 @@ impl Need<'_> {
             }
             Self::Global(name) => {
                 // A static local's symbol is `name.N`, and a dot would make it a field.
-                Capability::Memory(Memory::Global(literal(
+                Capability::Memory(Memory::Named(literal(
                     name.split('.').next().unwrap_or(name),
                 )))
             }
@@ -168,7 +168,9 @@ impl Capability {
             Self::Memory(Memory::Field(owner, field)) => {
                 format!("follow kernel pointers to the field {field} of {owner}")
             }
-            Self::Memory(Memory::Global(name)) => format!("read the kernel global {name}"),
+            Self::Memory(Memory::Named(name)) => {
+                format!("read kernel globals and structs named {name}")
+            }
             Self::Strings => "read kernel strings, such as file names".to_owned(),
             Self::Cast { from, to } => format!("read memory of type {from} as {to}"),
             Self::UserMemory => {
@@ -186,7 +188,7 @@ impl Memory {
     fn includes(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::All, _) => true,
-            (Self::Global(a), Self::Global(b)) => a.includes(b),
+            (Self::Named(a), Self::Named(b) | Self::Field(b, _)) => a.includes(b),
             (Self::Field(a, b), Self::Field(c, d)) => a.includes(c) && b.includes(d),
             _ => false,
         }
@@ -198,7 +200,7 @@ impl Memory {
         } else if let Some((owner, field)) = text.split_once('.') {
             Self::Field(Glob::new(owner)?, Glob::new(field)?)
         } else {
-            Self::Global(Glob::new(text)?)
+            Self::Named(Glob::new(text)?)
         })
     }
 }
@@ -282,7 +284,7 @@ impl fmt::Display for Capability {
             Self::Values => f.write_str("values"),
             Self::Memory(Memory::All) => f.write_str("memory=*"),
             Self::Memory(Memory::Field(owner, field)) => write!(f, "memory={owner}.{field}"),
-            Self::Memory(Memory::Global(name)) => write!(f, "memory={name}"),
+            Self::Memory(Memory::Named(name)) => write!(f, "memory={name}"),
             Self::Strings => f.write_str("strings"),
             Self::Cast { from, to } => write!(f, "cast={from}:{to}"),
             Self::UserMemory => f.write_str("user-memory"),

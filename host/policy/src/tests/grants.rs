@@ -151,7 +151,7 @@ fn memory_patterns_tell_fields_pointees_and_globals_apart() {
     for (grant, expected) in [
         ("memory=*", [true, true, true]),
         ("memory=*.*", [true, true, false]),
-        ("memory=sock", [false, false, false]),
+        ("memory=sock", [true, false, false]),
         ("memory=sock.sk_[a-e]*", [true, false, false]),
         ("memory=sock.sk_state", [false, false, false]),
         ("memory=unsigned-int.*", [false, true, false]),
