@@ -28,6 +28,16 @@ impl Arch {
         if self == Self::Arm { 4 } else { 8 }
     }
 
+    /// From the machine's name in `uname`.
+    pub(crate) fn from_machine(machine: &str) -> Option<Self> {
+        match machine {
+            "x86_64" => Some(Self::X86_64),
+            "aarch64" => Some(Self::Arm64),
+            "ppc64le" => Some(Self::Ppc64le),
+            _ => (machine.starts_with("arm") && machine.ends_with('l')).then_some(Self::Arm),
+        }
+    }
+
     pub(crate) fn from_elf(machine: u16) -> Option<Self> {
         match machine {
             elf::EM_X86_64 => Some(Self::X86_64),

@@ -1,48 +1,242 @@
-//! SKELETON: signatures are final, bodies follow.
-use crate::dwarf::Debug;
+//! The kernel or one module: its files, symbols and DWARF.
+//!
+//! An *image address* is a link-time address. A module's sections all start at 0, so they are laid
+//! out one after another, and its DWARF and tables are relocated to match.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
 use anyhow::Result;
 
-/// The kernel or one module. An "image address" is a link-time address; a module's sections are
-/// laid out one after another, and its DWARF and frame tables are relocated to match.
-#[derive(Debug)]
+use crate::dwarf::Debug;
+use crate::elf::{Elf, Section};
+use crate::kallsyms::Kallsyms;
+use crate::locate::Locator;
+use crate::rules::Tables;
+use crate::symbols::{Symbol, Symbols};
+use crate::{Arch, NotFound};
+
+pub(crate) const KERNEL: &str = "vmlinux";
+
 pub(crate) struct Image {
-    /** `vmlinux`, or the module's name. */
+    /// `vmlinux`, or the module's name.
     pub name: String,
+    pub origin: Origin,
+    pub sections: Vec<Section>,
+    pub symbols: Symbols,
+    /// Why files that were met on the way are not used.
+    pub refused: Vec<String>,
+    pub tables: OnceLock<Tables>,
+    pub loaded: OnceLock<bool>,
+    /// By section: what to add to an image address to get a run-time one.
+    pub slides: Vec<OnceLock<Option<u64>>>,
+    debug: Option<Debug>,
+    /// What a kernel frees, whatever the sections are called.
+    init: Range<u64>,
+    /// The symbols that the kernel sees, where the binary has fewer than its debug file.
+    installed: Option<Symbols>,
+}
+
+/// Where the symbols came from, which decides what their addresses mean.
+pub(crate) enum Origin {
+    File(Arc<Elf>),
+    /// Link-time addresses.
+    SystemMap,
+    /// Run-time addresses.
+    Kallsyms,
+    /// Made-up addresses, which keep only the order.
+    HiddenKallsyms,
 }
 
 pub(crate) struct SectionData {
     pub address: u64,
     pub data: &'static [u8],
-    pub path: std::path::PathBuf,
-}
-
-/// A global in terms that the kernel resolves to one address.
-pub(crate) enum DataAnchor {
-    Symbol { name: String, offset: u64 },
-    Address(u64),
+    pub path: PathBuf,
 }
 
 impl Image {
+    pub fn from_file(
+        name: &str,
+        binary: Arc<Elf>,
+        locator: &Arc<Locator>,
+        cache: Option<PathBuf>,
+        mut refused: Vec<String>,
+    ) -> Result<Self> {
+        let mut debug_file = binary.has_dwarf().then(|| binary.clone());
+        if debug_file.is_none() {
+            let search = locator.debug_file(&binary, (name != KERNEL).then_some(name))?;
+            debug_file = search.found.map(Arc::new);
+            refused.extend(search.refused);
+        }
+        let mut symbols = Symbols::from_elf(&binary)?;
+        let mut sections = binary.sections.clone();
+        let mut installed = None;
+        if let Some(file) = debug_file
+            .as_ref()
+            .filter(|file| !Arc::ptr_eq(file, &binary))
+        {
+            let full = Symbols::from_elf(file)?;
+            if full.functions.len() > symbols.functions.len() {
+                installed = Some(std::mem::replace(&mut symbols, full));
+                sections = file.sections.clone();
+            }
+        }
+        let debug = debug_file.map(|file| Debug::new(file, locator.clone(), cache));
+        Ok(Self {
+            debug,
+            installed,
+            ..Self::new(name, Origin::File(binary), sections, symbols, refused)
+        })
+    }
+
+    /// `starts` are the run-time addresses of a module's sections, or `None` if the list is a System.map.
+    pub fn from_list(
+        name: &str,
+        arch: Arch,
+        list: &Kallsyms,
+        starts: Option<&[(&'static str, u64)]>,
+        refused: Vec<String>,
+    ) -> Self {
+        let origin = match starts {
+            None => Origin::SystemMap,
+            Some(_) if list.hidden => Origin::HiddenKallsyms,
+            Some(_) => Origin::Kallsyms,
+        };
+        let (sections, symbols) = list.symbols(name, arch, starts.unwrap_or_default());
+        Self::new(name, origin, sections, symbols, refused)
+    }
+
+    fn new(
+        name: &str,
+        origin: Origin,
+        sections: Vec<Section>,
+        symbols: Symbols,
+        refused: Vec<String>,
+    ) -> Self {
+        let name = name.to_owned();
+        let init = symbols
+            .between("__init_begin", "__init_end")
+            .unwrap_or_default();
+        Self {
+            name,
+            origin,
+            slides: vec![OnceLock::new(); sections.len()],
+            sections,
+            symbols,
+            refused,
+            tables: OnceLock::new(),
+            debug: None,
+            init,
+            installed: None,
+            loaded: OnceLock::new(),
+        }
+    }
+
     pub fn is_kernel(&self) -> bool {
-        self.name == "vmlinux"
+        self.name == KERNEL
     }
-    /// A section of the binary or its debug file (.BTF, .debug_frame, .eh_frame), decompressed and relocated. None if known from kallsyms alone.
-    pub fn section(&self, _name: &str) -> Result<Option<SectionData>> {
-        todo!()
+
+    pub fn binary(&self) -> Option<&Elf> {
+        match &self.origin {
+            Origin::File(binary) => Some(binary),
+            _ => None,
+        }
     }
+
+    /// A section of the binary or else of its debug file, unpacked and relocated.
+    pub fn section(&self, name: &str) -> Result<Option<SectionData>> {
+        for file in self
+            .binary()
+            .into_iter()
+            .chain(self.debug.as_ref().map(Debug::file))
+        {
+            if let (Some(index), Some(data)) = (file.index_of(name), file.section(name)?) {
+                let address = file.sections[index].range.start;
+                return Ok(Some(SectionData {
+                    address,
+                    data,
+                    path: file.path.clone(),
+                }));
+            }
+        }
+        Ok(None)
+    }
+
     pub fn debug(&self) -> Result<Option<&Debug>> {
-        todo!()
+        Ok(self.debug.as_ref())
     }
+
+    pub fn has_debug(&self) -> bool {
+        self.debug.is_some()
+    }
+
+    /// The DWARF, without which `what` cannot be had.
+    pub fn need_debug(&self, what: &str) -> Result<&Debug> {
+        self.debug.as_ref().ok_or_else(|| {
+            let refused: String = self.refused.iter().map(|why| format!("; {why}")).collect();
+            NotFound(format!(
+                "{what} needs the debug info of {}, and there is none{refused}\n\
+                 help: install the kernel's debug package, or pass --debuginfod",
+                self.name
+            ))
+            .into()
+        })
+    }
+
+    pub fn section_of(&self, symbol: &Symbol) -> &Section {
+        &self.sections[symbol.section as usize]
+    }
+
     /// The image addresses of the symbols, code or data, that have this name.
-    pub fn addresses_of(&self, _name: &str) -> Vec<u64> {
-        todo!()
+    pub fn addresses_of(&self, name: &str) -> Vec<u64> {
+        self.symbols
+            .named(name)
+            .map(|symbol| symbol.address)
+            .collect()
     }
+
     /// The name of the symbol that starts at or covers an image address, and the offset into it.
-    pub fn symbol_at(&self, _address: u64) -> Option<(&'static str, u64)> {
-        todo!()
+    pub fn symbol_at(&self, address: u64) -> Option<(&'static str, u64)> {
+        let symbols = &self.symbols;
+        let mut others = symbols.data.iter().chain(&symbols.labels);
+        let symbol = symbols
+            .containing(address)
+            .or_else(|| others.find(|symbol| symbol.range().contains(&address)))?;
+        Some((symbol.name, address - symbol.address))
     }
-    /// The file's bytes from an image address to the end of its section (not relocated).
-    pub fn bytes_at(&self, _address: u64) -> Option<&'static [u8]> {
-        todo!()
+
+    /// The file's bytes from an image address to the end of its section, not relocated.
+    pub fn bytes_at(&self, address: u64) -> Option<&'static [u8]> {
+        self.binary()?.bytes_at(address)
+    }
+
+    /// The pointer that is stored at an image address, relocated.
+    pub fn pointer_at(&self, address: u64) -> Option<u64> {
+        let file = self.binary()?;
+        file.pointers(address..address.checked_add(file.arch.word_size().into())?)
+            .ok()??
+            .pop()
+    }
+
+    /// How many of this image's symbols the kernel would find under a name.
+    pub fn count(&self, name: &str) -> usize {
+        self.installed
+            .as_ref()
+            .unwrap_or(&self.symbols)
+            .named(name)
+            .count()
+    }
+
+    /// Whether an address in a section is freed once the kernel or the module has started.
+    pub fn is_freed(&self, section: u32, address: u64) -> bool {
+        self.sections[section as usize].name.starts_with(".init") || self.init.contains(&address)
+    }
+}
+
+impl fmt::Debug for Image {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.name)
     }
 }

@@ -3,12 +3,23 @@
 //! A [`Target`] is a kernel with its modules. It turns a [`Query`] into [`Site`]s, each of which
 //! either says where to put the probe or why there can be none.
 
+mod anchor;
 mod arch;
 mod dwarf;
+mod elf;
 mod error;
+mod file;
+mod find;
+mod glob;
 mod image;
+mod kallsyms;
+mod live;
+mod locate;
+mod pending;
 mod place;
+mod rules;
 mod site;
+mod symbols;
 mod target;
 
 pub use arch::Arch;
@@ -16,3 +27,16 @@ pub use error::{Invalid, NotFound};
 pub use place::{Place, Query, split_definition};
 pub use site::{Entry, Found, Frame, Kind, Lines, Placement, Reason, Site, Skip, Source};
 pub use target::{Options, Target};
+
+/// Fills a cell on first use. It never blocks: a thread that waited here could be the one that
+/// rayon has given the filling work to.
+fn try_once<T>(
+    cell: &std::sync::OnceLock<T>,
+    fill: impl FnOnce() -> anyhow::Result<T>,
+) -> anyhow::Result<&T> {
+    if let Some(value) = cell.get() {
+        return Ok(value);
+    }
+    let value = fill()?;
+    Ok(cell.get_or_init(|| value))
+}

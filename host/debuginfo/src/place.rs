@@ -50,6 +50,15 @@ pub(crate) enum Point {
     Pattern(String),
 }
 
+impl Point {
+    pub fn is_line(&self) -> bool {
+        matches!(
+            self,
+            Self::RelativeLine(_) | Self::Line(_) | Self::Pattern(_)
+        )
+    }
+}
+
 /// A place, and what narrows or widens it.
 #[derive(Clone, Debug)]
 pub struct Query {

@@ -30,6 +30,30 @@ pub struct Site {
     pub(crate) code: Option<Code>,
 }
 
+impl Site {
+    pub(crate) fn without_code(
+        function: String,
+        module: String,
+        kind: Kind,
+        placement: Result<Placement, Skip>,
+    ) -> Self {
+        Self {
+            symbol: function.clone(),
+            function,
+            aliases: Vec::new(),
+            container: None,
+            offset: 0,
+            module,
+            section: String::new(),
+            address: 0,
+            kind,
+            is_return: false,
+            placement,
+            code: None,
+        }
+    }
+}
+
 /// How to find a site again in its image.
 #[derive(Clone, Debug)]
 pub(crate) struct Code {
@@ -40,10 +64,10 @@ pub(crate) struct Code {
     pub start: u64,
     /// Whether calls arrive here, with registers and stack as the caller left them.
     pub at_entry: bool,
-    /// The inlined copy, or the function around a line, that the site was found through.
+    /// The inlined copy that the site stands for or is in, if it is not the body itself.
     pub die: Option<DieId>,
-    /// For a line: the index of its file in the unit's table, and its number.
-    pub line: Option<(u64, u32)>,
+    /// The line, if the site was found by one.
+    pub line: Option<u32>,
 }
 
 /// How a site relates to its function.

@@ -6,7 +6,7 @@ use gimli::{AttributeValue, DwAt, DwTag, UnitOffset};
 use super::{Debug, Reader, Unit};
 
 /// Longer chains of abstract origins come only from corrupt files, where they may be circular.
-const MAX_ORIGINS: usize = 16;
+pub(super) const MAX_ORIGINS: usize = 16;
 
 /// An entry's offset in `.debug_info`. The entries of a dwz file follow those of the main file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -75,7 +75,7 @@ impl<'a> Die<'a> {
     }
 
     /// The abstract entry or the declaration that this one completes.
-    fn parent_origin(self) -> Result<Option<Self>> {
+    pub(super) fn parent_origin(self) -> Result<Option<Self>> {
         match self.reference(gimli::DW_AT_abstract_origin)? {
             None => self.reference(gimli::DW_AT_specification),
             origin => Ok(origin),
@@ -117,7 +117,7 @@ impl<'a> Die<'a> {
         Ok(children)
     }
 
-    /// The image addresses of the entry's code, in the order listed, empty ranges included.
+    /// The image addresses of the entry's code, in the order listed.
     pub fn ranges(self) -> Result<Vec<std::ops::Range<u64>>> {
         let mut list = self.unit().die_ranges(&self.entry()?)?;
         let mut ranges = Vec::new();

@@ -1,7 +1,27 @@
-//! SKELETON: signatures are final, bodies follow.
+//! An image's DWARF: found through an index, and decoded one unit at a time.
+
+mod abbreviations;
+mod cache;
 mod die;
-use anyhow::Result;
+mod function;
+mod index;
+mod lines;
+mod scan;
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result, ensure};
+use gimli::{AttributeValue, Section as _};
+
 pub(crate) use die::{Die, DieId};
+use function::Instance;
+use index::Index;
+pub(crate) use lines::Extent;
+
+use crate::elf::{Elf, damaged};
+use crate::locate::Locator;
+use crate::{Invalid, NotFound, try_once};
 
 pub(crate) type Reader = gimli::EndianSlice<'static, gimli::LittleEndian>;
 
@@ -16,37 +36,252 @@ pub(crate) enum Named {
     Typedef,
 }
 
-pub(crate) struct Debug;
+pub(crate) struct Debug {
+    file: Arc<Elf>,
+    locator: Arc<Locator>,
+    cache: Option<PathBuf>,
+    sections: OnceLock<Sections>,
+    index: OnceLock<(Index, Vec<OnceLock<Box<Unit>>>)>,
+}
+
+/// The debug file, then the file that it shares with others, if dwz has made one.
+struct Sections {
+    parts: Vec<Part>,
+}
+
+/// One numbering covers every `.debug_info` and then every `.debug_str`, so an offset is a `u32`.
+struct Part {
+    file: Arc<Elf>,
+    dwarf: Arc<gimli::Dwarf<Reader>>,
+    base: u32,
+    strings: u32,
+}
+
 struct Unit {
     id: DieId,
-    dwarf: std::sync::Arc<gimli::Dwarf<Reader>>,
+    /// The first id of its file.
+    base: u32,
+    dwarf: Arc<gimli::Dwarf<Reader>>,
     inner: gimli::Unit<Reader>,
+    rows: OnceLock<Vec<lines::Row>>,
+    declared: OnceLock<Vec<lines::Declared>>,
+}
+
+/// Marks an error as naming its file already.
+#[derive(std::fmt::Debug)]
+struct InFile(PathBuf);
+
+impl std::fmt::Display for InFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "cannot use the DWARF in {}", self.0.display())
+    }
+}
+
+impl Part {
+    fn info(&self) -> &'static [u8] {
+        self.dwarf.debug_info.reader().slice()
+    }
+}
+
+impl Sections {
+    fn load(file: &Arc<Elf>, locator: &Locator) -> Result<Self> {
+        let load = |file: &Elf| {
+            gimli::Dwarf::load(|id| {
+                anyhow::Ok(Reader::new(
+                    file.section(id.name())?.unwrap_or_default(),
+                    gimli::LittleEndian,
+                ))
+            })
+        };
+        let mut main = load(file)?;
+        let mut files = Vec::new();
+        if let Some(shared) = locator.shared_file(file)? {
+            let dwarf = Arc::new(load(&shared)?);
+            main.sup = Some(dwarf.clone());
+            files.push((Arc::new(shared), dwarf));
+        }
+        files.insert(0, (file.clone(), Arc::new(main)));
+
+        let mut parts: Vec<_> = files
+            .into_iter()
+            .map(|(file, dwarf)| Part {
+                file,
+                dwarf,
+                base: 0,
+                strings: 0,
+            })
+            .collect();
+        let mut next = 0;
+        for part in &mut parts {
+            part.base = next as u32;
+            next += part.info().len();
+        }
+        for part in &mut parts {
+            part.strings = next as u32;
+            next += part.dwarf.debug_str.reader().len();
+        }
+        ensure!(
+            next < u32::MAX as usize,
+            "it has more than 4 GiB of entries and names"
+        );
+        Ok(Self { parts })
+    }
+
+    /// The string at an offset in the common numbering.
+    fn text(&self, offset: u32) -> Result<&'static [u8]> {
+        let strings = self
+            .parts
+            .iter()
+            .rev()
+            .map(|part| (part.strings, part.dwarf.debug_str.reader().slice()));
+        let mut runs = strings.chain(self.parts.iter().rev().map(|part| (part.base, part.info())));
+        let rest = runs
+            .find(|(start, _)| *start <= offset)
+            .and_then(|(start, bytes)| bytes.get((offset - start) as usize..));
+        rest.and_then(|rest| Some(&rest[..memchr::memchr(0, rest)?]))
+            .context("a name is outside its section")
+    }
 }
 
 impl Debug {
+    pub fn new(file: Arc<Elf>, locator: Arc<Locator>, cache: Option<PathBuf>) -> Self {
+        Self {
+            file,
+            locator,
+            cache,
+            sections: OnceLock::new(),
+            index: OnceLock::new(),
+        }
+    }
+
+    pub fn file(&self) -> &Elf {
+        &self.file
+    }
+
     /// Runs `read`, and names this file in any error other than `NotFound` and `Invalid`.
     pub fn reading<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
-        read()
+        read().map_err(|error| match error {
+            _ if error.is::<NotFound>() || error.is::<Invalid>() || error.is::<InFile>() => error,
+            _ if error.is::<gimli::Error>() => {
+                damaged(format!("{error:#}")).context(InFile(self.file.path.clone()))
+            }
+            _ => error.context(InFile(self.file.path.clone())),
+        })
     }
-    pub fn die(&self, _id: DieId) -> Result<Die<'_>> {
-        todo!()
+
+    fn sections(&self) -> Result<&Sections> {
+        try_once(&self.sections, || {
+            self.reading(|| Sections::load(&self.file, &self.locator))
+        })
     }
-    fn referent(&self, _unit: &Unit, _value: gimli::AttributeValue<Reader>) -> Option<DieId> {
-        todo!()
+
+    /// Makes or loads the index now. Threads that all found it missing would each make it.
+    pub fn prepare(&self) -> Result<()> {
+        self.index().map(drop)
     }
-    /// The top-level definitions of a name, never declarations. Variables: each one that has a location.
-    /// Types: one for each distinct size, so more than one means that the name is ambiguous.
-    pub fn named(&self, _kind: Named, _name: &str) -> Result<Vec<Die<'_>>> {
-        todo!()
+
+    fn index(&self) -> Result<&(Index, Vec<OnceLock<Box<Unit>>>)> {
+        try_once(&self.index, || {
+            let slot = self
+                .cache
+                .as_ref()
+                .and_then(|folder| cache::Slot::new(folder, &self.file));
+            let index = match slot.as_ref().and_then(cache::Slot::load) {
+                Some(index) => index,
+                None => {
+                    let index = self.reading(|| scan::scan(self.sections()?))?.finish();
+                    // A full or read-only disk costs only time.
+                    let _ = slot.map(|slot| slot.store(&index));
+                    index
+                }
+            };
+            Ok((index, index.units.iter().map(|_| OnceLock::new()).collect()))
+        })
     }
-    /// Every name of a kind, for suggestions.
-    pub fn names(&self, _kind: Named) -> Result<Vec<&'static str>> {
-        todo!()
+
+    pub fn die(&self, id: DieId) -> Result<Die<'_>> {
+        let (index, units) = self.index()?;
+        let at = index
+            .units
+            .partition_point(|unit| unit.start <= id.0)
+            .checked_sub(1)
+            .context("an entry is in no unit")?;
+        let start = index.units[at].start;
+        let unit = try_once(&units[at], || {
+            let part = self
+                .sections()?
+                .parts
+                .iter()
+                .rfind(|part| part.base <= start)
+                .context("a unit is in no file")?;
+            let header = part
+                .dwarf
+                .unit_header(gimli::DebugInfoOffset((start - part.base) as usize))?;
+            let (dwarf, inner) = (part.dwarf.clone(), part.dwarf.unit(header)?);
+            Ok(Box::new(Unit {
+                id: DieId(start),
+                base: part.base,
+                dwarf,
+                inner,
+                rows: OnceLock::new(),
+                declared: OnceLock::new(),
+            }))
+        })?;
+        Ok(Die {
+            debug: self,
+            unit,
+            offset: gimli::UnitOffset((id.0 - start) as usize),
+        })
     }
-    /// The scopes of a site, outermost first: the concrete subprogram, then lexical blocks and inlined copies.
-    /// At a function's entry or return: the subprogram alone. For an inlined copy: ends with that copy.
-    /// For a line: ends with the innermost block of the function that the line is in. Empty for code without DWARF.
-    pub fn scopes(&self, _code: &crate::site::Code) -> Result<Vec<Die<'_>>> {
-        todo!()
+
+    fn referent(&self, unit: &Unit, value: AttributeValue<Reader>) -> Option<DieId> {
+        let (base, offset) = match value {
+            AttributeValue::UnitRef(offset) => (unit.id.0, offset.0),
+            AttributeValue::DebugInfoRef(offset) => (unit.base, offset.0),
+            AttributeValue::DebugInfoRefSup(offset) => {
+                (self.sections.get()?.parts.get(1)?.base, offset.0)
+            }
+            _ => return None,
+        };
+        base.checked_add(offset.try_into().ok()?).map(DieId)
+    }
+
+    /// The top-level definitions of a name, never declarations.
+    ///
+    /// A type that many units repeat is given once, so more than one means that the name is ambiguous.
+    pub fn named(&self, kind: Named, name: &str) -> Result<Vec<Die<'_>>> {
+        self.ids(kind, name)?
+            .into_iter()
+            .map(|id| self.die(id))
+            .collect()
+    }
+
+    fn ids(&self, kind: Named, name: &str) -> Result<Vec<DieId>> {
+        let mut found = Vec::new();
+        for candidate in self.index()?.0.candidates(kind, name) {
+            if self.sections()?.text(candidate.text)? == name.as_bytes() {
+                found.push(DieId(candidate.die));
+            }
+        }
+        if kind == Named::Variable {
+            for id in self.index()?.0.unnamed.iter().copied().map(DieId) {
+                if self.die(id)?.name()? == Some(name) {
+                    found.push(id);
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// Every name of a kind. One may come more than once.
+    pub fn names(&self, kind: Named) -> Result<Vec<&'static str>> {
+        let sections = self.sections()?;
+        let runs = self
+            .index()?
+            .0
+            .of_kind(kind)
+            .chunk_by(|one, next| one.text == next.text);
+        runs.map(|run| Ok(str::from_utf8(sections.text(run[0].text)?)?))
+            .collect()
     }
 }

@@ -1,0 +1,269 @@
+//! Names an address in terms that the kernel resolves to that address and no other.
+
+use anyhow::Result;
+
+use crate::image::{Image, Origin};
+use crate::symbols::Symbol;
+use crate::{Arch, Entry, Kind, Placement, Reason, Site, Skip, Target};
+
+/// A global in terms that the kernel resolves to one address.
+pub(crate) enum DataAnchor {
+    Symbol { name: String, offset: u64 },
+    Address(u64),
+}
+
+impl Target {
+    /// Offline, a module is planned for as if it were loaded.
+    pub(crate) fn is_loaded(&self, image: &Image) -> bool {
+        *image.loaded.get_or_init(|| {
+            self.live
+                .as_ref()
+                .is_none_or(|live| live.is_loaded(&image.name))
+        })
+    }
+
+    /// Where an image address is in the running kernel, unless that is hidden.
+    fn runtime_address(&self, image: &Image, section: u32, address: u64) -> Option<u64> {
+        let live = self.live.as_ref()?;
+        let slide = match image.origin {
+            Origin::SystemMap | Origin::HiddenKallsyms => return None,
+            Origin::Kallsyms => 0,
+            Origin::File(_) => {
+                (*image.slides[section as usize].get_or_init(|| {
+                    if image.is_kernel() {
+                        return Some(
+                            live.text_start()?
+                                .wrapping_sub(image.symbols.label("_stext")?),
+                        );
+                    }
+                    let section = &image.sections[section as usize];
+                    Some(
+                        live.section_address(&image.name, section.name)?
+                            .wrapping_sub(section.range.start),
+                    )
+                }))?
+            }
+        };
+        Some(address.wrapping_add(slide))
+    }
+
+    /// Whether a name, written without its module, can only mean this image's one symbol.
+    fn is_unique(&self, image: &Image, name: &str) -> Result<bool> {
+        match &self.live {
+            Some(live) => Ok(
+                live.kallsyms()?.count(name) == usize::from(self.is_loaded(image))
+                    && (self.is_loaded(image) || image.count(name) == 1),
+            ),
+            None => Ok(image.count(name) == 1
+                && (image.is_kernel()
+                    || self.image(None).is_ok_and(|kernel| kernel.count(name) == 0))),
+        }
+    }
+
+    /// The label from which the kernel's addresses are counted. Only x86 always has `_text` in kallsyms.
+    fn kernel_anchor(&self, kernel: &Image) -> Option<(&'static str, u64)> {
+        let names: &[_] = if self.arch() == Arch::X86_64 {
+            &["_text", "_stext"]
+        } else {
+            &["_stext"]
+        };
+        let known = !matches!(kernel.origin, Origin::HiddenKallsyms);
+        names
+            .iter()
+            .find_map(|name| Some((*name, kernel.symbols.label(name).filter(|_| known)?)))
+    }
+
+    /// The placement of `pc`, which is in `symbol`; `at_entry` if calls arrive there.
+    pub(crate) fn placement(
+        &self,
+        image: &Image,
+        symbol: &Symbol,
+        pc: u64,
+        at_entry: bool,
+    ) -> Result<Result<Placement, Skip>> {
+        if let Some(skip) = self.refusal(image, symbol, pc)? {
+            return Ok(Err(skip));
+        }
+        let mut entry = None;
+        if at_entry
+            && self.is_loaded(image)
+            && self.tables(image)?.has_ftrace_site(symbol) == Some(true)
+        {
+            let address = self.runtime_address(image, symbol.section, symbol.address);
+            entry = Some(Entry {
+                unique: self.is_unique(image, symbol.name)?,
+                address,
+            });
+        }
+        let anchor = match image.origin {
+            Origin::HiddenKallsyms if image.is_kernel() => self
+                .is_unique(image, symbol.name)?
+                .then_some((symbol.name, pc - symbol.address)),
+            Origin::HiddenKallsyms => {
+                (image.count(symbol.name) == 1).then_some((symbol.name, pc - symbol.address))
+            }
+            _ if image.is_kernel() => self
+                .kernel_anchor(image)
+                .and_then(|(name, address)| Some((name, pc.checked_sub(address)?))),
+            _ => self.module_anchor(image, symbol, pc),
+        };
+        Ok(
+            match (anchor, self.runtime_address(image, symbol.section, pc)) {
+                (Some((anchor, offset)), _) => {
+                    let module = (!image.is_kernel()).then(|| image.name.clone());
+                    Ok(Placement::Code {
+                        module,
+                        anchor: anchor.to_owned(),
+                        offset,
+                        entry,
+                    })
+                }
+                (None, Some(address)) => Ok(Placement::Address(address)),
+                (None, None) => Err(Skip::new(
+                    Reason::Ambiguous,
+                    format!(
+                        "several symbols are named {}, and no address or unique neighbour is known for this one",
+                        symbol.name
+                    ),
+                )),
+            },
+        )
+    }
+
+    /// The function itself if its name is unique in the module, or else the nearest one before it that is.
+    fn module_anchor(
+        &self,
+        image: &Image,
+        symbol: &Symbol,
+        pc: u64,
+    ) -> Option<(&'static str, u64)> {
+        let is_unique = |other: &&Symbol| image.count(other.name) == 1;
+        let before = image
+            .symbols
+            .up_to(symbol.address)
+            .iter()
+            .rev()
+            .take_while(|other| other.section == symbol.section);
+        if let Some(anchor) = [symbol].into_iter().chain(before).find(is_unique) {
+            return Some((anchor.name, pc - anchor.address));
+        }
+        // The distance between two sections is known only once the module is loaded.
+        let address = self.runtime_address(image, symbol.section, pc)?;
+        let kept = image
+            .symbols
+            .functions
+            .iter()
+            .filter(|other| !image.is_freed(other.section, other.address));
+        let distances = kept.filter(is_unique).filter_map(|other| {
+            Some((
+                other.name,
+                address.checked_sub(self.runtime_address(
+                    image,
+                    other.section,
+                    other.address,
+                )?)?,
+            ))
+        });
+        distances.min_by_key(|(_, distance)| *distance)
+    }
+
+    /// The return of the function that a site enters.
+    pub fn return_site(&self, site: &Site) -> Result<Site> {
+        let mut site = Site {
+            is_return: true,
+            ..site.clone()
+        };
+        let Ok(placement) = &mut site.placement else {
+            return Ok(site);
+        };
+        let why = match (site.kind, placement) {
+            (Kind::Inline, _) => "an inlined copy has no return of its own",
+            (Kind::Tracepoint, _) => "a tracepoint has no return",
+            (Kind::Cold, _) => "this fragment is jumped to, not called",
+            _ if !site.code.as_ref().is_some_and(|code| code.at_entry) => {
+                "a return probe must be placed at a function's entry"
+            }
+            (
+                _,
+                Placement::Code {
+                    anchor,
+                    offset: offset @ 1..,
+                    entry,
+                    ..
+                },
+            ) if self
+                .live
+                .as_ref()
+                .is_some_and(|live| !live.takes_offset_returns()) =>
+            {
+                if entry.is_some_and(|entry| entry.unique) {
+                    (*anchor, *offset) = (site.symbol.clone(), 0);
+                    return Ok(site);
+                }
+                "this kernel places return probes only by name, and the name is not unique"
+            }
+            _ => return Ok(site),
+        };
+        site.placement = Err(Skip::new(Reason::NoReturn, why));
+        Ok(site)
+    }
+
+    /// How a probe can name the data at an image address, or why it cannot.
+    pub(crate) fn data_anchor(
+        &self,
+        image: &Image,
+        address: u64,
+    ) -> Result<Result<DataAnchor, String>> {
+        let named = |name: &str, offset| {
+            Ok(Ok(DataAnchor::Symbol {
+                name: name.to_owned(),
+                offset,
+            }))
+        };
+        let unavailable = |why: &str| Ok(Err(why.to_owned()));
+        let Some(section) = image
+            .sections
+            .iter()
+            .position(|section| section.range.contains(&address))
+        else {
+            return unavailable("the compiler or the linker removed it");
+        };
+        let per_cpu = image.symbols.between("__per_cpu_start", "__per_cpu_end");
+        if image.sections[section].name.contains("percpu")
+            || per_cpu.is_some_and(|range| range.contains(&address))
+        {
+            return unavailable("each CPU has its own copy");
+        }
+        let section = section as u32;
+        if image.is_freed(section, address) {
+            return unavailable("it is freed after start-up");
+        }
+        if image.is_kernel()
+            && let Some((name, start)) = self
+                .kernel_anchor(image)
+                .filter(|(_, start)| *start <= address)
+        {
+            return named(name, address - start);
+        }
+        if !self.is_loaded(image) && !self.has_config("KALLSYMS_ALL") {
+            return unavailable("the kernel lists no data symbols, and the module is not loaded");
+        }
+        // A probe cannot say which module a data symbol is in.
+        let is_hidden = matches!(image.origin, Origin::HiddenKallsyms);
+        let is_before = |symbol: &&Symbol| {
+            symbol.section == section
+                && (symbol.address == address || !is_hidden && symbol.address < address)
+        };
+        let mut before: Vec<_> = image.symbols.all().filter(is_before).collect();
+        before.sort_by_key(|symbol| address - symbol.address);
+        for symbol in before {
+            if self.is_unique(image, symbol.name)? {
+                return named(symbol.name, address - symbol.address);
+            }
+        }
+        let runtime = self.runtime_address(image, section, address);
+        Ok(runtime
+            .map(DataAnchor::Address)
+            .ok_or_else(|| "its name is not unique, and its address is not known".to_owned()))
+    }
+}

@@ -1,0 +1,292 @@
+//! Turns a unit's abbreviations into short programs that pick out a few attributes and skip the rest.
+//!
+//! A kernel has tens of millions of entries, and the index wants a name or a sibling link from
+//! each at most. Folding every run of fixed-size attributes into one skip is what makes that quick.
+
+use std::ops::Range;
+
+use anyhow::{Result, bail};
+use gimli::{DwAt, DwForm, DwTag, Encoding, Reader as _, constants as dw};
+
+use super::{Named, Reader};
+use crate::elf::little_endian;
+
+/// Compilers number a unit's abbreviations from 1, and need a few hundred.
+const MAX_CODE: u64 = 1 << 16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Other,
+    Unit,
+    /// A namespace or a lexical block: only its children matter.
+    Scope,
+    Function,
+    Inlined,
+    Variable,
+    /// Of a variable, whose definition may take its name from here.
+    Declaration,
+    Type(Named),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Slot {
+    Sibling,
+    Name,
+    Origin,
+    LowPc,
+    HighPc,
+    Ranges,
+    Size,
+    Line,
+    LineTable,
+    StringBase,
+    AddressBase,
+    RangeBase,
+    Unwanted,
+}
+
+/// An attribute's number, undecoded. For an inline string, its distance from the end of the unit.
+#[derive(Clone, Copy)]
+pub(super) struct Raw {
+    pub form: DwForm,
+    pub value: u64,
+}
+
+pub(super) struct Entry {
+    pub role: Role,
+    pub has_children: bool,
+    present: u16,
+    values: [Raw; Slot::Unwanted as usize + 1],
+}
+
+impl Entry {
+    pub fn new() -> Self {
+        let values = [Raw {
+            form: dw::DW_FORM_null,
+            value: 0,
+        }; _];
+        Self {
+            role: Role::Other,
+            has_children: false,
+            present: 0,
+            values,
+        }
+    }
+
+    pub fn get(&self, slot: Slot) -> Option<Raw> {
+        (self.present & 1 << slot as u16 != 0).then(|| self.values[slot as usize])
+    }
+
+    pub fn number(&self, slot: Slot) -> u64 {
+        self.get(slot).map_or(0, |raw| raw.value)
+    }
+}
+
+struct Step {
+    skip: usize,
+    form: DwForm,
+    size: Option<u8>,
+    constant: u64,
+    slot: Slot,
+}
+
+#[derive(Clone)]
+struct Program {
+    role: Role,
+    has_children: bool,
+    present: u16,
+    steps: Range<usize>,
+    tail: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Programs {
+    by_code: Vec<Option<Program>>,
+    steps: Vec<Step>,
+}
+
+impl Programs {
+    pub fn compile(&mut self, mut input: Reader, encoding: Encoding) -> Result<()> {
+        self.by_code.clear();
+        self.steps.clear();
+        let mut specs = Vec::new();
+        while !input.is_empty() {
+            let code = match input.read_uleb128()? {
+                0 => break,
+                code if code > MAX_CODE => bail!("abbreviation code {code} is too large"),
+                code => code as usize,
+            };
+            let tag = DwTag(input.read_uleb128_u16()?);
+            let has_children = input.read_u8()? != 0;
+            specs.clear();
+            loop {
+                let (name, form) = (
+                    DwAt(input.read_uleb128_u16()?),
+                    DwForm(input.read_uleb128_u16()?),
+                );
+                match form {
+                    dw::DW_FORM_null => break,
+                    dw::DW_FORM_implicit_const => {
+                        specs.push((name, form, input.read_sleb128()? as u64))
+                    }
+                    _ => specs.push((name, form, 0)),
+                }
+            }
+            let role = role(tag, |wanted| specs.iter().any(|(name, ..)| *name == wanted));
+            let first = self.steps.len();
+            let (mut skip, mut present) = (0, 0);
+            for &(name, form, constant) in &specs {
+                let (slot, size) = (slot(role, name), fixed_size(form, encoding));
+                match size {
+                    Some(size) if slot == Slot::Unwanted => skip += usize::from(size),
+                    _ => {
+                        self.steps.push(Step {
+                            skip: std::mem::take(&mut skip),
+                            form,
+                            size,
+                            constant,
+                            slot,
+                        });
+                        present |= 1 << slot as u16;
+                    }
+                }
+            }
+            if self.by_code.len() <= code {
+                self.by_code.resize(code + 1, None);
+            }
+            self.by_code[code] = Some(Program {
+                role,
+                has_children,
+                present,
+                steps: first..self.steps.len(),
+                tail: skip,
+            });
+        }
+        Ok(())
+    }
+
+    /// Reads one entry. False at the end of a list of children.
+    #[inline(always)]
+    pub fn read(&self, input: &mut Reader, entry: &mut Entry) -> gimli::Result<bool> {
+        let code = input.read_uleb128()?;
+        let Some(Some(program)) = self.by_code.get(code as usize) else {
+            return if code == 0 {
+                Ok(false)
+            } else {
+                Err(gimli::Error::InvalidAbbreviationCode(code))
+            };
+        };
+        (entry.role, entry.has_children, entry.present) =
+            (program.role, program.has_children, program.present);
+        for step in &self.steps[program.steps.clone()] {
+            input.skip(step.skip)?;
+            let value = match step.size {
+                Some(4) => input.read_u32()?.into(),
+                Some(0) => step.constant,
+                Some(size) => little_endian(input.split(size.into())?.slice()),
+                None => read_variable(input, step.form)?,
+            };
+            entry.values[step.slot as usize] = Raw {
+                form: step.form,
+                value,
+            };
+        }
+        input.skip(program.tail)?;
+        Ok(true)
+    }
+}
+
+fn role(tag: DwTag, has: impl Fn(DwAt) -> bool) -> Role {
+    let role = match tag {
+        dw::DW_TAG_compile_unit | dw::DW_TAG_partial_unit => Role::Unit,
+        dw::DW_TAG_namespace | dw::DW_TAG_lexical_block => Role::Scope,
+        dw::DW_TAG_subprogram => Role::Function,
+        dw::DW_TAG_inlined_subroutine => Role::Inlined,
+        dw::DW_TAG_variable => Role::Variable,
+        dw::DW_TAG_structure_type => Role::Type(Named::Struct),
+        dw::DW_TAG_union_type => Role::Type(Named::Union),
+        dw::DW_TAG_enumeration_type => Role::Type(Named::Enum),
+        dw::DW_TAG_typedef => Role::Type(Named::Typedef),
+        _ => return Role::Other,
+    };
+    match role {
+        Role::Variable if !has(dw::DW_AT_location) => Role::Declaration,
+        _ if has(dw::DW_AT_declaration) => Role::Other,
+        _ => role,
+    }
+}
+
+fn slot(role: Role, name: DwAt) -> Slot {
+    match (role, name) {
+        (_, dw::DW_AT_sibling) => Slot::Sibling,
+        (Role::Function | Role::Variable | Role::Declaration | Role::Type(_), dw::DW_AT_name) => {
+            Slot::Name
+        }
+        (
+            Role::Function | Role::Inlined | Role::Variable,
+            dw::DW_AT_abstract_origin | dw::DW_AT_specification,
+        ) => Slot::Origin,
+        (Role::Function | Role::Unit, dw::DW_AT_low_pc) => Slot::LowPc,
+        (Role::Function, dw::DW_AT_high_pc) => Slot::HighPc,
+        (Role::Function, dw::DW_AT_ranges) => Slot::Ranges,
+        (Role::Type(_), dw::DW_AT_byte_size) => Slot::Size,
+        (Role::Type(_), dw::DW_AT_decl_line) => Slot::Line,
+        (Role::Unit, dw::DW_AT_stmt_list) => Slot::LineTable,
+        (Role::Unit, dw::DW_AT_str_offsets_base) => Slot::StringBase,
+        (Role::Unit, dw::DW_AT_addr_base) => Slot::AddressBase,
+        (Role::Unit, dw::DW_AT_rnglists_base) => Slot::RangeBase,
+        _ => Slot::Unwanted,
+    }
+}
+
+fn fixed_size(form: DwForm, encoding: Encoding) -> Option<u8> {
+    Some(match form {
+        dw::DW_FORM_flag_present | dw::DW_FORM_implicit_const => 0,
+        dw::DW_FORM_data1
+        | dw::DW_FORM_flag
+        | dw::DW_FORM_ref1
+        | dw::DW_FORM_strx1
+        | dw::DW_FORM_addrx1 => 1,
+        dw::DW_FORM_data2 | dw::DW_FORM_ref2 | dw::DW_FORM_strx2 | dw::DW_FORM_addrx2 => 2,
+        dw::DW_FORM_strx3 | dw::DW_FORM_addrx3 => 3,
+        dw::DW_FORM_data4
+        | dw::DW_FORM_ref4
+        | dw::DW_FORM_ref_sup4
+        | dw::DW_FORM_strx4
+        | dw::DW_FORM_addrx4 => 4,
+        dw::DW_FORM_data8 | dw::DW_FORM_ref8 | dw::DW_FORM_ref_sup8 | dw::DW_FORM_ref_sig8 => 8,
+        dw::DW_FORM_data16 => 16,
+        dw::DW_FORM_addr => encoding.address_size,
+        dw::DW_FORM_ref_addr if encoding.version == 2 => encoding.address_size,
+        dw::DW_FORM_ref_addr
+        | dw::DW_FORM_sec_offset
+        | dw::DW_FORM_strp
+        | dw::DW_FORM_line_strp
+        | dw::DW_FORM_strp_sup
+        | dw::DW_FORM_GNU_ref_alt
+        | dw::DW_FORM_GNU_strp_alt => encoding.format.word_size(),
+        _ => return None,
+    })
+}
+
+fn read_variable(input: &mut Reader, form: DwForm) -> gimli::Result<u64> {
+    let length = match form {
+        dw::DW_FORM_udata
+        | dw::DW_FORM_ref_udata
+        | dw::DW_FORM_strx
+        | dw::DW_FORM_addrx
+        | dw::DW_FORM_loclistx
+        | dw::DW_FORM_rnglistx => return input.read_uleb128(),
+        dw::DW_FORM_sdata => return Ok(input.read_sleb128()? as u64),
+        dw::DW_FORM_string => {
+            let left = input.len() as u64;
+            return input.read_null_terminated_slice().map(|_| left);
+        }
+        dw::DW_FORM_exprloc | dw::DW_FORM_block => input.read_uleb128()?,
+        dw::DW_FORM_block1 => input.read_u8()?.into(),
+        dw::DW_FORM_block2 => input.read_u16()?.into(),
+        dw::DW_FORM_block4 => input.read_u32()?.into(),
+        _ => return Err(gimli::Error::UnknownForm(form)),
+    };
+    input.skip(length as usize).map(|()| 0)
+}

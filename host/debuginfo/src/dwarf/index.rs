@@ -1,0 +1,167 @@
+//! Sorted tables of offsets: enough to find an entry again, and no more.
+//!
+//! They are flat arrays so that a cached index is used straight from its mapped file.
+
+use bytemuck::{Pod, Zeroable};
+use rayon::prelude::*;
+
+use super::Named;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct UnitStart {
+    pub start: u32,
+    /// The offset of its line table, or `u32::MAX`.
+    pub lines: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Name {
+    /// The kind in the top bits, so that each kind is one run of the table.
+    pub hash: u32,
+    pub text: u32,
+    pub die: u32,
+}
+
+const KIND_SHIFT: u32 = 29;
+
+impl Name {
+    pub fn new(name: &[u8], kind: Named, text: u32, die: u32) -> Self {
+        let hash = name.chunks(8).fold(0_u64, |hash, word| {
+            (hash.rotate_left(23) ^ crate::elf::little_endian(word))
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        });
+        Self {
+            hash: (kind as u32) << KIND_SHIFT | (hash >> (64 - KIND_SHIFT)) as u32,
+            text,
+            die,
+        }
+    }
+}
+
+/// A body or an inlined copy of a function that is described elsewhere.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Instance {
+    pub origin: u32,
+    pub die: u32,
+}
+
+/// One address range of a function.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Code {
+    pub start: u64,
+    pub size: u32,
+    pub die: u32,
+}
+
+/// An index in the making.
+#[derive(Default)]
+pub(super) struct Tables {
+    pub code: Vec<Code>,
+    pub units: Vec<UnitStart>,
+    pub instances: Vec<Instance>,
+    pub names: Vec<Name>,
+    /// Variables whose name is in another unit, as after dwz or link-time optimisation.
+    pub unnamed: Vec<u32>,
+}
+
+impl Tables {
+    pub fn append(&mut self, other: &mut Self) {
+        self.code.append(&mut other.code);
+        self.units.append(&mut other.units);
+        self.instances.append(&mut other.instances);
+        self.names.append(&mut other.names);
+        self.unnamed.append(&mut other.unnamed);
+    }
+
+    pub fn finish(mut self) -> Index {
+        let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+        self.code
+            .par_sort_unstable_by_key(|code| (code.start, code.die));
+        self.units.sort_unstable_by_key(|unit| unit.start);
+        self.instances
+            .par_sort_unstable_by_key(|instance| pair(instance.origin, instance.die));
+        self.names
+            .par_sort_unstable_by_key(|name| pair(name.hash, name.die));
+        self.unnamed.sort_unstable();
+        Index {
+            code: self.code.leak(),
+            units: self.units.leak(),
+            instances: self.instances.leak(),
+            names: self.names.leak(),
+            unnamed: self.unnamed.leak(),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Index {
+    code: &'static [Code],
+    pub units: &'static [UnitStart],
+    instances: &'static [Instance],
+    names: &'static [Name],
+    pub unnamed: &'static [u32],
+}
+
+pub(super) const TABLES: usize = 5;
+
+impl Index {
+    pub fn as_bytes(&self) -> [&'static [u8]; TABLES] {
+        use bytemuck::cast_slice as bytes;
+        [
+            bytes(self.code),
+            bytes(self.units),
+            bytes(self.instances),
+            bytes(self.names),
+            bytes(self.unnamed),
+        ]
+    }
+
+    pub fn from_bytes(
+        [code, units, instances, names, unnamed]: [&'static [u8]; TABLES],
+    ) -> Option<Self> {
+        use bytemuck::try_cast_slice as table;
+        Some(Self {
+            code: table(code).ok()?,
+            units: table(units).ok()?,
+            instances: table(instances).ok()?,
+            names: table(names).ok()?,
+            unnamed: table(unnamed).ok()?,
+        })
+    }
+
+    /// The entries whose name has the same hash.
+    pub fn candidates(&self, kind: Named, name: &str) -> &'static [Name] {
+        run(
+            self.names,
+            Name::new(name.as_bytes(), kind, 0, 0).hash,
+            |name| name.hash,
+        )
+    }
+
+    pub fn of_kind(&self, kind: Named) -> &'static [Name] {
+        run(self.names, kind as u32, |name| name.hash >> KIND_SHIFT)
+    }
+
+    pub fn instances(&self, origin: u32) -> &'static [Instance] {
+        run(self.instances, origin, |instance| instance.origin)
+    }
+
+    /// The function that has code at an address.
+    pub fn function_at(&self, address: u64) -> Option<u32> {
+        let code = self.code[..self.code.partition_point(|code| code.start <= address)].last()?;
+        let mut same_start = run(self.code, code.start, |code| code.start).iter();
+        same_start
+            .find(|code| address - code.start < code.size.into())
+            .map(|code| code.die)
+    }
+}
+
+/// The rows of a sorted table that have a key.
+fn run<T, K: Ord>(table: &[T], wanted: K, key: impl Fn(&T) -> K) -> &[T] {
+    let rest = &table[table.partition_point(|row| key(row) < wanted)..];
+    &rest[..rest.partition_point(|row| key(row) == wanted)]
+}

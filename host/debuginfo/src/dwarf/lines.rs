@@ -1,0 +1,297 @@
+//! Source files and lines.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use anyhow::Result;
+use gimli::{Section as _, constants as dw};
+use memchr::memmem;
+use rayon::prelude::*;
+
+use super::{Debug, Die, DieId, Instance, Part};
+use crate::elf::little_endian;
+use crate::glob::Glob;
+use crate::{Source, try_once};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Row {
+    pub address: u64,
+    pub file: u64,
+    pub line: u32,
+    /// Whether a statement starts here.
+    pub is_statement: bool,
+}
+
+/// Where one of a unit's functions is written.
+pub(super) struct Declared {
+    file: String,
+    line: u32,
+    die: DieId,
+}
+
+/// The lines that can belong to a function: from its declaration up to the next one's.
+pub(crate) struct Extent {
+    pub file: String,
+    pub lines: std::ops::Range<u32>,
+}
+
+impl<'a> Die<'a> {
+    /// The path of one of the unit's files, relative to the build's folder if it is inside it.
+    pub fn file(self, index: u64) -> Result<Option<String>> {
+        let unit = self.unit();
+        let Some(header) = unit.line_program.as_ref().map(|program| program.header()) else {
+            return Ok(None);
+        };
+        let Some(file) = header.file(index) else {
+            return Ok(None);
+        };
+        let folder = file
+            .directory(header)
+            .filter(|_| file.directory_index() != 0);
+        let folder = folder.map(|folder| unit.attr_string(folder)).transpose()?;
+        let name = unit.attr_string(file.path_name())?.to_string_lossy();
+        Ok(Some(self.tidy(
+            &folder.map_or("".into(), |folder| folder.to_string_lossy()),
+            &name,
+        )))
+    }
+
+    /// The file that was compiled to make the unit.
+    pub fn unit_file(self) -> Option<String> {
+        Some(self.tidy("", &self.unit().name?.to_string_lossy()))
+    }
+
+    /// The folder that the compiler ran in.
+    pub fn build_folder(self) -> std::path::PathBuf {
+        self.unit()
+            .comp_dir
+            .map(|folder| folder.to_string_lossy().into_owned())
+            .unwrap_or_default()
+            .into()
+    }
+
+    fn tidy(self, folder: &str, name: &str) -> String {
+        let path = std::path::Path::new(folder).join(name);
+        let mut tidy = std::path::PathBuf::new();
+        for part in path.strip_prefix(self.build_folder()).unwrap_or(&path) {
+            if part == ".." && tidy.file_name().is_some() {
+                tidy.pop();
+            } else if part != "." {
+                tidy.push(part);
+            }
+        }
+        tidy.to_string_lossy().into_owned()
+    }
+
+    /// Where the entry is declared.
+    pub fn source(self) -> Result<Option<Source>> {
+        let (Some((in_file, _)), Some((at_line, _))) = (
+            self.inherited(dw::DW_AT_decl_file)?,
+            self.inherited(dw::DW_AT_decl_line)?,
+        ) else {
+            return Ok(None);
+        };
+        let line = at_line.number(dw::DW_AT_decl_line)?.unwrap_or(0) as u32;
+        let file = in_file
+            .number(dw::DW_AT_decl_file)?
+            .map(|index| in_file.file(index))
+            .transpose()?;
+        Ok(file.flatten().map(|file| Source { file, line }))
+    }
+
+    /// The unit's line table, by address.
+    fn rows(self) -> Result<&'a [Row]> {
+        let rows = try_once(&self.unit.rows, || {
+            let mut found = Vec::new();
+            let Some(program) = self.unit.inner.line_program.clone() else {
+                return Ok(found);
+            };
+            let mut rows = program.rows();
+            while let Some((_, row)) = rows.next_row()? {
+                if let Some(line) = row.line().filter(|_| !row.end_sequence()) {
+                    let (address, file) = (row.address(), row.file_index());
+                    found.push(Row {
+                        address,
+                        file,
+                        line: line.get() as u32,
+                        is_statement: row.is_stmt(),
+                    });
+                }
+            }
+            found.sort_by_key(|row| row.address);
+            Ok(found)
+        })?;
+        Ok(rows)
+    }
+
+    /// The line that the instruction at an address was compiled from.
+    pub fn source_at(self, address: u64) -> Result<Option<Source>> {
+        let rows = self.rows()?;
+        let Some(row) = rows[..rows.partition_point(|row| row.address <= address)].last() else {
+            return Ok(None);
+        };
+        Ok(self.file(row.file)?.map(|file| Source {
+            file,
+            line: row.line,
+        }))
+    }
+
+    fn declared(self) -> Result<&'a [Declared]> {
+        let declared = try_once(&self.unit.declared, || {
+            let mut found = Vec::new();
+            for die in self.root().children()? {
+                if die.tag()? == dw::DW_TAG_subprogram
+                    && die.attr(dw::DW_AT_declaration)?.is_none()
+                    && die.parent_origin()?.is_none()
+                    && let Some(Source { file, line }) = die.source()?
+                {
+                    found.push(Declared {
+                        file,
+                        line,
+                        die: die.id(),
+                    });
+                }
+            }
+            Ok(found)
+        })?;
+        Ok(declared)
+    }
+
+    pub fn extent(self) -> Result<Option<Extent>> {
+        let Some(Source { file, line }) = self.source()? else {
+            return Ok(None);
+        };
+        let later = self
+            .declared()?
+            .iter()
+            .filter(|other| other.line > line && other.file == file);
+        let limit = later.map(|other| other.line).min().unwrap_or(u32::MAX);
+        Ok(Some(Extent {
+            file,
+            lines: line..limit,
+        }))
+    }
+}
+
+impl Instance<'_> {
+    /// The rows of this instance that are lines of its own function, its likely code first.
+    pub fn rows(&self, extent: &Extent) -> Result<Vec<Row>> {
+        let rows = self.die.rows()?;
+        let mut is_own_file = BTreeMap::new();
+        let mut found = Vec::new();
+        // A copy's first statements may have no code, and so lie outside its ranges.
+        let entry = self.entry..self.entry.saturating_add(1);
+        for range in [&entry].into_iter().chain(&self.ranges) {
+            let rest = &rows[rows.partition_point(|row| row.address < range.start)..];
+            for row in rest
+                .iter()
+                .take_while(|row| row.address < range.end)
+                .filter(|row| extent.lines.contains(&row.line))
+            {
+                let is_own = match is_own_file.entry(row.file) {
+                    Entry::Occupied(known) => *known.get(),
+                    Entry::Vacant(new) => {
+                        *new.insert(self.die.file(row.file)?.as_ref() == Some(&extent.file))
+                    }
+                };
+                found.extend(is_own.then_some(*row));
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl Debug {
+    /// The functions that are written in the matching files; with a line, those that it may be part of.
+    pub fn definitions_in(&self, pattern: &str, line: Option<u32>) -> Result<Vec<DieId>> {
+        let glob = Glob::new(pattern)?;
+        let name = pattern
+            .rsplit('/')
+            .next()
+            .filter(|name| Glob::new(name).is_ok_and(|name| name.exact().is_some()));
+        let units = self.units_that_may_use(name)?;
+        let declared = units
+            .par_iter()
+            .map(|unit| self.die(*unit)?.declared())
+            .collect::<Result<Vec<_>>>()?;
+
+        let mut by_file = BTreeMap::<&str, Vec<&Declared>>::new();
+        for function in declared.into_iter().flatten() {
+            by_file.entry(&function.file).or_default().push(function);
+        }
+        let mut found = Vec::new();
+        for (_, functions) in by_file
+            .into_iter()
+            .filter(|(file, _)| glob.matches_path(file))
+        {
+            let nearest = line.map(|line| {
+                functions
+                    .iter()
+                    .map(|function| function.line)
+                    .filter(|first| *first <= line)
+                    .max()
+            });
+            let wanted = functions
+                .iter()
+                .filter(|function| nearest.is_none_or(|nearest| nearest == Some(function.line)));
+            found.extend(wanted.map(|function| function.die));
+        }
+        Ok(found)
+    }
+
+    /// Narrows the units by searching the bytes of their file tables, which is far quicker than parsing them.
+    fn units_that_may_use(&self, name: Option<&str>) -> Result<Vec<DieId>> {
+        let mut found = Vec::new();
+        let parts = &self.sections()?.parts;
+        for (at, part) in parts.iter().enumerate() {
+            let needles = name.map(|name| needles(part, name));
+            let end = parts.get(at + 1).map_or(u32::MAX, |next| next.base);
+            let tables = part.dwarf.debug_line.reader().slice();
+            for unit in self
+                .index()?
+                .0
+                .units
+                .iter()
+                .filter(|unit| (part.base..end).contains(&unit.start))
+            {
+                let Some(header) = tables.get(unit.lines as usize..).and_then(table_header) else {
+                    continue;
+                };
+                if needles.as_ref().is_none_or(|needles| {
+                    needles.iter().any(|needle| needle.find(header).is_some())
+                }) {
+                    found.push(DieId(unit.start));
+                }
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// A file table holds a name itself, or the offset of a path that ends with it.
+fn needles(part: &Part, name: &str) -> Vec<memmem::Finder<'static>> {
+    let text = format!("{name}\0").into_bytes();
+    let strings = part.dwarf.debug_line_str.reader().slice();
+    let mut needles = vec![memmem::Finder::new(&text).into_owned()];
+    for at in memmem::find_iter(strings, &text) {
+        let path = memchr::memrchr(0, &strings[..at]).map_or(0, |end| end + 1);
+        // The linker lets a string share the end of a longer one.
+        let starts = (path..=at).filter(|start| *start == at || strings[at - 1] == b'/');
+        needles.extend(
+            starts.map(|start| memmem::Finder::new(&(start as u32).to_le_bytes()).into_owned()),
+        );
+    }
+    needles
+}
+
+/// The start of a line table, up to its program.
+fn table_header(table: &[u8]) -> Option<&[u8]> {
+    let (word, version_at) = if table.starts_with(&[0xff; 4]) {
+        (8, 12)
+    } else {
+        (4, 4)
+    };
+    let length_at = version_at + if *table.get(version_at)? >= 5 { 4 } else { 2 };
+    let length = little_endian(table.get(length_at..length_at + word)?) as usize;
+    table.get(..length.checked_add(length_at + word)?)
+}

@@ -1,0 +1,353 @@
+//! The one pass over `.debug_info` that makes the index.
+
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result, ensure};
+use foldhash::HashSet;
+use gimli::{Reader as _, Section as _, UnitHeader, constants as dw};
+use rayon::prelude::*;
+
+use super::abbreviations::{Entry, Programs, Raw, Role, Slot};
+use super::index::{Code, Instance, Name, Tables, UnitStart};
+use super::{Named, Part, Reader, Sections};
+
+/// Small enough to share the work evenly and to keep little mapped at a time.
+const BATCH_BYTES: usize = 4 << 20;
+
+pub(super) fn scan(sections: &Sections) -> Result<Tables> {
+    let mut tables = Tables::default();
+    // Each worker has tables of its own, so that none waits for another.
+    let workers: Vec<Mutex<Worker>> = (0..=rayon::current_num_threads())
+        .map(|_| Mutex::default())
+        .collect();
+    for part in &sections.parts {
+        let mut headers = part.dwarf.units();
+        let next_batch = || -> Option<Result<Vec<UnitHeader<Reader>>>> {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            while bytes < BATCH_BYTES {
+                match headers.next() {
+                    Ok(Some(header)) => {
+                        bytes += header.length_including_self();
+                        batch.push(header);
+                    }
+                    Ok(None) => break,
+                    Err(error) => return Some(Err(error.into())),
+                }
+            }
+            (bytes > 0).then_some(Ok(batch))
+        };
+        std::iter::from_fn(next_batch)
+            .par_bridge()
+            .try_for_each(|batch| -> Result<()> {
+                let worker = &workers
+                    [rayon::current_thread_index().map_or(0, |index| index + 1) % workers.len()];
+                let mut worker = worker.lock().unwrap_or_else(PoisonError::into_inner);
+                let batch = batch?;
+                for header in &batch {
+                    worker
+                        .unit(sections, part, header)
+                        .with_context(|| format!("in the unit at {:#x}", header.offset().0))?;
+                }
+                let size: usize = batch.iter().map(UnitHeader::length_including_self).sum();
+                part.file
+                    .contents
+                    .release(&part.info()[batch[0].offset().0..][..size]);
+                Ok(())
+            })?;
+        part.file.contents.release(part.file.contents.bytes);
+    }
+    let mut types = Vec::new();
+    for worker in workers {
+        let mut worker = worker.into_inner().unwrap_or_else(PoisonError::into_inner);
+        tables.append(&mut worker.tables);
+        types.append(&mut worker.types);
+    }
+    // The same definition from each worker; the first in the file is kept, whoever met it.
+    types.sort_unstable_by_key(|(key, name)| (*key, name.die));
+    types.dedup_by_key(|(key, _)| *key);
+    tables.names.extend(types.into_iter().map(|(_, name)| name));
+    Ok(tables)
+}
+
+/// What tells two types apart: name, kind, size and line. Every unit repeats the types that it uses.
+type TypeKey = (u64, u8, u32, u32);
+
+#[derive(Default)]
+struct Worker {
+    tables: Tables,
+    types: Vec<(TypeKey, Name)>,
+    seen: HashSet<TypeKey>,
+    programs: Programs,
+}
+
+impl Worker {
+    fn unit(
+        &mut self,
+        sections: &Sections,
+        part: &Part,
+        header: &UnitHeader<Reader>,
+    ) -> Result<()> {
+        let mut abbreviations = *part.dwarf.debug_abbrev.reader();
+        abbreviations.skip(header.debug_abbrev_offset().0)?;
+        self.programs.compile(abbreviations, header.encoding())?;
+        let length = header.length_including_self();
+        let mut input = header.range_from(header.root_offset()..)?;
+        let mut unit = UnitScan {
+            sections,
+            part,
+            header,
+            start: part.base + header.offset().0 as u32,
+            root: Entry::new(),
+        };
+        let has_root = self.programs.read(&mut input, &mut unit.root)?;
+        let lines = unit
+            .root
+            .get(Slot::LineTable)
+            .map_or(u32::MAX, |raw| raw.value as u32);
+        self.tables.units.push(UnitStart {
+            start: unit.start,
+            lines,
+        });
+        if !has_root || unit.root.role != Role::Unit {
+            return Ok(());
+        }
+
+        let mut entry = Entry::new();
+        // The depths at which the current function, and a subtree of no interest, began.
+        let (mut depth, mut function, mut ignored) = (1_usize, usize::MAX, usize::MAX);
+        while !input.is_empty() {
+            let offset = length - input.len();
+            if !self.programs.read(&mut input, &mut entry)? {
+                depth = depth.saturating_sub(1);
+                if depth <= ignored {
+                    ignored = usize::MAX;
+                }
+                if depth <= function {
+                    function = usize::MAX;
+                }
+                continue;
+            }
+            let die = unit.start + offset as u32;
+            let descend = match entry.role {
+                Role::Other | Role::Declaration | Role::Unit => false,
+                _ if depth > ignored => false,
+                Role::Scope => true,
+                Role::Function | Role::Inlined => self.function(&unit, &entry, die)?,
+                _ if depth > function => false,
+                Role::Variable => self.variable(&unit, &entry, die).map(|()| false)?,
+                Role::Type(kind) => self
+                    .type_definition(&unit, &entry, die, kind)
+                    .map(|()| false)?,
+            };
+            if !entry.has_children {
+                continue;
+            }
+            if descend && entry.role == Role::Function {
+                function = function.min(depth);
+            } else if !descend {
+                if let Some(sibling) = entry.get(Slot::Sibling).and_then(|raw| unit.reference(raw))
+                {
+                    let position = unit.start + (length - input.len()) as u32;
+                    ensure!(
+                        sibling >= position,
+                        "entry {die:#x} has a sibling before it"
+                    );
+                    input.skip((sibling - position) as usize)?;
+                    continue;
+                }
+                ignored = ignored.min(depth);
+            }
+            depth += 1;
+        }
+        Ok(())
+    }
+
+    /// Notes a function or an inlined copy. True if it may have code, and so inlined copies within.
+    fn function(&mut self, unit: &UnitScan, entry: &Entry, die: u32) -> Result<bool> {
+        if let Some(origin) = entry.get(Slot::Origin).and_then(|raw| unit.reference(raw)) {
+            self.tables.instances.push(Instance { origin, die });
+        } else if let Some(raw) = entry.get(Slot::Name) {
+            self.tables
+                .names
+                .push(unit.name(unit.text(raw)?, Named::Function, die)?);
+        }
+        let mut add = |start: u64, size: u64| {
+            self.tables.code.push(Code {
+                start,
+                size: size as u32,
+                die,
+            })
+        };
+        if let (Some(low), Some(high)) = (entry.get(Slot::LowPc), entry.get(Slot::HighPc)) {
+            let start = unit.address(low)?;
+            add(
+                start,
+                if high.form == dw::DW_FORM_addr {
+                    high.value.wrapping_sub(start)
+                } else {
+                    high.value
+                },
+            );
+        } else if let Some(raw) = entry.get(Slot::Ranges) {
+            let mut ranges = unit.ranges(raw)?;
+            // A function has a few parts. The limit keeps shared lists from multiplying the work.
+            for _ in 0..64 {
+                let Some(range) = ranges.next()? else { break };
+                add(range.begin, range.end - range.begin);
+            }
+        } else {
+            return Ok(entry.role == Role::Inlined);
+        }
+        Ok(true)
+    }
+
+    fn variable(&mut self, unit: &UnitScan, entry: &Entry, die: u32) -> Result<()> {
+        if let Some(raw) = entry.get(Slot::Name) {
+            self.tables
+                .names
+                .push(unit.name(unit.text(raw)?, Named::Variable, die)?);
+        } else if let Some(origin) = entry.get(Slot::Origin).and_then(|raw| unit.reference(raw)) {
+            // The name is on a declaration. In this unit it is quick to get; elsewhere it needs the index.
+            let offset = gimli::UnitOffset(origin.wrapping_sub(unit.start) as usize);
+            if !offset.is_in_bounds(unit.header) {
+                self.tables.unnamed.push(die);
+                return Ok(());
+            }
+            let mut declaration = Entry::new();
+            self.programs
+                .read(&mut unit.header.range_from(offset..)?, &mut declaration)?;
+            if let Some(raw) = declaration.get(Slot::Name) {
+                self.tables
+                    .names
+                    .push(unit.name(unit.text(raw)?, Named::Variable, die)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn type_definition(
+        &mut self,
+        unit: &UnitScan,
+        entry: &Entry,
+        die: u32,
+        kind: Named,
+    ) -> Result<()> {
+        let Some(raw) = entry.get(Slot::Name) else {
+            return Ok(());
+        };
+        let text = unit.text(raw)?;
+        // The linker merges equal strings, except in modules and those written into the entry.
+        let identity = if raw.form == dw::DW_FORM_string || unit.part.file.is_module() {
+            1 << 32 | u64::from(unit.name(text, kind, die)?.hash)
+        } else {
+            text.into()
+        };
+        let key = (
+            identity,
+            kind as u8,
+            entry.number(Slot::Size) as u32,
+            entry.number(Slot::Line) as u32,
+        );
+        if self.seen.insert(key) {
+            self.types.push((key, unit.name(text, kind, die)?));
+        }
+        Ok(())
+    }
+}
+
+/// Decodes the raw attributes of one unit.
+struct UnitScan<'a> {
+    sections: &'a Sections,
+    part: &'a Part,
+    header: &'a UnitHeader<Reader>,
+    start: u32,
+    root: Entry,
+}
+
+impl UnitScan<'_> {
+    fn reference(&self, raw: Raw) -> Option<u32> {
+        let base = match raw.form {
+            dw::DW_FORM_ref_addr => self.part.base,
+            dw::DW_FORM_GNU_ref_alt | dw::DW_FORM_ref_sup4 | dw::DW_FORM_ref_sup8 => {
+                self.sections.parts.get(1)?.base
+            }
+            dw::DW_FORM_ref_sig8 => return None,
+            _ => self.start,
+        };
+        base.checked_add(raw.value.try_into().ok()?)
+    }
+
+    /// Where a string is, in the numbering of [`Sections::text`].
+    fn text(&self, raw: Raw) -> Result<u32> {
+        let offset = match raw.form {
+            dw::DW_FORM_strp => u64::from(self.part.strings) + raw.value,
+            dw::DW_FORM_string => {
+                u64::from(self.start) + self.header.length_including_self() as u64 - raw.value
+            }
+            dw::DW_FORM_GNU_strp_alt | dw::DW_FORM_strp_sup => {
+                u64::from(
+                    self.sections
+                        .parts
+                        .get(1)
+                        .context("a name is in a shared file that is not named")?
+                        .strings,
+                ) + raw.value
+            }
+            _ => {
+                let base = gimli::DebugStrOffsetsBase(self.root.number(Slot::StringBase) as usize);
+                let index = gimli::DebugStrOffsetsIndex(raw.value as u32 as usize);
+                let offset = self.part.dwarf.debug_str_offsets.get_str_offset(
+                    self.header.format(),
+                    base,
+                    index,
+                )?;
+                u64::from(self.part.strings) + offset.0 as u64
+            }
+        };
+        Ok(offset.try_into()?)
+    }
+
+    fn name(&self, text: u32, kind: Named, die: u32) -> Result<Name> {
+        Ok(Name::new(self.sections.text(text)?, kind, text, die))
+    }
+
+    fn address_base(&self) -> gimli::DebugAddrBase {
+        gimli::DebugAddrBase(self.root.number(Slot::AddressBase) as usize)
+    }
+
+    fn address(&self, raw: Raw) -> Result<u64> {
+        if raw.form == dw::DW_FORM_addr {
+            return Ok(raw.value);
+        }
+        let index = gimli::DebugAddrIndex(raw.value as u32 as usize);
+        Ok(self.part.dwarf.debug_addr.get_address(
+            self.header.address_size(),
+            self.address_base(),
+            index,
+        )?)
+    }
+
+    fn ranges(&self, raw: Raw) -> Result<gimli::RngListIter<Reader>> {
+        let (dwarf, encoding) = (&self.part.dwarf, self.header.encoding());
+        let mut offset = gimli::RangeListsOffset(raw.value as usize);
+        if raw.form == dw::DW_FORM_rnglistx {
+            let base = gimli::DebugRngListsBase(self.root.number(Slot::RangeBase) as usize);
+            offset = dwarf.ranges.get_offset(
+                encoding,
+                base,
+                gimli::DebugRngListsIndex(raw.value as u32 as usize),
+            )?;
+        }
+        let low = self
+            .root
+            .get(Slot::LowPc)
+            .map_or(Ok(0), |raw| self.address(raw))?;
+        Ok(dwarf.ranges.ranges(
+            offset,
+            encoding,
+            low,
+            &dwarf.debug_addr,
+            self.address_base(),
+        )?)
+    }
+}

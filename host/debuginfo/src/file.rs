@@ -1,0 +1,151 @@
+//! Gets a file's bytes into memory, by the safest way that its ownership allows.
+
+use std::fs::{File, Metadata};
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use memmap2::{Mmap, UncheckedAdvice};
+use rustix::fs::{Mode, OFlags};
+
+/// A file's contents. They stay for the life of the process, so that names and parsed units can
+/// point into them freely.
+#[derive(Clone, Copy)]
+pub(crate) struct Contents {
+    pub bytes: &'static [u8],
+    map: Option<&'static Mmap>,
+    /// Changes when the file is rewritten.
+    pub stamp: i64,
+}
+
+impl Contents {
+    /// Reads a regular file, unpacking it if its name ends in `.xz`, `.zst` or `.gz`.
+    pub fn read(path: &Path, root_owned_only: bool) -> Result<Self> {
+        let (mut file, metadata) = open_regular(path)?;
+        ensure!(
+            !root_owned_only || writable_only_by(&metadata, 0),
+            "a user other than root can write it, and the system policy allows only root's files\n\
+             help: make root its owner, and remove the write permission of its group and of others"
+        );
+        let stamp = metadata
+            .mtime()
+            .wrapping_mul(1_000_000_000)
+            .wrapping_add(metadata.mtime_nsec());
+        let copied = |bytes: Vec<u8>| Self {
+            bytes: bytes.leak(),
+            map: None,
+            stamp,
+        };
+        let size = metadata.len();
+        let buffered = std::io::BufReader::new(&file);
+        match path.extension().and_then(|extension| extension.to_str()) {
+            Some("xz") => return Ok(copied(unpack_xz(buffered, size)?)),
+            Some("gz") => {
+                return Ok(copied(unpack(
+                    flate2::read::GzDecoder::new(buffered),
+                    size,
+                )?));
+            }
+            Some("zst") => {
+                let decoder = ruzstd::decoding::StreamingDecoder::new(buffered)?;
+                return Ok(copied(unpack(decoder, size)?));
+            }
+            _ => {}
+        }
+        if !is_trusted(&metadata) {
+            ensure!(
+                size <= MAX_COPY,
+                "another user can write it, and it is too large to copy"
+            );
+            let mut bytes = Vec::with_capacity(size as usize);
+            file.by_ref().take(size).read_to_end(&mut bytes)?;
+            return Ok(copied(bytes));
+        }
+        // SAFETY: only root and this user can write the file, and packages replace files by renaming.
+        let map: &'static Mmap = Box::leak(Box::new(unsafe { Mmap::map(&file)? }));
+        Ok(Self {
+            bytes: map,
+            map: Some(map),
+            stamp,
+        })
+    }
+
+    /// Stops counting `part` against this process's memory. It stays readable.
+    pub fn release(&self, part: &[u8]) {
+        let Some(map) = self.map else { return };
+        if map.as_ptr_range().contains(&part.as_ptr()) {
+            let offset = part.as_ptr().addr() - map.as_ptr().addr();
+            // SAFETY: the mapping is a read-only view of a file, so dropped pages come back unchanged.
+            let _ = unsafe {
+                map.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, part.len())
+            };
+        }
+    }
+}
+
+const MAX_COPY: u64 = 4 << 30;
+
+/// Opens without waiting, as opening a pipe would.
+pub(crate) fn open_regular(path: &Path) -> Result<(File, Metadata)> {
+    ensure!(path.metadata()?.is_file(), "it is not a regular file");
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let metadata = file.metadata()?;
+    Ok((file, metadata))
+}
+
+/// Reads one of the kernel's lists, or a source file.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    const MAX_TEXT: u64 = 256 << 20;
+    let read = || {
+        let mut bytes = Vec::new();
+        open_regular(path)?
+            .0
+            .take(MAX_TEXT + 1)
+            .read_to_end(&mut bytes)?;
+        ensure!(
+            bytes.len() as u64 <= MAX_TEXT,
+            "it is larger than {} MiB",
+            MAX_TEXT >> 20
+        );
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub(crate) fn writable_only_by(metadata: &Metadata, user: u32) -> bool {
+    metadata.uid() == user && metadata.mode() & 0o022 == 0
+}
+
+fn is_trusted(metadata: &Metadata) -> bool {
+    writable_only_by(metadata, 0) || writable_only_by(metadata, rustix::process::geteuid().as_raw())
+}
+
+/// The most that `packed` bytes may unpack to. Real code and DWARF shrink by less than twenty times.
+pub(crate) fn unpacked_limit(packed: u64) -> u64 {
+    packed.saturating_mul(100).clamp(64 << 20, MAX_COPY)
+}
+
+pub(crate) fn unpack_xz(packed: impl Read, size: u64) -> Result<Vec<u8>> {
+    const MAX_DICTIONARY_KB: u32 = 128 << 10;
+    unpack(
+        lzma_rust2::XzReader::new_mem_limit(packed, true, MAX_DICTIONARY_KB),
+        size,
+    )
+}
+
+fn unpack(decoder: impl Read, size: u64) -> Result<Vec<u8>> {
+    let limit = unpacked_limit(size);
+    let mut bytes = Vec::new();
+    decoder
+        .take(limit + 1)
+        .read_to_end(&mut bytes)
+        .context("it does not unpack")?;
+    ensure!(
+        bytes.len() as u64 <= limit,
+        "it unpacks to more than {} MiB",
+        limit >> 20
+    );
+    Ok(bytes)
+}

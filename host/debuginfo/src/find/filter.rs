@@ -1,0 +1,197 @@
+//! Keeps the sites that a query's file, section, names and types select.
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::Search;
+use crate::glob::Glob;
+use crate::image::KERNEL;
+use crate::place::Point;
+use crate::{Invalid, Kind, Query, Site, Target};
+
+/// Queries come from recipes, so the work that one can ask for is bounded.
+const MAX_PATTERNS: usize = 1000;
+const MAX_REGEX_BYTES: usize = 256 << 10;
+
+pub(super) struct Filter<'a> {
+    exclude: Vec<Glob>,
+    section: Option<Glob>,
+    file: Option<Glob>,
+    regex: Option<regex::bytes::Regex>,
+    taking: &'a [String],
+}
+
+impl<'a> Filter<'a> {
+    pub fn new(query: &'a Query) -> Result<Self> {
+        if query.exclude.len().max(query.taking.len()) > MAX_PATTERNS {
+            return Err(Invalid(format!(
+                "a query may have at most {MAX_PATTERNS} exclusions or types"
+            ))
+            .into());
+        }
+        let regex = |text: &str| {
+            let built = regex::bytes::RegexBuilder::new(text)
+                .unicode(false)
+                .size_limit(MAX_REGEX_BYTES)
+                .build();
+            built.map_err(|error| {
+                Invalid(format!(
+                    "`{}` is not a usable regular expression: {error}",
+                    text.escape_debug()
+                ))
+            })
+        };
+        Ok(Self {
+            exclude: query
+                .exclude
+                .iter()
+                .map(|pattern| Glob::new(pattern))
+                .collect::<Result<_>>()?,
+            section: query.section.as_deref().map(Glob::new).transpose()?,
+            file: query.file.as_deref().map(Glob::new).transpose()?,
+            regex: query.regex.as_deref().map(regex).transpose()?,
+            taking: &query.taking,
+        })
+    }
+
+    pub fn excludes(&self, site: &Site) -> bool {
+        names(site).any(|name| self.exclude.iter().any(|pattern| pattern.matches(name)))
+    }
+
+    pub fn apply(&self, target: &Target, mut sites: Vec<Site>) -> Result<Vec<Site>> {
+        sites.retain(|site| {
+            !self.excludes(site)
+                && self
+                    .section
+                    .as_ref()
+                    .is_none_or(|section| section.matches(&site.section))
+                && self
+                    .regex
+                    .as_ref()
+                    .is_none_or(|regex| names(site).any(|name| regex.is_match(name.as_bytes())))
+        });
+        if let Some(file) = &self.file {
+            need_debug(&sites, "selecting by source file")?;
+            let sources = target.sources(&sites.iter().collect::<Vec<_>>())?;
+            keep(
+                &mut sites,
+                sources.iter().map(|source| {
+                    source
+                        .as_ref()
+                        .is_some_and(|source| file.matches_path(&source.file))
+                }),
+            );
+        }
+        if !self.taking.is_empty() {
+            // The first look-up loads the types, which the rest can then share.
+            sites
+                .first()
+                .map(|site| target.takes(site, self.taking))
+                .transpose()?;
+            let takes = sites
+                .par_iter()
+                .map(|site| target.takes(site, self.taking))
+                .collect::<Result<Vec<_>>>()?;
+            keep(&mut sites, takes);
+        }
+        Ok(sites)
+    }
+}
+
+/// The names of a site's own function; not those of the code around an inlined copy.
+fn names(site: &Site) -> impl Iterator<Item = &str> {
+    let own = match site.kind {
+        Kind::Tracepoint => site.function.split(':').nth(1),
+        _ => site.container.is_none().then_some(site.symbol.as_str()),
+    };
+    [&site.function]
+        .into_iter()
+        .chain(&site.aliases)
+        .map(String::as_str)
+        .chain(own)
+}
+
+fn keep(sites: &mut Vec<Site>, verdicts: impl IntoIterator<Item = bool>) {
+    let mut verdicts = verdicts.into_iter();
+    sites.retain(|_| verdicts.next() == Some(true));
+}
+
+/// Fails if none of the sites has debug info. Some may lack it, as an out-of-tree module's do.
+fn need_debug(sites: &[Site], what: &str) -> Result<()> {
+    let mut images = sites
+        .iter()
+        .filter_map(|site| Some(&site.code.as_ref()?.image));
+    if !images.clone().any(|image| image.has_debug()) {
+        images
+            .next()
+            .map(|image| image.need_debug(what))
+            .transpose()?;
+    }
+    Ok(())
+}
+
+impl Search<'_> {
+    /// Applies the place's own `@FILE`, and the prefix of a module that is built into the kernel.
+    pub(super) fn narrow(&self, sites: &mut Vec<Site>, notes: &mut Vec<String>) -> Result<()> {
+        if let Some(file) = self
+            .place
+            .file
+            .as_ref()
+            .filter(|_| !matches!(self.place.point, Point::Line(_)))
+        {
+            need_debug(sites, &format!("`@{file}`"))?;
+            let file = Glob::new(file)?;
+            let sources = self.target.sources(&sites.iter().collect::<Vec<_>>())?;
+            let written = sources.iter().map(|source| {
+                source
+                    .as_ref()
+                    .is_some_and(|source| file.matches_path(&source.file))
+            });
+            let units = self.target.unit_files(sites)?;
+            let scores: Vec<_> = written
+                .zip(&units)
+                .map(|(written, unit)| u8::from(written) + u8::from(file.matches_path(unit)))
+                .collect();
+            // A file that another includes is compiled twice; its own name then means its own unit.
+            let best = scores.iter().copied().fold(1, u8::max);
+            keep(sites, scores.iter().map(|score| *score == best));
+        }
+
+        let module = self
+            .place
+            .module
+            .as_deref()
+            .filter(|module| *module != KERNEL && self.images[0].is_kernel());
+        let Some(path) = module.and_then(|module| {
+            self.target
+                .locator
+                .built_in(&crate::locate::canonical_name(module))
+        }) else {
+            return Ok(());
+        };
+        if self.name.exact().is_some() && sites.len() <= 1 {
+            return Ok(());
+        }
+        if !self.images[0].has_debug() {
+            notes.push(format!("{path} is built in, and without debug info its functions cannot be told from the rest of the kernel"));
+            return Ok(());
+        }
+        // A module is one file of its own name, or else is taken to be its whole folder.
+        let units = self.target.unit_files(sites)?;
+        let own = format!("{path}.c");
+        let debug = self.images[0].need_debug(&path)?;
+        let is_one_file = !debug
+            .reading(|| debug.definitions_in(&own, None))?
+            .is_empty();
+        let folder = Glob::new(if is_one_file {
+            &own
+        } else {
+            path.rsplit_once('/').map_or(&path, |(folder, _)| folder)
+        })?;
+        let inside: Vec<_> = units.iter().map(|unit| folder.matches_path(unit)).collect();
+        if self.name.exact().is_none() || inside.contains(&true) {
+            keep(sites, inside);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,282 @@
+//! Sites at source lines, and the lines that a function has.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use rayon::prelude::*;
+
+use super::{Search, Spot};
+use crate::dwarf::{Debug, Die, DieId, Extent};
+use crate::glob::Glob;
+use crate::image::Image;
+use crate::place::{Point, What};
+use crate::{Invalid, Kind, Lines, NotFound, Query, Site, Target};
+
+impl Target {
+    /// The lines of each function that a place names or is in.
+    pub fn lines(&self, query: &Query) -> Result<Vec<Lines>> {
+        let What::Code(place) = &query.place.what else {
+            bail!(Invalid(
+                "a tracepoint has no lines\nhelp: name a function".to_owned()
+            ));
+        };
+        let search = Search::new(self, query, place)?;
+        let found = search.lines()?;
+        if found.is_empty() {
+            return Err(search.explain_nothing(true)?);
+        }
+        Ok(found)
+    }
+}
+
+impl Search<'_> {
+    /// Runs `each` on the definitions that the place names or is in.
+    fn each_definition<T: Send>(
+        &self,
+        image: &Image,
+        each: impl Fn(Die, Extent) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let Some(debug) = image.debug()? else {
+            return Ok(Vec::new());
+        };
+        let one = |id: &DieId| {
+            let definition = debug.die(*id)?;
+            if !definition
+                .name()?
+                .is_some_and(|name| self.name.matches(name))
+            {
+                return Ok(None);
+            }
+            definition
+                .extent()?
+                .map(|extent| each(definition, extent))
+                .transpose()
+        };
+        debug.reading(|| {
+            self.line_definitions(debug)?
+                .par_iter()
+                .filter_map(|id| one(id).transpose())
+                .collect()
+        })
+    }
+
+    fn line_definitions(&self, debug: &Debug) -> Result<Vec<DieId>> {
+        match (&self.place.file, &self.place.point) {
+            (Some(file), Point::Line(line)) => debug.definitions_in(file, Some(*line)),
+            (Some(file), _) if self.name.exact().is_none() => debug.definitions_in(file, None),
+            _ => self.definitions(debug),
+        }
+    }
+
+    pub(super) fn line_sites(&self, image: &Arc<Image>) -> Result<Vec<Site>> {
+        let without_spaces = |text: &str| text.split_whitespace().collect::<String>();
+        let pattern = match &self.place.point {
+            Point::Pattern(pattern) => Some(Glob::new(&without_spaces(pattern))?),
+            _ => None,
+        };
+        let found = self.each_definition(image, |definition, extent| {
+            let mut wanted = BTreeSet::new();
+            if let Some(pattern) = &pattern {
+                let text = self
+                    .target
+                    .source_in(&extent.file, &definition.build_folder())?;
+                let lines = (1..extent.lines.end)
+                    .zip(text.lines())
+                    .skip_while(|(line, _)| *line < extent.lines.start);
+                wanted.extend(
+                    lines
+                        .filter(|(_, text)| pattern.matches(&without_spaces(text)))
+                        .map(|(line, _)| line),
+                );
+            }
+            match self.place.point {
+                Point::RelativeLine(line) => wanted.extend(extent.lines.start.checked_add(line)),
+                Point::Line(line) => wanted.extend([line]),
+                _ => {}
+            }
+            Ok(self
+                .statements(image, definition, &extent, |line| wanted.contains(&line))?
+                .0)
+        })?;
+        let mut sites = found.concat();
+        sites.sort_by_key(|site| site.code.as_ref().map(|code| code.pc));
+        Ok(sites)
+    }
+
+    /// One site for each wanted line in each instance of a function, and the last line that has code.
+    ///
+    /// A line's code is often in several pieces. Only the first is taken, so that one pass is one hit.
+    fn statements(
+        &self,
+        image: &Arc<Image>,
+        definition: Die,
+        extent: &Extent,
+        wanted: impl Fn(u32) -> bool,
+    ) -> Result<(Vec<Site>, u32)> {
+        let function = definition.name()?.unwrap_or_default();
+        let first = extent.lines.start;
+        let (mut sites, mut last) = (Vec::new(), first);
+        for instance in definition.instances()? {
+            let Some(entered) = image.symbols.containing(instance.entry) else {
+                continue;
+            };
+            let copy = instance.inlined.then(|| instance.die.id());
+            let rows = instance.rows(extent)?;
+            last = rows.iter().map(|row| row.line).fold(last, u32::max);
+
+            let mut starts = BTreeMap::new();
+            // The declaration stands for the entry, which a split-off tail is not.
+            if instance.inlined || !entered.is_fragment() {
+                starts.insert(
+                    first,
+                    if instance.inlined {
+                        instance.entry
+                    } else {
+                        entered.entry()
+                    },
+                );
+            }
+            for row in rows
+                .iter()
+                .filter(|row| row.is_statement && row.line != first)
+            {
+                starts.entry(row.line).or_insert(row.address);
+            }
+            for (line, pc) in starts.into_iter().filter(|(line, _)| wanted(*line)) {
+                let Some(symbol) = image.symbols.containing(pc) else {
+                    continue;
+                };
+                sites.push(self.target.site(
+                    image,
+                    symbol,
+                    Spot {
+                        function,
+                        kind: Kind::Line,
+                        pc,
+                        copy,
+                        line: Some(line),
+                    },
+                )?);
+            }
+        }
+        Ok((sites, last))
+    }
+
+    fn lines(&self) -> Result<Vec<Lines>> {
+        let mut merged = BTreeMap::new();
+        for image in &self.images {
+            let found = self.each_definition(image, |definition, extent| {
+                let (sites, last) = self.statements(image, definition, &extent, |_| true)?;
+                Ok((extent, sites, last))
+            })?;
+            let (mut sites, mut extents) = (Vec::new(), foldhash::HashMap::default());
+            let key = |site: &Site| {
+                site.code
+                    .as_ref()
+                    .map(|code| (code.pc, code.die, code.line))
+            };
+            for (extent, own, last) in &found {
+                extents.extend(own.iter().map(|site| (key(site), (extent, *last))));
+                sites.extend(own.iter().cloned());
+            }
+            self.narrow(&mut sites, &mut Vec::new())?;
+            for site in sites {
+                let (extent, last) = extents[&key(&site)];
+                let (file, first) = (extent.file.clone(), extent.lines.start);
+                let lines = merged.entry((
+                    !image.is_kernel(),
+                    image.name.clone(),
+                    file.clone(),
+                    first,
+                    site.function.clone(),
+                ));
+                let lines = lines.or_insert_with(|| Lines {
+                    function: site.function,
+                    module: site.module,
+                    file,
+                    first,
+                    last,
+                    probeable: Vec::new(),
+                });
+                lines.last = lines.last.max(last);
+                lines.probeable.extend(
+                    site.code
+                        .and_then(|code| code.line)
+                        .filter(|_| site.placement.is_ok()),
+                );
+            }
+        }
+        let mut found: Vec<_> = merged.into_values().collect();
+        for lines in &mut found {
+            lines.probeable.sort_unstable();
+            lines.probeable.dedup();
+        }
+        Ok(found)
+    }
+
+    /// Why a place has no lines, or not the one asked for; `None` if it is the function that is unknown.
+    pub(super) fn explain_no_line(&self) -> Result<Option<anyhow::Error>> {
+        let place = &self.query.place;
+        let has_symbol = |image: &Image| {
+            image
+                .symbols
+                .functions
+                .iter()
+                .any(|symbol| self.name.matches(symbol.base()))
+        };
+        let has_any_debug = self.images.iter().any(|image| image.has_debug());
+        for image in self
+            .images
+            .iter()
+            .filter(|image| !has_any_debug || self.place.function.is_some() && has_symbol(image))
+        {
+            image.need_debug(&format!("`{place}`"))?;
+        }
+        let message = match (self.lines()?.first(), &self.place.point) {
+            (Some(_), Point::Pattern(_)) => format!(
+                "no line with code matches `{place}`\nhelp: the pattern must match a whole line; put * at its ends"
+            ),
+            (Some(lines), point) => {
+                let (wanted, base) = match *point {
+                    Point::RelativeLine(line) => (lines.first.saturating_add(line), lines.first),
+                    Point::Line(line) => (line, 0),
+                    _ => return Ok(None),
+                };
+                let (before, after) = lines
+                    .probeable
+                    .split_at(lines.probeable.partition_point(|line| *line < wanted));
+                let near: Vec<_> = before
+                    .last()
+                    .into_iter()
+                    .chain(after.first())
+                    .map(|line| (line - base).to_string())
+                    .collect();
+                let help = match near.is_empty() {
+                    true => format!("no line of {} can be probed", lines.function),
+                    false => format!("the nearest in {}: {}", lines.function, near.join(" and ")),
+                };
+                format!(
+                    "no statement starts at `{place}` ({}:{wanted})\nhelp: {help}",
+                    lines.file
+                )
+            }
+            (None, _) if self.place.function.is_none() => {
+                format!(
+                    "no function has code at `{place}`\nhelp: check the file's name and the line; a module that is not loaded needs its prefix"
+                )
+            }
+            (None, _)
+                if self.without_code()?.is_some()
+                    || self.name.exact().is_some()
+                        && self.images.iter().any(|image| has_symbol(image)) =>
+            {
+                format!(
+                    "the debug info has no lines for `{place}`\nhelp: `probebox funcs` shows the function's file, and whether it has code"
+                )
+            }
+            (None, _) => return Ok(None),
+        };
+        Ok(Some(NotFound(message).into()))
+    }
+}

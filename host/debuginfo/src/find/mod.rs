@@ -1,0 +1,393 @@
+//! Turns a query into sites.
+
+mod callees;
+mod entries;
+mod filter;
+mod lines;
+mod patches;
+mod source;
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use rayon::prelude::*;
+
+use crate::dwarf::{DieId, Named};
+use crate::error::did_you_mean;
+use crate::glob::Glob;
+use crate::image::{Image, KERNEL, Origin};
+use crate::place::{CodePlace, Point, What};
+use crate::site::Code;
+use crate::symbols::Symbol;
+use crate::{Found, Invalid, Kind, NotFound, Placement, Query, Site, Target};
+use filter::Filter;
+
+/// A place in code, with the images that it covers.
+struct Search<'a> {
+    target: &'a Target,
+    query: &'a Query,
+    place: &'a CodePlace,
+    name: Glob,
+    images: Vec<Arc<Image>>,
+}
+
+impl Target {
+    /// Every site of a place, whether or not it can be probed. Finding none is a [`NotFound`] error.
+    pub fn sites(&self, query: &Query) -> Result<Found> {
+        let filter = Filter::new(query)?;
+        let mut found = match &query.place.what {
+            What::Tracepoint { group, name } => self.tracepoint_sites(group, name)?,
+            What::Code(place) => Search::new(self, query, place)?.run()?,
+        };
+        let matched = found.sites.len();
+        found.sites = filter.apply(self, found.sites)?;
+        if found.sites.is_empty() {
+            bail!(NotFound(format!(
+                "the filters leave none of the {matched} sites of `{}`\nhelp: loosen or remove a filter",
+                query.place
+            )));
+        }
+        self.add_callees(&mut found, query.callees, &filter)?;
+        self.add_replacements(&mut found)?;
+
+        let mut seen = foldhash::HashSet::default();
+        found.sites.retain(|site| {
+            let name = (site.kind == Kind::Inline).then(|| site.function.clone());
+            site.code
+                .as_ref()
+                .is_none_or(|code| seen.insert((site.module.clone(), code.pc, name)))
+        });
+        if query.at_return || query.place.is_return() {
+            found.sites = found
+                .sites
+                .iter()
+                .map(|site| self.return_site(site))
+                .collect::<Result<_>>()?;
+        }
+        Ok(found)
+    }
+
+    fn tracepoint_sites(&self, group: &str, name: &str) -> Result<Found> {
+        let site = |(group, name, module): (String, String, String)| {
+            let function = format!("{group}:{name}");
+            Site::without_code(
+                function,
+                module,
+                Kind::Tracepoint,
+                Ok(Placement::Tracepoint { group, name }),
+            )
+        };
+        let sites: Vec<_> = self
+            .tracepoints(group, name)?
+            .into_iter()
+            .map(site)
+            .collect();
+        if sites.is_empty() {
+            bail!(NotFound(format!(
+                "no tracepoint matches `{group}:{name}`\nhelp: list them with `probebox funcs 'tracepoint:*:*'`"
+            )));
+        }
+        Ok(Found {
+            sites,
+            notes: Vec::new(),
+        })
+    }
+
+    /// The site at the start of a symbol, under that symbol's name.
+    fn entry_site(&self, image: &Arc<Image>, symbol: &Symbol) -> Result<Site> {
+        let function = if symbol.is_fragment() {
+            symbol.name
+        } else {
+            symbol.base()
+        };
+        self.site(
+            image,
+            symbol,
+            Spot {
+                function,
+                kind: symbol.kind(),
+                pc: symbol.entry(),
+                copy: None,
+                line: None,
+            },
+        )
+    }
+
+    fn site(&self, image: &Arc<Image>, symbol: &Symbol, spot: Spot) -> Result<Site> {
+        let Spot {
+            function,
+            kind,
+            pc,
+            copy,
+            line,
+        } = spot;
+        // Calls from within a ppc64le module never run the instructions before the local entry.
+        let pc = if kind == Kind::Offset {
+            pc
+        } else {
+            pc.max(symbol.entry())
+        };
+        let at_entry = copy.is_none() && symbol.kind() != Kind::Cold && pc == symbol.entry();
+        let mut aliases = Vec::new();
+        if copy.is_none() {
+            aliases.extend(
+                image
+                    .symbols
+                    .starting_at(symbol.address)
+                    .iter()
+                    .flat_map(|alias| [alias.name, alias.base()]),
+            );
+            aliases.retain(|alias| *alias != function && *alias != symbol.name);
+            aliases.sort_unstable();
+            aliases.dedup();
+        }
+        let section = image.section_of(symbol);
+        let address = match &image.origin {
+            Origin::File(file) if file.is_module() => pc - section.range.start,
+            Origin::File(_) | Origin::SystemMap => pc,
+            // A run-time address would give away the kernel's layout.
+            Origin::Kallsyms | Origin::HiddenKallsyms => 0,
+        };
+        Ok(Site {
+            function: function.to_owned(),
+            aliases: aliases.into_iter().map(str::to_owned).collect(),
+            container: copy.map(|_| symbol.base().to_owned()),
+            symbol: symbol.name.to_owned(),
+            offset: pc - symbol.address,
+            module: image.name.clone(),
+            section: section.name.to_owned(),
+            address,
+            kind,
+            is_return: false,
+            placement: self.placement(image, symbol, pc, at_entry)?,
+            code: Some(Code {
+                image: image.clone(),
+                pc,
+                start: symbol.address,
+                at_entry,
+                die: copy,
+                line,
+            }),
+        })
+    }
+}
+
+/// A point in a symbol, and what it stands for.
+struct Spot<'a> {
+    function: &'a str,
+    kind: Kind,
+    pc: u64,
+    /// The inlined copy that it is in, if `function` is not the symbol's.
+    copy: Option<DieId>,
+    line: Option<u32>,
+}
+
+impl<'a> Search<'a> {
+    fn new(target: &'a Target, query: &'a Query, place: &'a CodePlace) -> Result<Self> {
+        if query.at_return && !matches!(place.point, Point::Entry | Point::Return) {
+            bail!(Invalid(format!(
+                "`{}` is inside a function, so it has no return\nhelp: name the function alone",
+                query.place
+            )));
+        }
+        let name = Glob::new(place.function.as_deref().unwrap_or("*"))?;
+        let mut search = Self {
+            target,
+            query,
+            place,
+            name,
+            images: Vec::new(),
+        };
+        // Both are slow to read, and nearly every live query needs both.
+        let read_kallsyms = || target.live.as_ref().map(|live| live.kallsyms()).transpose();
+        let (images, kallsyms) = rayon::join(|| search.open_images(), read_kallsyms);
+        kallsyms?;
+        search.images = images?;
+        Ok(search)
+    }
+
+    fn needs_dwarf(&self) -> bool {
+        self.name.exact().is_some()
+            || self.query.inlines
+            || self.place.file.is_some()
+            || self.place.point.is_line()
+    }
+
+    fn open_images(&self) -> Result<Vec<Arc<Image>>> {
+        let target = self.target;
+        let open = |name: &str| {
+            let image = target.image(Some(name))?;
+            if let Some(debug) = image.debug()?.filter(|_| self.needs_dwarf()) {
+                debug.prepare()?;
+            }
+            target.tables(&image)?;
+            anyhow::Ok(image)
+        };
+        if let Some(module) = &self.place.module {
+            return Ok(vec![open(module)?]);
+        }
+        let mut images = match open(KERNEL) {
+            Err(error) if error.is::<NotFound>() && !target.options.modules.is_empty() => {
+                Vec::new()
+            }
+            kernel => vec![kernel?],
+        };
+        let mut modules = target.searched_modules()?;
+        // Unpacking every loaded module is slow, and worth it only to look for inlined code.
+        if let Some(live) = &target.live
+            && !(self.needs_dwarf() && images.iter().any(|kernel| kernel.has_debug()))
+        {
+            let lines = live
+                .kallsyms()?
+                .lines
+                .iter()
+                .filter(|line| line.module != KERNEL);
+            let matching = lines.filter(|line| {
+                self.name.matches(line.name)
+                    || self.name.matches(crate::symbols::base_name(line.name))
+            });
+            let matching: foldhash::HashSet<_> = matching.map(|line| line.module).collect();
+            modules.retain(|name| matching.contains(name.as_str()) || target.is_given(name));
+        }
+        images.extend(
+            modules
+                .par_iter()
+                .map(|name| open(name))
+                .collect::<Result<Vec<_>>>()?,
+        );
+        Ok(images)
+    }
+
+    fn run(&self) -> Result<Found> {
+        let in_image = |image| match &self.place.point {
+            Point::Entry | Point::Return => self.entries(image),
+            Point::Offset(offset) => self.offsets(image, *offset),
+            Point::RelativeLine(_) | Point::Line(_) | Point::Pattern(_) => self.line_sites(image),
+        };
+        let mut sites: Vec<_> = self
+            .images
+            .par_iter()
+            .map(in_image)
+            .collect::<Result<Vec<_>>>()?
+            .concat();
+        let mut notes = Vec::new();
+        self.narrow(&mut sites, &mut notes)?;
+        if sites.is_empty() && matches!(self.place.point, Point::Entry | Point::Return) {
+            sites.extend(self.without_code()?);
+        }
+        if sites.is_empty() {
+            return Err(self.explain_nothing(self.place.point.is_line())?);
+        }
+        notes.extend(self.caveats(&sites)?);
+        Ok(Found { sites, notes })
+    }
+
+    /// What keeps the answer from being complete.
+    fn caveats(&self, sites: &[Site]) -> Result<Vec<String>> {
+        let mut notes = Vec::new();
+        let wants_copies = (self.query.inlines || self.name.exact().is_some())
+            && matches!(self.place.point, Point::Entry | Point::Return);
+        for image in self
+            .images
+            .iter()
+            .filter(|image| sites.iter().any(|site| site.module == image.name))
+        {
+            let name = &image.name;
+            notes.extend(image.refused.iter().cloned());
+            if wants_copies && !image.has_debug() {
+                notes.push(format!("{name} has no debug info, so inlined copies cannot be seen, and calls through them are missed"));
+            }
+            if image.binary().is_none() && self.target.tables(image)?.ftrace.is_none() {
+                notes.push(format!("without {name}'s ELF file or tracefs, the functions that have no ftrace site are not known"));
+            }
+            if !self.target.is_loaded(image) {
+                notes.push(format!(
+                    "{name} is not loaded; its probes take effect when it loads"
+                ));
+            }
+        }
+        Ok(notes)
+    }
+
+    fn explain_nothing(&self, wants_lines: bool) -> Result<anyhow::Error> {
+        if wants_lines && let Some(error) = self.explain_no_line()? {
+            return Ok(error);
+        }
+        let pattern = self.place.function.as_deref().unwrap_or("*");
+        let scope = match (&self.place.module, self.target.is_live()) {
+            (Some(module), _) => module,
+            (None, true) => "the kernel or its loaded modules",
+            (None, false) => "the kernel",
+        };
+        let Some(name) = self.name.exact() else {
+            let file = self
+                .place
+                .file
+                .as_ref()
+                .map(|file| format!("@{file}"))
+                .unwrap_or_default();
+            return Ok(NotFound(format!(
+                "no function in {scope} matches `{pattern}{file}`\nhelp: {}",
+                self.hint()
+            ))
+            .into());
+        };
+        let mut names: Vec<_> = self
+            .images
+            .iter()
+            .flat_map(|image| &image.symbols.functions)
+            .map(Symbol::base)
+            .collect();
+        for image in &self.images {
+            if let Some(debug) = image.debug()? {
+                names.extend(debug.reading(|| debug.names(Named::Function))?);
+            }
+        }
+        if let Some(file) = self.place.file.as_ref().filter(|_| names.contains(&name)) {
+            return Ok(NotFound(format!(
+                "no function `{name}` is in `{file}`\nhelp: `probebox funcs {name}` lists its files"
+            ))
+            .into());
+        }
+        if let Some(live) = self
+            .target
+            .live
+            .as_ref()
+            .filter(|_| self.place.module.is_none())
+        {
+            names.extend(
+                live.kallsyms()?
+                    .lines
+                    .iter()
+                    .filter(|line| line.module != KERNEL && line.is_function())
+                    .map(|line| line.name),
+            );
+        }
+        let refused: String = self
+            .images
+            .iter()
+            .flat_map(|image| &image.refused)
+            .map(|why| format!("; {why}"))
+            .collect();
+        let help = did_you_mean(name, names).unwrap_or_else(|| {
+            match self.images.iter().any(|image| image.has_debug()) {
+                true => format!("\nhelp: {}", self.hint()),
+                false => {
+                    "\nhelp: if it is always inlined, it cannot be seen without the debug package"
+                        .to_owned()
+                }
+            }
+        });
+        Ok(NotFound(format!(
+            "there is no function `{name}` in {scope}{refused}{help}"
+        ))
+        .into())
+    }
+
+    fn hint(&self) -> &'static str {
+        match self.place.module {
+            None => "a module that is not loaded needs its prefix, as in MODULE:FUNC",
+            Some(_) => "`probebox funcs 'MODULE:*'` lists a module's functions",
+        }
+    }
+}

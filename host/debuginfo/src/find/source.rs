@@ -1,0 +1,118 @@
+//! Where sites are in the source, and the source's text.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+use rayon::prelude::*;
+use rustix::process::{Gid, Uid};
+
+use crate::dwarf::Die;
+use crate::file::read_text;
+use crate::site::Code;
+use crate::{Kind, NotFound, Site, Source, Target};
+
+impl Target {
+    /// For a line or an offset, that line; for any other site, the declaration of its function.
+    pub fn sources(&self, sites: &[&Site]) -> Result<Vec<Option<Source>>> {
+        each_instance(sites, |site, code, die| match (site.kind, code.line) {
+            (Kind::Offset, _) if code.pc != code.start => die.source_at(code.pc),
+            (_, Some(line)) => Ok(die.source()?.map(|source| Source { line, ..source })),
+            _ => die.source(),
+        })
+    }
+
+    /// The file that each site was compiled in; empty if unknown.
+    pub(super) fn unit_files(&self, sites: &[Site]) -> Result<Vec<String>> {
+        let files = each_instance(&sites.iter().collect::<Vec<_>>(), |_, _, die| {
+            Ok(die.unit_file())
+        })?;
+        Ok(files.into_iter().map(Option::unwrap_or_default).collect())
+    }
+
+    /// The text of a file that [`Target::lines`] or [`Target::sources`] named, read as the invoking user.
+    pub fn source_text(&self, file: &str) -> Result<String> {
+        self.source_in(file, Path::new(""))
+    }
+
+    pub(super) fn source_in(&self, file: &str, build_folder: &Path) -> Result<String> {
+        let root = &self.locator.root;
+        let series: Vec<_> = self.release().split(['.', '-', '+']).take(2).collect();
+        let mut folders = Vec::from_iter(self.options.source.clone());
+        folders.extend([
+            build_folder.to_owned(),
+            PathBuf::new(),
+            root.join(format!("usr/src/linux-source-{}", series.join("."))),
+        ]);
+        folders.extend(build_folder.strip_prefix("/").map(|inner| root.join(inner)));
+        folders.extend(
+            self.locator
+                .module_folders()
+                .flat_map(|folder| [folder.join("source"), folder.join("build")]),
+        );
+        let text = as_invoking_user(|| {
+            folders
+                .iter()
+                .find_map(|folder| read_text(&folder.join(file)).ok())
+        })?;
+        match text {
+            Some(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+            None => bail!(NotFound(format!(
+                "cannot read the source file {file}\nhelp: give the top folder of the source with --source DIR"
+            ))),
+        }
+    }
+}
+
+/// Asks about the body or inlined copy of each site that has DWARF.
+fn each_instance<T: Send>(
+    sites: &[&Site],
+    ask: impl Fn(&Site, &Code, Die) -> Result<Option<T>> + Sync,
+) -> Result<Vec<Option<T>>> {
+    for code in sites.iter().filter_map(|site| site.code.as_ref()) {
+        code.image
+            .debug()?
+            .map(|debug| debug.prepare())
+            .transpose()?;
+    }
+    let one = |site: &&Site| {
+        let Some(code) = &site.code else {
+            return Ok(None);
+        };
+        let Some(debug) = code.image.debug()? else {
+            return Ok(None);
+        };
+        debug.reading(|| {
+            debug
+                .instance_of(code)?
+                .map_or(Ok(None), |die| ask(site, code, die))
+        })
+    };
+    sites.par_iter().map(one).collect()
+}
+
+/// Debug info can name any path, so under sudo its files are not read with root's rights.
+fn as_invoking_user<T: Send>(read: impl FnOnce() -> T + Send) -> Result<T> {
+    let id = |name| {
+        std::env::var(name)
+            .ok()?
+            .parse::<u32>()
+            .ok()
+            .filter(|id| *id != u32::MAX)
+    };
+    let (Some(user), Some(group), true) = (
+        id("SUDO_UID"),
+        id("SUDO_GID"),
+        rustix::process::geteuid().is_root(),
+    ) else {
+        return Ok(read());
+    };
+    // The kernel keeps credentials per thread, so these end with this one.
+    let drop_and_read = move || {
+        rustix::thread::set_thread_groups(&[])?;
+        rustix::thread::set_thread_gid(Gid::from_raw(group))?;
+        rustix::thread::set_thread_uid(Uid::from_raw(user))?;
+        Ok(read())
+    };
+    std::thread::scope(|scope| scope.spawn(drop_and_read).join())
+        .map_err(|_| anyhow!("reading a source file failed"))?
+}

@@ -1,0 +1,198 @@
+//! The kernel's list of its own symbols, as in /proc/kallsyms and System.map.
+
+use std::sync::OnceLock;
+
+use foldhash::{HashMap, HashMapExt};
+
+use crate::Arch;
+use crate::elf::Section;
+use crate::image::KERNEL;
+use crate::symbols::{Symbol, Symbols, is_noise};
+
+/// Stands in for hidden addresses, keeping only the order of the list.
+const HIDDEN_STEP: u64 = 64;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Line {
+    /// Zero if hidden.
+    pub address: u64,
+    letter: u8,
+    pub name: &'static str,
+    pub module: &'static str,
+}
+
+impl Line {
+    pub fn parse(line: &'static str) -> Option<Self> {
+        let (address, rest) = line.split_once(' ')?;
+        let (letter, rest) = rest.split_at_checked(2)?;
+        let (name, module) = match rest.strip_suffix(']') {
+            Some(rest) => rest.split_once("\t[")?,
+            None => (rest, KERNEL),
+        };
+        let address = u64::from_str_radix(address, 16).ok()?;
+        Some(Self {
+            address,
+            letter: letter.as_bytes()[0],
+            name,
+            module,
+        })
+    }
+
+    pub fn is_function(&self) -> bool {
+        b"tTwW".contains(&self.letter) && !self.is_label()
+    }
+
+    fn is_label(&self) -> bool {
+        let names = [
+            "_text",
+            "_stext",
+            "_etext",
+            "_sinittext",
+            "_einittext",
+            "__init_begin",
+            "__init_end",
+        ];
+        self.name.starts_with('_')
+            && (names.contains(&self.name)
+                || self.name.ends_with("_text_start")
+                || self.name.ends_with("_text_end"))
+    }
+}
+
+pub(crate) struct Kallsyms {
+    counts: HashMap<&'static str, u32>,
+    pub lines: Vec<Line>,
+    pub hidden: bool,
+    by_address: OnceLock<Vec<Line>>,
+}
+
+impl Kallsyms {
+    pub fn parse(text: String) -> Self {
+        let lines: Vec<_> = text
+            .leak()
+            .lines()
+            .filter_map(Line::parse)
+            .filter(|line| !is_noise(line.name))
+            .collect();
+        let mut counts = HashMap::with_capacity(lines.len());
+        for line in &lines {
+            *counts.entry(line.name).or_default() += 1;
+        }
+        Self {
+            counts,
+            by_address: OnceLock::new(),
+            hidden: lines.iter().all(|line| line.address == 0),
+            lines,
+        }
+    }
+
+    /// How many symbols of the kernel and its modules have a name.
+    pub fn count(&self, name: &str) -> usize {
+        self.counts.get(name).map_or(0, |count| *count as usize)
+    }
+
+    pub fn function_at(&self, address: u64) -> Option<&Line> {
+        // No function is this long, so such an address is past the end of a module.
+        const MAX_OFFSET: u64 = 1 << 20;
+        let lines = self.by_address.get_or_init(|| {
+            let mut lines = self.lines.clone();
+            lines.sort_by_key(|line| (line.address, !line.is_function()));
+            lines.dedup_by_key(|line| line.address);
+            lines
+        });
+        let line = lines[..lines.partition_point(|line| line.address <= address)].last()?;
+        (!self.hidden && line.is_function() && address - line.address < MAX_OFFSET).then_some(line)
+    }
+
+    /// One image's symbols, at their listed addresses. `starts` are those of a module's sections.
+    pub fn symbols(
+        &self,
+        module: &str,
+        arch: Arch,
+        starts: &[(&'static str, u64)],
+    ) -> (Vec<Section>, Symbols) {
+        let mut symbols = Symbols::default();
+        for (at, line) in self
+            .lines
+            .iter()
+            .filter(|line| line.module == module)
+            .enumerate()
+        {
+            let symbol = Symbol {
+                name: line.name,
+                address: if self.hidden {
+                    (at as u64 + 1) * HIDDEN_STEP
+                } else {
+                    line.address
+                },
+                size: 0,
+                section: 0,
+                // Calls pass there whether or not the function has a local entry.
+                entry_offset: if arch == Arch::Ppc64le && !self.hidden {
+                    8
+                } else {
+                    0
+                },
+                global: line.letter.is_ascii_uppercase(),
+                typed: true,
+                thumb: false,
+            };
+            match line {
+                _ if line.is_label() => symbols.labels.push(symbol),
+                _ if line.is_function() => symbols.functions.push(symbol),
+                _ => symbols.data.push(symbol),
+            }
+        }
+        symbols.sort();
+
+        let mut starts = starts.to_vec();
+        for (name, label) in [
+            (".head.text", "_text"),
+            (".text", "_stext"),
+            (".init.text", "_sinittext"),
+            (".exit.text", "_einittext"),
+        ] {
+            starts.extend(symbols.label(label).map(|address| (name, address)));
+        }
+        // Among equal hidden addresses the list's order is arbitrary, so `_text` may follow `_stext`.
+        if self.hidden {
+            starts.retain(|(name, _)| *name != ".head.text");
+            starts
+                .iter_mut()
+                .filter(|(name, _)| *name == ".text")
+                .for_each(|(_, address)| *address = 0);
+        }
+        starts.insert(0, ("", 0));
+        starts.sort_by_key(|(_, address)| *address);
+        let ends = starts
+            .iter()
+            .skip(1)
+            .map(|(_, address)| *address)
+            .chain([u64::MAX]);
+        let sections: Vec<_> = starts
+            .iter()
+            .zip(ends)
+            .map(|(&(name, start), end)| Section {
+                name,
+                range: start..end,
+                executable: true,
+            })
+            .collect();
+
+        // A function is taken to reach the next one, and the last one to have no size.
+        let mut next = None;
+        let mut end = 0;
+        for symbol in symbols.functions.iter_mut().rev() {
+            if next != Some(symbol.address) {
+                end = next.replace(symbol.address).unwrap_or(symbol.address);
+            }
+            symbol.size = end - symbol.address;
+        }
+        for symbol in symbols.functions.iter_mut().chain(&mut symbols.data) {
+            symbol.section =
+                sections.partition_point(|section| section.range.start <= symbol.address) as u32
+                    - 1;
+        }
+        (sections, symbols)
+    }
+}

@@ -1,0 +1,236 @@
+//! What the running kernel says about itself in /proc and /sys.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result};
+
+use crate::elf::little_endian;
+use crate::file::read_text;
+use crate::image::KERNEL;
+use crate::kallsyms::Kallsyms;
+use crate::try_once;
+
+const KALLSYMS: &str = "/proc/kallsyms";
+
+pub(crate) struct Live {
+    tracefs: Option<PathBuf>,
+    kallsyms: OnceLock<Kallsyms>,
+    text_start: OnceLock<Option<u64>>,
+    traceable: OnceLock<Option<String>>,
+    blacklist: OnceLock<Option<String>>,
+    offset_returns: OnceLock<bool>,
+    patches: OnceLock<Vec<Patched>>,
+}
+
+/// A function that an enabled live patch replaces.
+pub(crate) struct Patched {
+    /// The module that holds the replacement.
+    pub patch: String,
+    pub module: String,
+    pub function: String,
+    /// Which of the functions of that name, from 1; or 0 for the only one.
+    pub position: usize,
+}
+
+impl Live {
+    pub fn new(tracefs: Option<PathBuf>) -> Self {
+        Self {
+            tracefs,
+            kallsyms: OnceLock::new(),
+            text_start: OnceLock::new(),
+            traceable: OnceLock::new(),
+            blacklist: OnceLock::new(),
+            offset_returns: OnceLock::new(),
+            patches: OnceLock::new(),
+        }
+    }
+
+    pub fn kallsyms(&self) -> Result<&Kallsyms> {
+        try_once(&self.kallsyms, || {
+            Ok(Kallsyms::parse(read_text(Path::new(KALLSYMS))?))
+        })
+    }
+
+    /// The run-time address of `_stext`. It is near the top of kallsyms, which is slow to read whole.
+    pub fn text_start(&self) -> Option<u64> {
+        *self.text_start.get_or_init(|| {
+            let mut lines = BufReader::new(fs::File::open(KALLSYMS).ok()?)
+                .lines()
+                .map_while(Result::ok);
+            parse_address(
+                lines
+                    .find(|line| line.ends_with(" _stext"))?
+                    .split(' ')
+                    .next()?,
+            )
+        })
+    }
+
+    pub fn loaded_modules(&self) -> Result<Vec<String>> {
+        let list = Path::new("/proc/modules");
+        // A kernel built without modules has no list.
+        let text = if list.exists() {
+            read_text(list)?
+        } else {
+            String::new()
+        };
+        Ok(text
+            .lines()
+            .filter_map(|line| line.split(' ').next())
+            .map(str::to_owned)
+            .collect())
+    }
+
+    pub fn is_loaded(&self, module: &str) -> bool {
+        module == KERNEL || module_folder(module).join("initstate").exists()
+    }
+
+    pub fn build_id(&self, module: &str) -> Option<String> {
+        let path = match module {
+            KERNEL => PathBuf::from("/sys/kernel/notes"),
+            _ => module_folder(module).join("notes/.note.gnu.build-id"),
+        };
+        build_id_in(&fs::read(path).ok()?)
+    }
+
+    /// Where a module's section was loaded, unless addresses are hidden.
+    pub fn section_address(&self, module: &str, section: &str) -> Option<u64> {
+        let path = module_folder(module)
+            .join("sections")
+            .join(Path::new(section).file_name()?);
+        parse_address(fs::read_to_string(path).ok()?.trim().strip_prefix("0x")?)
+    }
+
+    pub fn section_addresses(&self, module: &str) -> Vec<(&'static str, u64)> {
+        let names = names_in(&module_folder(module).join("sections")).into_iter();
+        // The memory of the freed sections may since have gone to something else.
+        let kept = names.filter(|name| !name.starts_with(".init"));
+        kept.filter_map(|name| {
+            self.section_address(module, &name)
+                .map(|address| (&*name.leak(), address))
+        })
+        .collect()
+    }
+
+    /// The names of an image's functions that have an ftrace site, in the kernel's order.
+    pub fn traceable(&self, module: &str) -> Option<Vec<&str>> {
+        let read = || read_text(&self.tracefs.as_ref()?.join("available_filter_functions")).ok();
+        Some(names_of(
+            module,
+            self.traceable.get_or_init(read).as_ref()?.lines(),
+        ))
+    }
+
+    pub fn blacklist(&self, module: &str) -> Option<Vec<&str>> {
+        let read = || read_text(Path::new("/sys/kernel/debug/kprobes/blacklist")).ok();
+        let lines = self.blacklist.get_or_init(read).as_ref()?.lines();
+        Some(names_of(
+            module,
+            lines.filter_map(|line| Some(line.split_once('\t')?.1)),
+        ))
+    }
+
+    /// Whether a return probe may be written as a symbol plus an offset.
+    pub fn takes_offset_returns(&self) -> bool {
+        *self.offset_returns.get_or_init(|| {
+            let readme = self
+                .tracefs
+                .as_ref()
+                .and_then(|folder| read_text(&folder.join("README")).ok());
+            readme.is_none_or(|text| {
+                text.lines()
+                    .any(|line| line.contains("place (kretprobe)") && line.contains("+<offset>"))
+            })
+        })
+    }
+
+    pub fn patches(&self) -> &[Patched] {
+        self.patches.get_or_init(|| {
+            let top = Path::new("/sys/kernel/livepatch");
+            let mut found = Vec::new();
+            for patch in names_in(top) {
+                let folder = top.join(&patch);
+                if !fs::read(folder.join("enabled")).is_ok_and(|text| text.starts_with(b"1")) {
+                    continue;
+                }
+                for module in names_in(&folder) {
+                    for entry in names_in(&folder.join(&module)) {
+                        if let Some((function, position)) = entry.split_once(',')
+                            && let Ok(position) = position.parse()
+                        {
+                            let (patch, module, function) =
+                                (patch.clone(), module.clone(), function.to_owned());
+                            found.push(Patched {
+                                patch,
+                                module,
+                                function,
+                                position,
+                            });
+                        }
+                    }
+                }
+            }
+            found
+        })
+    }
+}
+
+/// The running kernel's release and machine.
+pub(crate) fn uname() -> Result<(String, String)> {
+    let names = rustix::system::uname();
+    let text = |name: &std::ffi::CStr| {
+        name.to_str()
+            .map(str::to_owned)
+            .context("cannot read the kernel's release")
+    };
+    Ok((text(names.release())?, text(names.machine())?))
+}
+
+/// The names in a folder, in order; none if it cannot be read.
+pub(crate) fn names_in(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
+    names.sort();
+    names
+}
+
+fn module_folder(module: &str) -> PathBuf {
+    Path::new("/sys/module").join(module)
+}
+
+fn parse_address(digits: &str) -> Option<u64> {
+    u64::from_str_radix(digits, 16)
+        .ok()
+        .filter(|address| *address != 0)
+}
+
+/// Picks one image's names from lines of `NAME` or `NAME [MODULE]`.
+fn names_of<'a>(module: &str, lines: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let split = |line: &'a str| {
+        line.strip_suffix(']')
+            .and_then(|line| line.split_once(" ["))
+            .unwrap_or((line, KERNEL))
+    };
+    lines
+        .map(split)
+        .filter(|(_, owner)| *owner == module)
+        .map(|(name, _)| name)
+        .collect()
+}
+
+fn build_id_in(mut notes: &[u8]) -> Option<String> {
+    loop {
+        let word = |at: usize| Some(little_endian(notes.get(at * 4..at * 4 + 4)?) as usize);
+        let (name_size, size, kind) = (word(0)?, word(1)?, word(2)?);
+        let body = notes.get(12 + name_size.next_multiple_of(4)..)?;
+        if kind == object::elf::NT_GNU_BUILD_ID as usize && notes[12..].starts_with(b"GNU\0") {
+            return body.get(..size).map(hex::encode);
+        }
+        notes = body.get(size.next_multiple_of(4)..)?;
+    }
+}

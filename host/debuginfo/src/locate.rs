@@ -1,0 +1,389 @@
+//! Where distributions keep kernels, modules and their debug files.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, bail};
+use object::Object;
+
+use crate::elf::{Elf, damaged};
+use crate::file::read_text;
+use crate::live::names_in;
+use crate::{NotFound, Options};
+
+const PACKED: [&str; 3] = [".xz", ".zst", ".gz"];
+const MODULE_FOLDERS: [&str; 4] = [
+    "lib/modules",
+    "usr/lib/modules",
+    "usr/lib/debug/lib/modules",
+    "usr/lib/debug/usr/lib/modules",
+];
+
+pub(crate) struct Locator {
+    pub root: PathBuf,
+    pub release: String,
+    debuginfod: bool,
+    root_owned_only: bool,
+    listed: OnceLock<BTreeMap<String, PathBuf>>,
+    walked: OnceLock<BTreeMap<String, PathBuf>>,
+}
+
+/// The file that was looked for, and why any other that was met is not it.
+#[derive(Default)]
+pub(crate) struct Search {
+    pub found: Option<Elf>,
+    pub refused: Vec<String>,
+}
+
+impl Locator {
+    pub fn new(options: &Options, release: String) -> Self {
+        Self {
+            root: options.root.clone().unwrap_or_else(|| "/".into()),
+            release,
+            debuginfod: options.debuginfod,
+            root_owned_only: options.root_owned_only,
+            listed: OnceLock::new(),
+            walked: OnceLock::new(),
+        }
+    }
+
+    pub fn open(&self, path: &Path) -> Result<Elf> {
+        Elf::open(path, self.root_owned_only)
+    }
+
+    /// The first of `paths` that exists and that `check` has no objection to.
+    fn first(
+        &self,
+        paths: Vec<PathBuf>,
+        search: &mut Search,
+        check: impl Fn(&Elf) -> Option<String>,
+    ) -> Result<()> {
+        let mut seen = Vec::new();
+        for path in paths {
+            let Some(real) = path.canonicalize().ok().filter(|real| !seen.contains(real)) else {
+                continue;
+            };
+            seen.push(real);
+            let file = self.open(&path)?;
+            match check(&file) {
+                None => {
+                    search.found = Some(file);
+                    break;
+                }
+                Some(why) => search
+                    .refused
+                    .push(format!("{} is not used: {why}", path.display())),
+            }
+        }
+        Ok(())
+    }
+
+    /// Looks by build ID, then at `paths`, then asks debuginfod.
+    fn search(
+        &self,
+        id: Option<&str>,
+        mut paths: Vec<PathBuf>,
+        check: impl Fn(&Elf) -> Option<String>,
+    ) -> Result<Search> {
+        if let Some((folder, rest)) = id.and_then(|id| id.split_at_checked(2)) {
+            paths.insert(
+                0,
+                self.root
+                    .join(format!("usr/lib/debug/.build-id/{folder}/{rest}.debug")),
+            );
+        }
+        let check = |file: &Elf| {
+            id.and_then(|id| other_build(file, id))
+                .or_else(|| check(file))
+        };
+        let mut search = Search::default();
+        self.first(paths, &mut search, check)?;
+        if let Some(id) = id.filter(|_| self.debuginfod && search.found.is_none()) {
+            match download(id)? {
+                Ok(path) => self.first(vec![path], &mut search, check)?,
+                Err(why) => search
+                    .refused
+                    .push(format!("debuginfod gave no file for build ID {id}: {why}")),
+            }
+        }
+        Ok(search)
+    }
+
+    /// The kernel's ELF file, by preference one with DWARF.
+    pub fn kernel(
+        &self,
+        id: Option<&str>,
+        check: impl Fn(&Elf) -> Option<String>,
+    ) -> Result<Search> {
+        let release = &self.release;
+        let mut names = vec![
+            format!("usr/lib/debug/boot/vmlinux-{release}"),
+            format!("usr/lib/debug/boot/vmlinux-{release}.debug"),
+        ];
+        for folder in MODULE_FOLDERS.iter().rev() {
+            names.extend(
+                ["vmlinux", "vmlinux.debug", "build/vmlinux"]
+                    .map(|name| format!("{folder}/{release}/{name}")),
+            );
+        }
+        names.extend(
+            [""].iter()
+                .chain(&PACKED)
+                .map(|end| format!("boot/vmlinux-{release}{end}")),
+        );
+        self.search(
+            id,
+            names.iter().map(|name| self.root.join(name)).collect(),
+            check,
+        )
+    }
+
+    /// The separate debug file of a stripped binary.
+    pub fn debug_file(&self, binary: &Elf, module: Option<&str>) -> Result<Search> {
+        let link = binary
+            .object
+            .gnu_debuglink()
+            .map_err(damaged)
+            .with_context(|| format!("cannot use {}", binary.path.display()))?;
+        let mut paths = Vec::new();
+        let folder = binary.path.parent().unwrap_or(Path::new(""));
+        if let Some(name) =
+            link.and_then(|(name, _)| Path::new(str::from_utf8(name).ok()?).file_name())
+        {
+            paths.extend([folder.join(name), folder.join(".debug").join(name)]);
+            paths.extend(
+                folder
+                    .strip_prefix(&self.root)
+                    .map(|inner| self.root.join("usr/lib/debug").join(inner).join(name)),
+            );
+        }
+        // A debug package mirrors the installed tree, wherever the binary at hand came from.
+        let installed = module.and_then(|name| self.module(name));
+        if let Some(inner) = installed.and_then(|path| {
+            self.module_folders()
+                .find_map(|folder| path.strip_prefix(folder).ok()?.to_str())
+        }) {
+            for folder in self.module_folders().skip(2) {
+                paths.extend(
+                    ["", ".debug"]
+                        .iter()
+                        .chain(&PACKED)
+                        .map(|end| folder.join(format!("{}{end}", unpacked_name(inner)))),
+                );
+            }
+        }
+        paths.retain(|path| *path != binary.path);
+        self.search(binary.build_id.as_deref(), paths, |file| {
+            if !file.has_dwarf() {
+                Some("it has no DWARF".to_owned())
+            } else if binary.build_id.is_none()
+                && link.map(|(_, sum)| sum) != Some(crc32fast::hash(file.contents.bytes))
+            {
+                Some(format!(
+                    "no build ID or checksum ties it to {}",
+                    binary.path.display()
+                ))
+            } else {
+                (!binary.loaded_sections().eq(file.loaded_sections())).then(|| {
+                    format!(
+                        "its sections differ from those of {}",
+                        binary.path.display()
+                    )
+                })
+            }
+        })
+    }
+
+    /// The file into which dwz moved what several debug files share.
+    pub fn shared_file(&self, debug: &Elf) -> Result<Option<Elf>> {
+        let Some((name, id)) = debug.object.gnu_debugaltlink().map_err(damaged)? else {
+            return Ok(None);
+        };
+        let name = String::from_utf8_lossy(name);
+        let mut paths = vec![debug.path.canonicalize()?.with_file_name("").join(&*name)];
+        if let Some(inner) = name.strip_prefix('/') {
+            paths.insert(0, self.root.join(inner));
+        }
+        let search = self.search(Some(&hex::encode(id)), paths, |_| None)?;
+        match (search.found, search.refused.first()) {
+            (None, Some(why)) => bail!("it needs {}, and {why}", name.escape_debug()),
+            (None, None) => bail!(
+                "it needs {}, which is missing\nhelp: install the whole debug package",
+                name.escape_debug()
+            ),
+            (found, _) => Ok(found),
+        }
+    }
+
+    pub fn module_folders(&self) -> impl Iterator<Item = PathBuf> {
+        MODULE_FOLDERS
+            .iter()
+            .map(|folder| self.root.join(folder).join(&self.release))
+    }
+
+    /// The installed file of a module.
+    pub fn module(&self, name: &str) -> Option<&Path> {
+        // depmod's list is quick to read, and knows which of two files wins.
+        let listed = self.listed.get_or_init(|| {
+            let Some((folder, text)) = self.module_list("modules.dep") else {
+                return BTreeMap::new();
+            };
+            text.lines()
+                .filter_map(|line| line.split(':').next())
+                .filter_map(|path| Some((module_name(path)?, folder.join(path))))
+                .collect()
+        });
+        listed
+            .get(name)
+            .filter(|path| path.exists())
+            .or_else(|| self.modules().get(name))
+            .map(PathBuf::as_path)
+    }
+
+    /// The file of a loaded module, if the installed one or a debug file is of that build.
+    pub fn module_file(&self, name: &str, id: Option<&str>) -> Result<Search> {
+        let mut search = Search::default();
+        let installed = self.module(name).map(Path::to_owned);
+        self.first(installed.into_iter().collect(), &mut search, |file| {
+            other_build(file, id?)
+        })?;
+        if search.found.is_none() {
+            search.found = self.search(id, Vec::new(), |_| None)?.found;
+        }
+        Ok(search)
+    }
+
+    /// Every installed module.
+    pub fn modules(&self) -> &BTreeMap<String, PathBuf> {
+        self.walked.get_or_init(|| {
+            let mut found = BTreeMap::new();
+            // Deepest in the stack, so last, come the debug folders; `updates` comes before `kernel`.
+            let mut folders: Vec<_> = self.module_folders().collect();
+            folders.reverse();
+            while let Some(folder) = folders.pop() {
+                let mut entries: Vec<_> = std::fs::read_dir(&folder)
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .collect();
+                entries.sort_by_key(|entry| entry.file_name());
+                for entry in entries {
+                    if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                        folders.push(entry.path());
+                    } else if let Some(name) = entry.file_name().to_str().and_then(module_name) {
+                        found.entry(name).or_insert_with(|| entry.path());
+                    }
+                }
+            }
+            found
+        })
+    }
+
+    /// For a module that is built into the kernel, its place in the source tree, such as `fs/ext4/ext4`.
+    pub fn built_in(&self, name: &str) -> Option<String> {
+        let (_, text) = self.module_list("modules.builtin")?;
+        let path = text
+            .lines()
+            .find(|path| module_name(path).is_some_and(|found| found == name))?;
+        Some(
+            path.trim_start_matches("kernel/")
+                .trim_end_matches(".ko")
+                .to_owned(),
+        )
+    }
+
+    fn module_list(&self, name: &str) -> Option<(PathBuf, String)> {
+        self.module_folders().find_map(|folder| {
+            read_text(&folder.join(name))
+                .ok()
+                .map(|text| (folder, text))
+        })
+    }
+
+    /// A text file that comes with the kernel: `config` or `System.map`.
+    pub fn boot_files(&self, name: &str) -> impl Iterator<Item = String> {
+        let boot = ["usr/lib/debug/boot", "boot"]
+            .map(|folder| self.root.join(format!("{folder}/{name}-{}", self.release)));
+        let paths = boot
+            .into_iter()
+            .chain(self.module_folders().map(move |folder| folder.join(name)));
+        paths.filter_map(|path| read_text(&path).ok())
+    }
+}
+
+/// The release of the one kernel that is installed under `root`.
+pub(crate) fn only_release(root: &Path) -> Result<String> {
+    let mut releases: Vec<_> = MODULE_FOLDERS
+        .iter()
+        .flat_map(|folder| names_in(&root.join(folder)))
+        .collect();
+    for name in ["boot", "usr/lib/debug/boot"]
+        .iter()
+        .flat_map(|folder| names_in(&root.join(folder)))
+    {
+        releases.extend(
+            name.strip_prefix("vmlinux-")
+                .map(|rest| unpacked_name(rest).to_owned()),
+        );
+    }
+    releases.sort();
+    releases.dedup();
+    match releases.as_slice() {
+        [release] => Ok(release.clone()),
+        [] => bail!(NotFound(format!(
+            "there is no kernel under {}\nhelp: give a folder that holds boot/, lib/modules/ or usr/lib/debug/",
+            root.display()
+        ))),
+        _ => bail!(
+            "there are several kernels under {}: {}\nhelp: choose one with --vmlinux FILE",
+            root.display(),
+            releases.join(", ")
+        ),
+    }
+}
+
+/// The name under which the kernel knows the module in a file.
+pub(crate) fn module_name(path: &str) -> Option<String> {
+    Some(
+        unpacked_name(path.rsplit('/').next()?)
+            .strip_suffix(".ko")?
+            .replace('-', "_"),
+    )
+}
+
+/// A module's name, from any of its spellings.
+pub(crate) fn canonical_name(module: &str) -> String {
+    module_name(module).unwrap_or_else(|| module.replace('-', "_"))
+}
+
+fn unpacked_name(name: &str) -> &str {
+    PACKED
+        .iter()
+        .chain(&[".debug"])
+        .find_map(|end| name.strip_suffix(end))
+        .unwrap_or(name)
+}
+
+/// Says so if the file is not of the build `id`.
+pub(crate) fn other_build(file: &Elf, id: &str) -> Option<String> {
+    let own = file.build_id.as_deref().unwrap_or("none");
+    (own != id)
+        .then(|| format!("it is from another build (its build ID is {own}, and {id} is needed)"))
+}
+
+/// elfutils' client knows the servers, the proxies and the cache that the operator has set up.
+fn download(id: &str) -> Result<Result<PathBuf, String>> {
+    let output = Command::new("debuginfod-find")
+        .args(["debuginfo", id])
+        .stdin(Stdio::null())
+        .output()
+        .context("cannot run debuginfod-find\nhelp: install the debuginfod package")?;
+    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
+    Ok(if output.status.success() {
+        Ok(text(&output.stdout).into())
+    } else {
+        Err(text(&output.stderr))
+    })
+}

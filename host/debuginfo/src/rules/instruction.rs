@@ -1,0 +1,141 @@
+//! Whether an address inside a function is an instruction that a probe may replace.
+
+use super::{Tables, x86};
+use crate::Arch;
+use crate::elf::little_endian;
+use crate::image::Image;
+use crate::symbols::Symbol;
+
+const MIDDLE: &str = "it is in the middle of an instruction";
+const TRAP: &str = "it is a trap, as for BUG() or WARN()";
+const SPECIAL: &str = "the kernel cannot step over this instruction";
+const ATOMIC: &str = "it is inside an atomic load and store sequence";
+
+/// What is wrong with the instruction at `pc`, as far as the image's file shows.
+pub(super) fn objection(
+    arch: Arch,
+    image: &Image,
+    tables: &Tables,
+    symbol: &Symbol,
+    pc: u64,
+) -> Option<String> {
+    if let Ok(at) = tables
+        .reserved
+        .binary_search_by_key(&pc, |(address, _)| *address)
+    {
+        return Some(format!("it is {}", tables.reserved[at].1));
+    }
+    let offset = (pc - symbol.address) as usize;
+    let code = image
+        .bytes_at(symbol.address)
+        .filter(|code| code.len() > offset);
+    let is_ftrace_site = code.is_some()
+        && tables
+            .ftrace
+            .as_ref()
+            .is_some_and(|sites| sites.binary_search(&pc).is_ok());
+    let why = match arch {
+        Arch::X86_64
+            if tables
+                .alternatives
+                .iter()
+                .any(|range| range.start < pc && pc < range.end) =>
+        {
+            "it is inside code that the kernel replaces at boot"
+        }
+        Arch::X86_64 => match x86::at(code?, offset) {
+            None => MIDDLE,
+            Some(x86::Class::Trap) => TRAP,
+            Some(x86::Class::Special) => SPECIAL,
+            Some(x86::Class::Plain) => return None,
+        },
+        Arch::Arm64 | Arch::Arm if is_ftrace_site => "it is the instruction that ftrace rewrites",
+        Arch::Arm if symbol.thumb => thumb(code?, offset)?,
+        _ if !offset.is_multiple_of(4) => MIDDLE,
+        Arch::Arm64 => arm64(code?, offset)?,
+        Arch::Arm => arm(word(code?, offset)?)?,
+        Arch::Ppc64le => ppc64(code?, offset)?,
+    };
+    Some(why.to_owned())
+}
+
+fn word(code: &[u8], offset: usize) -> Option<u32> {
+    Some(little_endian(code.get(offset..offset + 4)?) as u32)
+}
+
+fn arm64(code: &[u8], offset: usize) -> Option<&'static str> {
+    let instruction = word(code, offset)?;
+    let is = |mask: u32, value: u32| instruction & mask == value;
+    // Of the hints, only the no-op, pointer authentication and landing pads can be stepped.
+    let is_other_hint = is(0xffff_f01f, 0xd503_201f)
+        && !matches!(
+            instruction >> 5 & 0x7f,
+            0 | 7 | 8 | 10 | 12 | 14 | 24..=32 | 34 | 36 | 38
+        );
+    let writes_system_register = is(0xfff0_0000, 0xd510_0000) || is(0xfff8_f01f, 0xd500_401f);
+    let reads_interrupt_mask = is(0xffff_ffe0, 0xd53b_4220);
+    // The nearest ordered or exclusive access in the 32 instructions before this one.
+    let mut before = (offset.saturating_sub(128)..offset)
+        .step_by(4)
+        .rev()
+        .filter_map(|at| word(code, at));
+    let follows_load = before
+        .find(|earlier| earlier & 0x3f00_0000 == 0x0800_0000)
+        .is_some_and(|access| access & 0x40_0000 != 0);
+    if is(0xff00_0000, 0xd400_0000) {
+        Some(TRAP)
+    } else if is_other_hint
+        || writes_system_register
+        || reads_interrupt_mask
+        || instruction == 0xd69f_03e0
+    {
+        Some(SPECIAL)
+    } else {
+        (is(0x3f80_0000, 0x0800_0000) || follows_load).then_some(ATOMIC)
+    }
+}
+
+fn arm(instruction: u32) -> Option<&'static str> {
+    let is = |mask: u32, value: u32| instruction & mask == value;
+    let is_coprocessor = is(0x0c00_0000, 0x0c00_0000);
+    let changes_status = is(0x0fb0_00f0, 0x0120_0000) || is(0xfff1_0020, 0xf100_0000);
+    let is_barrier = is(0xffff_ff00, 0xf57f_f000);
+    if is(0x0ff0_00f0, 0x07f0_00f0) {
+        Some(TRAP)
+    } else if is(0x0f80_00f0, 0x0180_0090) {
+        Some(ATOMIC)
+    } else {
+        (is_coprocessor || changes_status || is_barrier).then_some(SPECIAL)
+    }
+}
+
+fn thumb(code: &[u8], offset: usize) -> Option<&'static str> {
+    let mut at = 0;
+    while at < offset {
+        at += if *code.get(at + 1)? >= 0xe8 { 4 } else { 2 };
+    }
+    if at != offset {
+        Some(MIDDLE)
+    } else {
+        (*code.get(at + 1)? == 0xde).then_some(TRAP)
+    }
+}
+
+fn ppc64(code: &[u8], offset: usize) -> Option<&'static str> {
+    let is_prefix = |instruction: u32| instruction >> 26 == 1;
+    if offset
+        .checked_sub(4)
+        .and_then(|at| word(code, at))
+        .is_some_and(is_prefix)
+    {
+        return Some(MIDDLE);
+    }
+    let instruction = word(code, offset)?;
+    match (instruction >> 26, instruction >> 1 & 0x3ff) {
+        (2 | 3, _) | (31, 4 | 68) => Some(TRAP),
+        // System calls, returns from interrupts, and writes to the machine state.
+        (17, _) | (19, 18 | 50 | 274) | (31, 146 | 178) => Some(SPECIAL),
+        (31, 20 | 52 | 84 | 116 | 276 | 150 | 182 | 214 | 694 | 726) => Some(ATOMIC),
+        _ => None,
+    }
+}

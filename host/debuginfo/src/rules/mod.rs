@@ -1,0 +1,97 @@
+//! What the kernel would refuse, known before anything is written.
+
+mod instruction;
+mod tables;
+mod x86;
+
+use anyhow::Result;
+
+pub(crate) use tables::Tables;
+
+use crate::image::Image;
+use crate::live::Patched;
+use crate::symbols::Symbol;
+use crate::{Kind, Reason, Skip, Target, try_once};
+
+impl Target {
+    pub(crate) fn tables<'a>(&self, image: &'a Image) -> Result<&'a Tables> {
+        try_once(&image.tables, || Tables::read(self, image))
+    }
+
+    /// Why there can be no probe at `pc`, which is in `symbol`.
+    pub(crate) fn refusal(&self, image: &Image, symbol: &Symbol, pc: u64) -> Result<Option<Skip>> {
+        let skip = |reason, detail: &str| Ok(Some(Skip::new(reason, detail)));
+        let section = image.section_of(symbol).name;
+        if section.starts_with(".exit") {
+            return skip(
+                Reason::Exit,
+                "it runs only as its module is unloaded (exit code)",
+            );
+        }
+        if image.is_freed(symbol.section, pc) {
+            return skip(Reason::Init, "its code is freed after start-up (init code)");
+        }
+        if let Some(patched) = self.patches_of(image, symbol).next() {
+            return skip(
+                Reason::Livepatched,
+                &format!(
+                    "the live patch {} replaces {}",
+                    patched.patch, patched.function
+                ),
+            );
+        }
+
+        let tables = self.tables(image)?;
+        // The kernel judges `f.cold` and its like by the first function that is named `f`.
+        let parent = (symbol.kind() != Kind::Entry)
+            .then(|| image.symbols.named(symbol.base()).next())
+            .flatten();
+        if tables.is_blacklisted(pc)
+            || parent.is_some_and(|parent| tables.is_blacklisted(parent.address))
+        {
+            return skip(
+                Reason::Blacklisted,
+                "the kernel forbids probes here (kprobe blacklist)",
+            );
+        }
+        let lacks_site = |symbol: &Symbol| tables.has_ftrace_site(symbol) == Some(false);
+        if lacks_site(symbol)
+            && parent.is_none_or(lacks_site)
+            && !self.has_config("KPROBE_EVENTS_ON_NOTRACE")
+        {
+            return skip(
+                Reason::Notrace,
+                &format!(
+                    "{} has no ftrace site, so the kernel refuses probes in it",
+                    symbol.name
+                ),
+            );
+        }
+        let objection = match pc == symbol.entry() && !lacks_site(symbol) {
+            true => None,
+            false => instruction::objection(self.arch(), image, tables, symbol, pc),
+        };
+        Ok(objection.map(|why| Skip::new(Reason::Instruction, why)))
+    }
+
+    /// The enabled live patches that keep this code from running.
+    pub(crate) fn patches_of<'a>(
+        &'a self,
+        image: &'a Image,
+        symbol: &'a Symbol,
+    ) -> impl Iterator<Item = &'a Patched> {
+        let patches = self.live.iter().flat_map(|live| live.patches());
+        patches.filter(move |patched| {
+            let named = || image.symbols.named(&patched.function);
+            let is_cold_part = || {
+                patched.position == 0
+                    && symbol.name.strip_suffix(".cold") == Some(&patched.function)
+            };
+            patched.module == image.name
+                && (is_cold_part()
+                    || named()
+                        .nth(patched.position.saturating_sub(1))
+                        .is_some_and(|old| old.address == symbol.address))
+        })
+    }
+}

@@ -1,0 +1,300 @@
+//! The kernel's own tables about its code: from an image's file, or else from the running kernel.
+
+use std::ops::Range;
+
+use anyhow::Result;
+
+use crate::elf::{Elf, little_endian};
+use crate::image::Image;
+use crate::symbols::Symbol;
+use crate::{Arch, Target};
+
+/// Every list is sorted, and holds image addresses.
+#[derive(Default)]
+pub(crate) struct Tables {
+    /// `None` if unknown, or if the kernel has no ftrace.
+    pub ftrace: Option<Vec<u64>>,
+    blacklist: Vec<Range<u64>>,
+    /// Instructions that the kernel rewrites or recovers from, and what they are.
+    pub reserved: Vec<(u64, &'static str)>,
+    /// On x86, code that is replaced at boot by instructions of other lengths.
+    pub alternatives: Vec<Range<u64>>,
+}
+
+impl Tables {
+    pub fn read(target: &Target, image: &Image) -> Result<Self> {
+        let mut tables = Self::default();
+        let mut listed = None;
+        if let Some(file) = image.binary() {
+            let reader = Reader { image, file };
+            tables.ftrace = reader.ftrace_sites()?;
+            listed = reader.pointers(
+                "__start_kprobe_blacklist",
+                "__stop_kprobe_blacklist",
+                "_kprobe_blacklist",
+            )?;
+            tables.reserved = reader.reserved()?;
+            tables.alternatives = reader.alternatives()?;
+        }
+        let live = target.live.as_ref().filter(|_| target.is_loaded(image));
+        if tables.ftrace.is_none() {
+            tables.ftrace = live
+                .and_then(|live| live.traceable(&image.name))
+                .map(|names| addresses(image, &names));
+        }
+        let listed = listed.unwrap_or_else(|| {
+            // Each entry of the table is a variable named for its function, and so needs no debugfs.
+            let marked = image
+                .symbols
+                .data
+                .iter()
+                .filter_map(|symbol| symbol.name.strip_prefix("_kbl_addr_"));
+            let mut found = addresses(image, &marked.collect::<Vec<_>>());
+            found.extend(addresses(
+                image,
+                &live
+                    .and_then(|live| live.blacklist(&image.name))
+                    .unwrap_or_default(),
+            ));
+            found
+        });
+        tables.blacklist = listed
+            .iter()
+            .filter_map(|address| image.symbols.containing(*address))
+            .map(Symbol::range)
+            .collect();
+        tables
+            .blacklist
+            .extend(forbidden_text(target.arch(), image));
+
+        tables.ftrace.iter_mut().for_each(|sites| sites.sort());
+        tables.blacklist.sort_by_key(|range| range.start);
+        tables.blacklist.dedup_by(|next, merged| {
+            let overlaps = next.start <= merged.end;
+            merged.end = if overlaps {
+                merged.end.max(next.end)
+            } else {
+                merged.end
+            };
+            overlaps
+        });
+        tables.reserved.sort_by_key(|(address, _)| *address);
+        Ok(tables)
+    }
+
+    pub fn is_blacklisted(&self, address: u64) -> bool {
+        let before = &self.blacklist[..self
+            .blacklist
+            .partition_point(|range| range.start <= address)];
+        before.last().is_some_and(|range| range.contains(&address))
+    }
+
+    pub fn has_ftrace_site(&self, symbol: &Symbol) -> Option<bool> {
+        let sites = self.ftrace.as_ref()?;
+        let next = sites.get(sites.partition_point(|site| *site < symbol.address));
+        Some(next.is_some_and(|site| symbol.range().contains(site)))
+    }
+}
+
+/// The addresses of listed functions. The lists are in address order, which tells namesakes apart.
+fn addresses(image: &Image, names: &[&str]) -> Vec<u64> {
+    let mut found = Vec::new();
+    for name in names {
+        let namesakes = || image.symbols.named(name).map(|symbol| symbol.address);
+        found.extend(
+            namesakes()
+                .find(|address| Some(address) > found.last())
+                .or_else(|| namesakes().next()),
+        );
+    }
+    found
+}
+
+/// Whole stretches of code in which the kernel allows no probe.
+fn forbidden_text(arch: Arch, image: &Image) -> Vec<Range<u64>> {
+    if !image.is_kernel() {
+        let sections = image
+            .sections
+            .iter()
+            .filter(|section| [".kprobes.text", ".noinstr.text"].contains(&section.name));
+        return sections.map(|section| section.range.clone()).collect();
+    }
+    let own: &[&str] = match arch {
+        Arch::X86_64 => &["entry"],
+        Arch::Arm64 => &["entry", "irqentry", "hyp", "hyp_idmap", "idmap"],
+        Arch::Arm => &["entry", "irqentry", "idmap"],
+        Arch::Ppc64le => &[],
+    };
+    let symbols = &image.symbols;
+    let between = |name| {
+        symbols.between(
+            &format!("__{name}_text_start"),
+            &format!("__{name}_text_end"),
+        )
+    };
+    let mut ranges: Vec<_> = ["kprobes", "noinstr"]
+        .iter()
+        .chain(own)
+        .filter_map(between)
+        .collect();
+    ranges.extend(symbols.between("_stext", "__head_end"));
+    let outside = image
+        .sections
+        .iter()
+        .filter(|section| [".head.text", ".rodata.text"].contains(&section.name));
+    ranges.extend(outside.map(|section| section.range.clone()));
+    ranges
+}
+
+/// A kernel marks its tables with labels, and a module gives each a section.
+struct Reader<'a> {
+    image: &'a Image,
+    file: &'a Elf,
+}
+
+impl Reader<'_> {
+    /// Empty if the image has no such table.
+    fn range(&self, start: &str, end: &str, section: &str) -> Range<u64> {
+        let own = || {
+            self.file
+                .sections
+                .iter()
+                .find(|found| found.name == section)
+                .map(|found| found.range.clone())
+        };
+        self.image
+            .symbols
+            .between(start, end)
+            .or_else(own)
+            .unwrap_or_default()
+    }
+
+    fn pointers(&self, start: &str, end: &str, section: &str) -> Result<Option<Vec<u64>>> {
+        self.file.pointers(self.range(start, end, section))
+    }
+
+    fn ftrace_sites(&self) -> Result<Option<Vec<u64>>> {
+        let is_arm64 = self.file.arch == Arch::Arm64;
+        let section = if is_arm64 && self.file.index_of("__mcount_loc").is_none() {
+            "__patchable_function_entries"
+        } else {
+            "__mcount_loc"
+        };
+        let sites = self.pointers("__start_mcount_loc", "__stop_mcount_loc", section)?;
+        // A module without sites is all notrace, if the kernel has ftrace; a kernel without any has not.
+        let Some(mut sites) = sites.filter(|sites| !sites.is_empty() || !self.image.is_kernel())
+        else {
+            return Ok(None);
+        };
+        for site in &mut sites {
+            let starts_function = |address| !self.image.symbols.starting_at(address).is_empty();
+            if is_arm64 && section != "__mcount_loc" {
+                // The table has the first of two no-ops, and newer kernels put two more before the function.
+                if !starts_function(*site) && starts_function(site.wrapping_add(8)) {
+                    let has_landing_pad = self
+                        .file
+                        .bytes_at(*site + 8)
+                        .is_some_and(|code| code.starts_with(&BTI_C));
+                    *site += if has_landing_pad { 12 } else { 8 };
+                }
+                *site = site.wrapping_add(4);
+            } else if self.file.arch == Arch::Arm {
+                *site &= !1;
+            }
+        }
+        Ok(Some(sites))
+    }
+
+    /// The rows of a table whose first field is the distance to an instruction, with its address.
+    ///
+    /// A row's size depends on the kernel's version: it is the first that makes every row point at code.
+    fn relative(&self, range: Range<u64>, sizes: &[usize]) -> Result<Vec<(u64, &'static [u8])>> {
+        let bytes = self.file.table(range.clone())?.unwrap_or_default();
+        let code: Vec<_> = self
+            .image
+            .sections
+            .iter()
+            .filter(|section| section.executable)
+            .collect();
+        let rows = |size: usize| {
+            let rows = bytes.chunks_exact(size).zip((range.start..).step_by(size));
+            rows.map(|(row, at)| {
+                let address = at.wrapping_add(little_endian(&row[..4]) as i32 as u64);
+                code.iter()
+                    .any(|section| (section.range.start..=section.range.end).contains(&address))
+                    .then_some((address, row))
+            })
+            .collect()
+        };
+        Ok(sizes
+            .iter()
+            .filter(|size| bytes.len() % **size == 0)
+            .find_map(|size| rows(*size))
+            .unwrap_or_default())
+    }
+
+    fn reserved(&self) -> Result<Vec<(u64, &'static str)>> {
+        const JUMP: &str = "a static branch, which the kernel rewrites";
+        let jumps = self.range(
+            "__start___jump_table",
+            "__stop___jump_table",
+            "__jump_table",
+        );
+        let mut found: Vec<_> = self
+            .relative(jumps.clone(), &[16])?
+            .iter()
+            .map(|(address, _)| (*address, JUMP))
+            .collect();
+        if found.is_empty() {
+            // arm, and older kernels, have rows of three pointers.
+            found.extend(
+                self.file
+                    .pointers(jumps)?
+                    .unwrap_or_default()
+                    .iter()
+                    .step_by(3)
+                    .map(|address| (*address, JUMP)),
+            );
+        }
+        let calls = self.range(
+            "__start_static_call_sites",
+            "__stop_static_call_sites",
+            ".static_call_sites",
+        );
+        found.extend(
+            self.relative(calls, &[8])?
+                .iter()
+                .map(|(address, _)| (*address, "a static call, which the kernel rewrites")),
+        );
+        if self.file.arch == Arch::Arm64 {
+            let fixups = self.range("__start___ex_table", "__stop___ex_table", "__ex_table");
+            found.extend(
+                self.relative(fixups, &[12, 8])?
+                    .iter()
+                    .map(|(address, _)| (*address, "an access that is expected to fault")),
+            );
+        }
+        Ok(found)
+    }
+
+    fn alternatives(&self) -> Result<Vec<Range<u64>>> {
+        if self.file.arch != Arch::X86_64 {
+            return Ok(Vec::new());
+        }
+        let rows = self.relative(
+            self.range(
+                "__alt_instructions",
+                "__alt_instructions_end",
+                ".altinstructions",
+            ),
+            &[12, 13, 14],
+        )?;
+        let length = |row: &[u8]| u64::from(row[if row.len() == 14 { 12 } else { 10 }]);
+        Ok(rows
+            .into_iter()
+            .map(|(address, row)| address..address + length(row))
+            .collect())
+    }
+}
+
+const BTI_C: [u8; 4] = 0xd503_245f_u32.to_le_bytes();

@@ -1,0 +1,248 @@
+//! An image's symbols, from an ELF file or from a list such as kallsyms.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result};
+use foldhash::{HashMap, HashMapExt};
+use object::{Object, ObjectSection, ObjectSymbol, SymbolFlags, elf};
+
+use crate::elf::{Elf, damaged};
+use crate::file::unpack_xz;
+use crate::{Arch, Kind};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Symbol {
+    pub name: &'static str,
+    pub address: u64,
+    pub size: u64,
+    /// An index into the image's sections.
+    pub section: u32,
+    /// How far in calls arrive: past ppc64le's set-up of the table of contents.
+    pub entry_offset: u8,
+    pub global: bool,
+    /// False for assembly code that is not marked as a function.
+    pub typed: bool,
+    pub thumb: bool,
+}
+
+impl Symbol {
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.size.max(1))
+    }
+
+    pub fn entry(&self) -> u64 {
+        self.address.saturating_add(self.entry_offset.into())
+    }
+
+    /// The name without the compiler's suffixes.
+    pub fn base(&self) -> &'static str {
+        base_name(self.name)
+    }
+
+    pub fn kind(&self) -> Kind {
+        let has = |suffix| self.name.split('.').skip(1).any(|part| part == suffix);
+        if self.base().len() == self.name.len() {
+            Kind::Entry
+        } else if has("cold") {
+            Kind::Cold
+        } else if has("part") {
+            Kind::Part
+        } else {
+            Kind::Clone
+        }
+    }
+
+    pub fn is_fragment(&self) -> bool {
+        matches!(self.kind(), Kind::Cold | Kind::Part)
+    }
+
+    /// Whether the name is `base`, alone or with suffixes.
+    pub fn is_from(&self, base: &str) -> bool {
+        self.name
+            .strip_prefix(base)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+}
+
+pub(crate) fn base_name(name: &str) -> &str {
+    name.split('.')
+        .next()
+        .filter(|base| !base.is_empty())
+        .unwrap_or(name)
+}
+
+/// Padding before a function, or a mark that tells a disassembler code from data.
+pub(crate) fn is_noise(name: &str) -> bool {
+    name.is_empty()
+        || ["__pfx_", "__cfi_", "$", ".L"]
+            .iter()
+            .any(|start| name.starts_with(start))
+}
+
+#[derive(Default)]
+pub(crate) struct Symbols {
+    /// By address; among aliases, global names first.
+    pub functions: Vec<Symbol>,
+    /// The linker's marks, such as `_stext`.
+    pub labels: Vec<Symbol>,
+    pub data: Vec<Symbol>,
+    by_name: OnceLock<Chains>,
+}
+
+/// Each name's first position in [`Symbols::all`], and each position's next namesake: no allocation per name.
+type Chains = (HashMap<&'static str, u32>, Vec<Option<u32>>);
+
+impl Symbols {
+    pub fn from_elf(file: &Elf) -> Result<Self> {
+        let mut symbols = Self::default();
+        symbols
+            .read(file)
+            .with_context(|| format!("cannot use the symbols of {}", file.path.display()))?;
+        symbols.sort();
+        Ok(symbols)
+    }
+
+    fn read(&mut self, file: &Elf) -> Result<()> {
+        if file.object.symbol_table().is_some() {
+            return self.add(file, &file.object, file.object.symbols());
+        }
+        self.add(file, &file.object, file.object.dynamic_symbols())?;
+        // MiniDebugInfo: a packed ELF file with the symbols that stripping took.
+        if let Some(packed) = file.section(".gnu_debugdata")? {
+            let inner = object::File::parse(&*unpack_xz(packed, packed.len() as u64)?.leak())
+                .map_err(damaged)?;
+            self.add(file, &inner, inner.symbols())?;
+        }
+        Ok(())
+    }
+
+    fn add(
+        &mut self,
+        file: &Elf,
+        owner: &object::File<'static>,
+        symbols: object::SymbolIterator<'static, '_>,
+    ) -> Result<()> {
+        // The owner may be a nested file, whose sections have other numbers.
+        let by_name: HashMap<_, _> = file
+            .sections
+            .iter()
+            .enumerate()
+            .map(|(at, section)| (section.name, at))
+            .collect();
+        let nested = !std::ptr::eq(owner, &file.object);
+        for symbol in symbols {
+            let SymbolFlags::Elf { st_info, st_other } = symbol.flags() else {
+                continue;
+            };
+            let kind = st_info & 0xf;
+            let Some(index) = symbol.section_index().filter(|_| kind <= elf::STT_FUNC) else {
+                continue;
+            };
+            let index = match nested {
+                true => owner
+                    .section_by_index(index)
+                    .and_then(|section| section.name())
+                    .ok()
+                    .and_then(|name| by_name.get(name).copied()),
+                false => Some(index.0),
+            };
+            let Some((index, section)) =
+                index.and_then(|index| Some((index, file.sections.get(index)?)))
+            else {
+                return Err(damaged("a symbol is in no section"));
+            };
+            let name = symbol.name().map_err(damaged)?;
+            if is_noise(name) || section.range.end == 0 {
+                continue;
+            }
+            let base = if file.is_module() {
+                section.range.start
+            } else {
+                0
+            };
+            let mut found = Symbol {
+                name,
+                address: base.wrapping_add(symbol.address()),
+                size: symbol.size(),
+                section: index as u32,
+                entry_offset: 0,
+                global: symbol.is_global(),
+                typed: kind == elf::STT_FUNC,
+                thumb: false,
+            };
+            if kind == elf::STT_NOTYPE && found.size == 0 {
+                self.labels.push(found);
+            } else if kind == elf::STT_OBJECT || !section.executable {
+                self.data.push(found);
+            } else if section.range.contains(&found.address) {
+                match file.arch {
+                    // The low bit marks Thumb code.
+                    Arch::Arm => {
+                        (found.thumb, found.address) = (found.address & 1 == 1, found.address & !1)
+                    }
+                    Arch::Ppc64le => found.entry_offset = (1 << (st_other >> 5)) & !3,
+                    Arch::X86_64 | Arch::Arm64 => {}
+                }
+                self.functions.push(found);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn sort(&mut self) {
+        self.functions
+            .sort_by_key(|symbol| (symbol.address, !symbol.typed, !symbol.global));
+    }
+
+    pub fn all(&self) -> impl DoubleEndedIterator<Item = &Symbol> {
+        self.functions.iter().chain(&self.labels).chain(&self.data)
+    }
+
+    /// The symbols that have a name: functions first, by address.
+    pub fn named(&self, name: &str) -> impl Iterator<Item = &Symbol> + use<'_> {
+        let (first, next) = self.by_name.get_or_init(|| {
+            let count = self.functions.len() + self.labels.len() + self.data.len();
+            let (mut first, mut next) = (HashMap::with_capacity(count), vec![None; count]);
+            for (at, symbol) in (0..count).rev().zip(self.all().rev()) {
+                next[at] = first.insert(symbol.name, at as u32);
+            }
+            (first, next)
+        });
+        let positions = std::iter::successors(first.get(name).copied(), |at| next[*at as usize]);
+        positions.filter_map(|at| self.all().nth(at as usize))
+    }
+
+    pub fn label(&self, name: &str) -> Option<u64> {
+        self.labels
+            .iter()
+            .find(|symbol| symbol.name == name)
+            .map(|symbol| symbol.address)
+    }
+
+    /// What lies between two labels.
+    pub fn between(&self, start: &str, end: &str) -> Option<Range<u64>> {
+        Some(self.label(start)?..self.label(end)?)
+    }
+
+    /// The functions that start at or before an address.
+    pub fn up_to(&self, address: u64) -> &[Symbol] {
+        &self.functions[..self
+            .functions
+            .partition_point(|symbol| symbol.address <= address)]
+    }
+
+    /// Every name of the function that starts at an address.
+    pub fn starting_at(&self, address: u64) -> &[Symbol] {
+        let before = self.up_to(address);
+        &before[before.partition_point(|symbol| symbol.address < address)..]
+    }
+
+    /// The function that holds an address. The code of an overridden weak function is in none.
+    pub fn containing(&self, address: u64) -> Option<&Symbol> {
+        let start = self.up_to(address).last()?.address;
+        self.starting_at(start)
+            .iter()
+            .find(|symbol| symbol.range().contains(&address))
+    }
+}
