@@ -1,1 +1,48 @@
 //! Arms probes through tracefs, reads their hits and removes them.
+//!
+//! Callers describe [`Probe`]s, [`plan`] picks a kernel mechanism for each, and a [`Session`] arms
+//! the plan and delivers [`Hit`]s. `docs/mechanisms.md` explains the choices.
+
+mod arming;
+mod buffer;
+mod catalog;
+mod clock;
+mod control;
+mod decoder;
+mod events;
+mod fetch;
+mod filter;
+mod format;
+mod hit;
+mod instance;
+mod janitor;
+pub mod lasting;
+mod merge;
+mod mount;
+mod page;
+mod pids;
+mod plan;
+mod probe;
+mod run;
+mod scope;
+mod session;
+mod syntax;
+mod tasks;
+mod tracepoint;
+mod tracer;
+
+pub use control::{Control, Load};
+pub use hit::{Context, Hit, Value};
+pub use janitor::janitor_main;
+pub use merge::Progress;
+pub use mount::{Features, Tracefs};
+pub use plan::{Description, Mechanism, Plan, plan};
+pub use probe::{
+    Base, Filter, Function, Hop, Literal, Op, Operand, Place, Probe, ProbeId, Read, Shape,
+};
+pub use run::{clean, leftovers};
+pub use scope::Scope;
+pub use session::{Losses, Session, SessionOptions};
+
+/// The size of the kernel's `long`, which is taken to be ours.
+const WORD: usize = size_of::<usize>();

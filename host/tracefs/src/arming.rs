@@ -1,0 +1,383 @@
+//! Carries out a plan. A probe that the kernel refuses never stops the others, and one that a batch
+//! mechanism fails on becomes a kprobe.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use anyhow::{Result, anyhow, ensure};
+
+use crate::catalog::{Listing, Modules};
+use crate::control::Shared;
+use crate::decoder::{Decoder, Owners, Target};
+use crate::events::{ADDRESS_FIELD, Event, ID_FIELD, Kind, Site};
+use crate::fetch::Fetches;
+use crate::hit::Layout;
+use crate::plan::{Plan, Route, without_registers};
+use crate::probe::{Place, Probe, ProbeId, Read};
+use crate::run::Run;
+use crate::syntax::{Argument, EventName, Fetch, Head, Line, Refusal};
+use crate::tracer::Tracer;
+use crate::{filter, tracepoint};
+
+/// Sites share an event to spare the kernel its folders, but it enables or deletes all of an event's
+/// sites under one machine-wide lock.
+const SITES_PER_EVENT: usize = 32;
+const RETURN_MEMORY: usize = 32 << 20;
+
+pub(crate) struct Arming<'a> {
+    pub run: &'a Run,
+    pub shared: &'a Shared,
+    pub decoder: &'a mut Decoder,
+    pub plan: &'a Plan,
+    /// The id of the plan's first probe.
+    pub first: usize,
+    /// Hist triggers may do the counting.
+    pub can_tally: bool,
+    pub can_start_tracer: bool,
+    pub now: u64,
+    pub outcomes: Vec<Option<Result<ProbeId, Refusal>>>,
+}
+
+/// A probe made ready for an event of our own.
+struct Prepared {
+    index: usize,
+    fetches: Fetches,
+    arguments: Vec<Argument>,
+    filter: Option<String>,
+}
+
+/// What one step arms.
+enum Batch {
+    Tracer(Vec<(usize, Listing)>),
+    Fprobe(usize, Vec<(usize, u64)>),
+    Tracepoint(usize),
+}
+
+impl Arming<'_> {
+    pub fn arm(
+        mut self,
+        progress: &mut dyn FnMut(usize, usize) -> ControlFlow<()>,
+    ) -> Vec<Result<ProbeId, Refusal>> {
+        let _ = self.arm_until_cancelled(progress);
+        let cancelled = || Err("arming was interrupted".into());
+        self.outcomes
+            .into_iter()
+            .map(|outcome| outcome.unwrap_or_else(cancelled))
+            .collect()
+    }
+
+    fn arm_until_cancelled(
+        &mut self,
+        progress: &mut dyn FnMut(usize, usize) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        let mut report =
+            |outcomes: &[Option<_>]| progress(outcomes.iter().flatten().count(), outcomes.len());
+        for batch in self.batches() {
+            report(&self.outcomes)?;
+            match batch {
+                // What these two leave undone is picked up below.
+                Batch::Tracer(listings) => drop(self.tracer(listings)),
+                Batch::Fprobe(pattern, functions) => drop(self.fprobe(pattern, &functions)),
+                Batch::Tracepoint(index) => {
+                    if let Err(error) = self.tracepoint(index) {
+                        self.outcomes[index] = Some(Err(format!("{error:#}")));
+                    }
+                }
+            }
+        }
+        let room = room_for_returns(
+            self.plan
+                .probes
+                .iter()
+                .filter(|probe| probe.returns)
+                .count(),
+            self.shared.instance.cpus().len(),
+        );
+        for group in self.kprobe_groups() {
+            for sites in group.chunks(SITES_PER_EVENT) {
+                report(&self.outcomes)?;
+                self.kprobes(sites, room);
+            }
+        }
+        report(&self.outcomes)
+    }
+
+    fn batches(&mut self) -> Vec<Batch> {
+        let (mut traced, mut batches) = (Vec::new(), Vec::new());
+        let mut patterns: BTreeMap<usize, Vec<_>> = BTreeMap::new();
+        for (index, route) in self.plan.routes.iter().enumerate() {
+            match route {
+                Err(why) => self.outcomes[index] = Some(Err(why.clone())),
+                Ok(Route::Ftrace(listing)) => traced.push((index, listing.clone())),
+                Ok(Route::Fprobe { pattern, address }) => patterns
+                    .entry(*pattern)
+                    .or_default()
+                    .push((index, *address)),
+                Ok(Route::Tracepoint) => batches.push(Batch::Tracepoint(index)),
+                Ok(Route::Kprobe | Route::EventProbe | Route::Provisional(_)) => {}
+            }
+        }
+        batches.extend(
+            patterns
+                .into_iter()
+                .map(|(pattern, functions)| Batch::Fprobe(pattern, functions)),
+        );
+        if self.can_start_tracer && !traced.is_empty() {
+            batches.push(Batch::Tracer(traced));
+        }
+        batches
+    }
+
+    fn id(&self, index: usize) -> ProbeId {
+        ProbeId((self.first + index) as u32)
+    }
+
+    fn records(&self, probe: &Probe) -> bool {
+        !(probe.count_only && self.can_tally)
+    }
+
+    fn succeed(&mut self, index: usize, layout: Layout, records: bool) {
+        let (probe, id) = (&self.plan.probes[index], self.id(index));
+        self.outcomes[index] = Some(Ok(id));
+        self.decoder.targets[id.index()] = records.then(|| Target {
+            layout: Some(layout).filter(|_| !probe.count_only),
+            stack: probe.stack,
+            may_trap: probe.function.is_none() && !matches!(probe.place, Place::Tracepoint { .. }),
+            during: self.now..u64::MAX,
+        });
+    }
+
+    fn prepare(&self, index: usize, reads: &[Read]) -> Result<Prepared, Refusal> {
+        let fetches = Fetches::new(reads)?;
+        let id = Argument::new(ID_FIELD, Fetch::number(self.id(index).0));
+        Ok(Prepared {
+            index,
+            arguments: [id].into_iter().chain(fetches.arguments()).collect(),
+            filter: filter::text(&self.plan.probes[index], &|read| fetches.field(read)),
+            fetches,
+        })
+    }
+
+    fn tracer(&mut self, listings: Vec<(usize, Listing)>) -> Result<()> {
+        let instance = &self.shared.instance;
+        let (_, format) = instance.builtin("ftrace", "function")?;
+        let mut addresses: Vec<_> = listings
+            .iter()
+            .map(|(index, listing)| (listing.address, self.id(*index)))
+            .collect();
+        addresses.sort_unstable();
+        let owners = Owners::ByAddress(format.field("ip")?, addresses);
+        let function = |(index, listing): &(usize, Listing)| {
+            Some((
+                self.id(*index),
+                self.plan.probes[*index].function.clone()?,
+                listing.clone(),
+            ))
+        };
+        let tracer = Tracer::start(
+            instance,
+            listings.iter().filter_map(function).collect(),
+            self.plan.modules.clone(),
+        )?;
+        self.shared.armed().tracer = Some(tracer);
+        self.decoder.owners.insert(format.id, owners);
+        for (index, _) in listings {
+            let names = self.plan.probes[index]
+                .reads
+                .iter()
+                .map(|read| (None, read.shape));
+            self.succeed(index, Layout::Fields(names.collect()), true);
+        }
+        Ok(())
+    }
+
+    fn fprobe(&mut self, pattern: usize, functions: &[(usize, u64)]) -> Result<()> {
+        let prepare = |&(index, _): &(usize, u64)| {
+            self.prepare(
+                index,
+                &without_registers(&self.plan.probes[index].reads).ok_or("it reads a register")?,
+            )
+        };
+        let sites: Vec<Prepared> = functions
+            .iter()
+            .map(prepare)
+            .collect::<Result<_, Refusal>>()
+            .map_err(anyhow::Error::msg)?;
+        let mut addresses: Vec<_> = functions
+            .iter()
+            .map(|&(index, address)| (address, self.id(index)))
+            .collect();
+        addresses.sort_unstable();
+
+        // A module that was loaded since planning may have functions that the pattern matches.
+        let is_current = || self.plan.modules == Modules::now();
+        ensure!(is_current(), "the loaded modules changed");
+        let name = self.run.next_event_name();
+        let line = Line::define(&name, &self.plan.patterns[pattern], &sites[0].arguments)
+            .map_err(anyhow::Error::msg)?;
+        self.shared.tracefs.submit(&line)?;
+        let sites: Vec<_> = sites.iter().map(|site| (site, None)).collect();
+        let result = match is_current() {
+            true => self.switch_on(name.clone(), Kind::Fprobe(addresses), &sites),
+            false => Err(anyhow!("the loaded modules changed")),
+        };
+        result.or_else(|_| Ok(self.shared.tracefs.submit(&Line::delete(&name))?))
+    }
+
+    fn tracepoint(&mut self, index: usize) -> Result<()> {
+        let probe = &self.plan.probes[index];
+        let Place::Tracepoint { group, name } = &probe.place else {
+            unreachable!("only a tracepoint is routed here");
+        };
+        let instance = &self.shared.instance;
+        let (name, format) = instance.builtin(group, name)?;
+        let (layout, filter) = tracepoint::resolve(probe, &format)?;
+        let (id, records) = (self.id(index), self.records(probe));
+
+        let mut armed = self.shared.armed();
+        let known = armed.events.iter().position(|event| event.name == name);
+        let at = known.unwrap_or_else(|| {
+            armed
+                .events
+                .push(Event::new(name, Kind::Single, Vec::new()));
+            armed.events.len() - 1
+        });
+        let event = &mut armed.events[at];
+        event.sites.push(Site::new(id, records, filter, None));
+        // Its trigger may have been counting for another probe.
+        let applied = event
+            .read_tallies(instance)
+            .and_then(|()| event.apply(instance, self.can_tally, &self.decoder.own));
+        if let Err(error) = applied {
+            event.sites.pop();
+            return Err(error);
+        }
+        if let Some(site) = event.sites.last_mut() {
+            site.tally.start = site.tally.end;
+        }
+        let probes = event.sites.iter().map(|site| site.probe).collect();
+        drop(armed);
+        self.decoder
+            .owners
+            .insert(format.id, Owners::Shared(probes));
+        self.succeed(index, layout, records);
+        Ok(())
+    }
+
+    /// Every probe that is not yet settled, among those that it can share an event with.
+    fn kprobe_groups(&mut self) -> Vec<Vec<Prepared>> {
+        let mut groups: BTreeMap<_, Vec<Prepared>> = BTreeMap::new();
+        for (index, probe) in self.plan.probes.iter().enumerate() {
+            if self.outcomes[index].is_some() {
+                continue;
+            }
+            match self.prepare(index, &probe.reads) {
+                Err(why) => self.outcomes[index] = Some(Err(why)),
+                Ok(site) => {
+                    let types: Vec<String> = site
+                        .arguments
+                        .iter()
+                        .map(|argument| argument.fetch.kind().into())
+                        .collect();
+                    // Only a site that is named by a symbol can be deleted from among others.
+                    let alone = (!matches!(probe.place, Place::Code { .. })).then_some(index);
+                    let key = (
+                        probe.returns,
+                        probe.count_only,
+                        types,
+                        site.filter.clone(),
+                        alone,
+                    );
+                    groups.entry(key).or_default().push(site);
+                }
+            }
+        }
+        groups.into_values().collect()
+    }
+
+    /// Makes one event of `sites`: kprobes, or a single event probe.
+    fn kprobes(&mut self, sites: &[Prepared], room: usize) {
+        let name = self.run.next_event_name();
+        let mut defined = Vec::new();
+        for site in sites {
+            let probe = &self.plan.probes[site.index];
+            let define = || {
+                let head = Head::at(&probe.place, probe.returns)?.with_room(room);
+                self.shared
+                    .tracefs
+                    .define(&Line::define(&name, &head, &site.arguments)?)?;
+                Ok(Line::delete_site(&name, &head, &site.arguments[0]))
+            };
+            match define() {
+                Ok(deletion) => defined.push((site, Some(deletion))),
+                Err(why) => self.outcomes[site.index] = Some(Err(why)),
+            }
+        }
+        let kind = match defined
+            .first()
+            .map(|(site, _)| &self.plan.probes[site.index].place)
+        {
+            None => return,
+            Some(Place::Tracepoint { .. }) => Kind::Single,
+            Some(_) => Kind::Kprobes,
+        };
+        match (self.switch_on(name, kind, &defined), defined.as_slice()) {
+            (Ok(()), _) => {}
+            (Err(error), [(site, _)]) => {
+                self.outcomes[site.index] = Some(Err(format!(
+                    "the kernel refused it: {}",
+                    error.root_cause()
+                )));
+            }
+            // The kernel does not say which site it failed on.
+            (Err(_), _) => defined
+                .iter()
+                .for_each(|(site, _)| self.kprobes(std::slice::from_ref(site), room)),
+        }
+    }
+
+    /// Enables an event that has been defined with these sites.
+    fn switch_on(
+        &mut self,
+        name: EventName,
+        kind: Kind,
+        sites: &[(&Prepared, Option<Line>)],
+    ) -> Result<()> {
+        let instance = &self.shared.instance;
+        let format = instance.format(&name)?;
+        let id = format.field(ID_FIELD)?;
+        let owners = match &kind {
+            Kind::Fprobe(functions) => {
+                Owners::ByAddress(format.field(ADDRESS_FIELD)?, functions.clone())
+            }
+            _ => Owners::Numbered(id),
+        };
+        let records = self.records(&self.plan.probes[sites[0].0.index]);
+        let site = |(site, deletion): &(&Prepared, Option<Line>)| {
+            Site::new(
+                self.id(site.index),
+                records,
+                site.filter.clone(),
+                deletion.clone(),
+            )
+        };
+        let mut event = Event::new(name, kind, sites.iter().map(site).collect());
+        event.apply(instance, self.can_tally, &self.decoder.own)?;
+        self.shared.armed().events.push(event);
+        self.decoder.owners.insert(format.id, owners);
+        for (site, _) in sites {
+            let layout = Layout::Fetched {
+                fetches: site.fetches.clone(),
+                start: id.offset + id.size,
+            };
+            self.succeed(site.index, layout, records);
+        }
+        Ok(())
+    }
+}
+
+/// How many calls each return probe can have in progress. The kernel sets aside a record for each, and
+/// a pointer to it for every CPU.
+fn room_for_returns(probes: usize, cpus: usize) -> usize {
+    (RETURN_MEMORY / (probes.max(1) * (64 + 8 * cpus))).clamp(256, 4096)
+}

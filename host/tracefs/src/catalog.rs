@@ -1,0 +1,247 @@
+//! The kernel's list of functions that ftrace can hook, and which of its lines are ours.
+
+use std::path::Path;
+
+use anyhow::Result;
+use foldhash::{HashMap, HashSet};
+
+use crate::mount;
+use crate::probe::Function;
+
+/// How far past a function's address its ftrace site can be.
+pub(crate) const SITE_REACH: u64 = 16;
+
+pub(crate) struct Catalog {
+    text: String,
+    has_addresses: bool,
+    pub modules: Modules,
+}
+
+/// Which modules are loaded, and where. The catalog holds for as long as this stays the same.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Modules(Vec<String>);
+
+impl Modules {
+    pub fn now() -> Self {
+        let text = mount::read("/proc/modules".as_ref()).unwrap_or_default();
+        let identity = |line: &str| {
+            let columns: Vec<&str> = line.split(' ').collect();
+            [0, 1, 5]
+                .map(|n| columns.get(n).copied().unwrap_or(""))
+                .join(" ")
+        };
+        Self(text.lines().map(identity).collect())
+    }
+}
+
+/// A function's line in the catalog.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Listing {
+    /// From 1, as `set_ftrace_filter` takes it.
+    pub number: usize,
+    /// `name` or `name [module]`.
+    pub label: String,
+    /// At most `SITE_REACH` below the address in its records.
+    pub address: u64,
+}
+
+/// Functions that one pattern matches, and nothing else does.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Glob {
+    pub text: String,
+    pub is_prefix: bool,
+    /// Indices into what was to be covered.
+    pub members: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+struct Row<'a> {
+    number: usize,
+    label: &'a str,
+    name: &'a str,
+    module: Option<&'a str>,
+    address: Option<u64>,
+}
+
+impl Catalog {
+    pub fn read(mount: &Path) -> Result<Self> {
+        let modules = Modules::now();
+        let with_addresses = mount.join("available_filter_functions_addrs");
+        let has_addresses = with_addresses.exists();
+        let path = if has_addresses {
+            with_addresses
+        } else {
+            mount.join("available_filter_functions")
+        };
+        Ok(Self {
+            text: mount::read(&path)?,
+            has_addresses,
+            modules,
+        })
+    }
+
+    fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        self.text.lines().zip(1..).map(|(line, number)| {
+            let (address, label) = match line.split_once(' ') {
+                Some((address, label)) if self.has_addresses => {
+                    (u64::from_str_radix(address, 16).ok(), label)
+                }
+                _ => (None, line),
+            };
+            let (name, module) = match label.split_once(" [") {
+                Some((name, module)) => (name, Some(module.trim_end_matches(']'))),
+                None => (label, None),
+            };
+            Row {
+                number,
+                label,
+                name,
+                module,
+                address,
+            }
+        })
+    }
+
+    /// Each function's line, where there is no doubt about it. No line is given out twice.
+    pub fn find(&self, functions: &[&Function]) -> Vec<Option<Listing>> {
+        let mut named: HashMap<(&str, Option<&str>), Namesakes> = HashMap::default();
+        for function in functions {
+            for key in keys(function) {
+                named
+                    .entry(key)
+                    .or_default()
+                    .addresses
+                    .extend(function.address);
+            }
+        }
+        for row in self.rows() {
+            if let Some(namesakes) = named.get_mut(&(row.name, row.module)) {
+                namesakes.rows.push(row);
+            }
+        }
+        let mut taken = HashSet::default();
+        let mut find = |function: &Function| {
+            let known = keys(function).map(|key| &named[&key]);
+            let listed: Vec<&Namesakes> = known
+                .filter(|namesakes| !namesakes.rows.is_empty())
+                .collect();
+            let rows = listed.iter().flat_map(|namesakes| &namesakes.rows);
+            let row = match (function.address, listed.as_slice()) {
+                (Some(at), _) if self.has_addresses => {
+                    let is_near = |row: &&Row| {
+                        row.address
+                            .is_some_and(|site| site.wrapping_sub(at) < SITE_REACH)
+                    };
+                    rows.filter(is_near).min_by_key(|row| row.address)?
+                }
+                (address, [namesakes]) => namesakes.pick(address)?,
+                _ => return None,
+            };
+            let address = row.address.or(function.address)?;
+            taken.insert(row.number).then(|| Listing {
+                number: row.number,
+                label: row.label.into(),
+                address,
+            })
+        };
+        functions.iter().map(|function| find(function)).collect()
+    }
+
+    /// For each group, the fewest patterns that match its functions and no other function in the kernel.
+    /// One that shares its name with an outsider is left uncovered.
+    pub fn globs(&self, groups: &[Vec<&Listing>]) -> Vec<Vec<Glob>> {
+        let mut sorted: Vec<Row> = self.rows().collect();
+        sorted.sort_unstable_by_key(|row| row.name);
+        let place: HashMap<usize, usize> = sorted
+            .iter()
+            .enumerate()
+            .map(|(at, row)| (row.number, at))
+            .collect();
+        let cover = |wanted: &Vec<&Listing>| {
+            let mut places: Vec<(usize, usize)> = wanted
+                .iter()
+                .map(|listing| place[&listing.number])
+                .zip(0..)
+                .collect();
+            places.sort_unstable();
+            places
+                .chunk_by(|a, b| a.0 + 1 == b.0)
+                .flat_map(|run| cover_run(&sorted, run))
+                .collect()
+        };
+        groups.iter().map(cover).collect()
+    }
+}
+
+fn keys(function: &Function) -> impl Iterator<Item = (&str, Option<&str>)> {
+    let mut names: Vec<&str> = function.names.iter().map(String::as_str).collect();
+    names.sort_unstable();
+    names.dedup();
+    names
+        .into_iter()
+        .map(|name| (name, function.module.as_deref()))
+}
+
+/// The lines and the wanted functions that share a name.
+#[derive(Default)]
+struct Namesakes<'a> {
+    rows: Vec<Row<'a>>,
+    addresses: std::collections::BTreeSet<u64>,
+}
+
+impl<'a> Namesakes<'a> {
+    /// Lines are in order of address, so when every one of them is wanted they can be told apart.
+    fn pick(&self, address: Option<u64>) -> Option<&Row<'a>> {
+        match self.rows.as_slice() {
+            [only] if self.addresses.len() <= 1 => Some(only),
+            rows if rows.len() == self.addresses.len() => {
+                rows.get(self.addresses.range(..address?).count())
+            }
+            _ => None,
+        }
+    }
+}
+
+/// `run` holds neighbours in `sorted`, each with its index among the wanted. The rows on either side are
+/// the outsiders that resemble it most, so a prefix that matches neither matches no outsider.
+fn cover_run(sorted: &[Row], mut run: &[(usize, usize)]) -> Vec<Glob> {
+    let shared = |a: &str, b: &str| a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count();
+    let sides = [run[0].0.checked_sub(1), Some(run[run.len() - 1].0 + 1)];
+    let outsiders: Vec<&str> = sides
+        .iter()
+        .filter_map(|&at| Some(sorted.get(at?)?.name))
+        .collect();
+    let mut globs = Vec::new();
+    while let Some(&(first, _)) = run.first() {
+        let name = sorted[first].name;
+        let needed = 1 + outsiders
+            .iter()
+            .map(|outsider| shared(name, outsider))
+            .max()
+            .unwrap_or(0);
+        let is_prefix = needed <= name.len();
+        let matches = |other: &str| {
+            if is_prefix {
+                shared(name, other) >= needed
+            } else {
+                other == name
+            }
+        };
+        let members;
+        (members, run) = run.split_at(
+            run.iter()
+                .take_while(|(at, _)| matches(sorted[*at].name))
+                .count(),
+        );
+        let common = shared(name, sorted[members[members.len() - 1].0].name);
+        if let Some(text) = name.get(..common).filter(|_| !outsiders.contains(&name)) {
+            let members = members.iter().map(|&(_, index)| index).collect();
+            globs.push(Glob {
+                text: text.into(),
+                is_prefix,
+                members,
+            });
+        }
+    }
+    globs
+}

@@ -1,0 +1,195 @@
+//! From records to hits: which probe fired, in which task, and whether that task is wanted.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+
+use crate::WORD;
+use crate::buffer::Record;
+use crate::catalog::SITE_REACH;
+use crate::format::{Field, integer};
+use crate::hit::{Context, Hit, Layout};
+use crate::merge::Gaps;
+use crate::probe::ProbeId;
+use crate::tasks::{Task, Tasks};
+
+/// How one event's records name their probes.
+pub(crate) enum Owners {
+    /// A field holds the probe's id.
+    Numbered(Field),
+    /// A field holds an address just inside one of these functions, which are sorted.
+    ByAddress(Field, Vec<(u64, ProbeId)>),
+    /// Each record belongs to all of them.
+    Shared(Vec<ProbeId>),
+}
+
+/// What to do with one probe's records.
+pub(crate) struct Target {
+    /// Unset if its hits are only counted.
+    pub layout: Option<Layout>,
+    pub stack: bool,
+    pub may_trap: bool,
+    /// Records from other times were written for another probe of the same event.
+    pub during: std::ops::Range<u64>,
+}
+
+/// Where a stack's record keeps its depth and its first frame.
+#[derive(Clone, Copy)]
+pub(crate) struct StackFormat {
+    pub depth: Field,
+    pub frames_at: usize,
+}
+
+pub(crate) struct Decoder {
+    pub owners: HashMap<u16, Owners>,
+    /// By probe; unset for one that was refused or that writes no records.
+    pub targets: Vec<Option<Target>>,
+    /// By probe, how many of its records passed.
+    pub seen: Vec<u64>,
+    /// Unset until some probe needs to know its tasks.
+    pub tasks: Option<Tasks>,
+    pub stack_format: Option<StackFormat>,
+    /// Our own threads, sorted.
+    pub own: Vec<u32>,
+    is_scoped: bool,
+    in_proc: bool,
+    tasks_gap: u64,
+    /// The idle tasks all have the id 0, and a name for each CPU.
+    idle_names: HashMap<u32, String>,
+    frames: Vec<u64>,
+}
+
+impl Decoder {
+    /// `in_proc` says that /proc knows threads by the numbers in records.
+    pub fn new(is_scoped: bool, in_proc: bool) -> Self {
+        Self {
+            owners: HashMap::default(),
+            targets: Vec::new(),
+            seen: Vec::new(),
+            tasks: None,
+            stack_format: None,
+            own: Vec::new(),
+            is_scoped,
+            in_proc,
+            tasks_gap: 0,
+            idle_names: HashMap::default(),
+            frames: Vec::new(),
+        }
+    }
+
+    pub fn task_event(&mut self, record: &Record, gaps: Gaps) {
+        if let Some(tasks) = &mut self.tasks {
+            if gaps.tasks > self.tasks_gap {
+                self.tasks_gap = gaps.tasks;
+                tasks.forget();
+            }
+            tasks.apply(record);
+        }
+    }
+
+    /// Returns how many hits it passed to `each`.
+    #[inline]
+    pub fn hits(
+        &mut self,
+        cpu: u32,
+        record: &Record,
+        gaps: Gaps,
+        each: &mut impl FnMut(&Hit),
+    ) -> usize {
+        let mut one = [ProbeId(0)];
+        let Some(probes) = self
+            .owners
+            .get(&record.common.event)
+            .and_then(|owners| owners.of(record.bytes, &mut one))
+        else {
+            return 0;
+        };
+        let tid = record.common.tid;
+        let (pid, comm) = match &mut self.tasks {
+            None => (tid, ""),
+            Some(_) if tid == 0 && !self.is_scoped => (
+                0,
+                self.idle_names
+                    .entry(cpu)
+                    .or_insert_with(|| format!("swapper/{cpu}"))
+                    .as_str(),
+            ),
+            Some(tasks) => {
+                // The kernel lets a few of other tasks' hits through, around a switch. Once task events
+                // have been lost, though, its word is all there is.
+                let is_trusted = !self.is_scoped || (gaps.tasks != 0 && tid != 0);
+                let is_inside = |task: &Task| task.inside_until > record.time;
+                if is_trusted && tasks.get(tid).is_none() {
+                    tasks.admit(&BTreeSet::from([tid]), self.in_proc);
+                }
+                match tasks.get(tid) {
+                    Some(task) if is_trusted || is_inside(task) => (task.pid, &*task.comm),
+                    _ => return 0,
+                }
+            }
+        };
+        let is_own = self.own.binary_search(&pid).is_ok();
+        let mut delivered = 0;
+        for &probe in probes {
+            let Some(Some(target)) = self.targets.get(probe.index()) else {
+                continue;
+            };
+            let context = Context::of(record.common.flags, target.may_trap);
+            if (is_own && context == Context::Task) || !target.during.contains(&record.time) {
+                continue;
+            }
+            self.seen[probe.index()] += 1;
+            let Some(layout) = &target.layout else {
+                continue;
+            };
+            self.frames.clear();
+            if let Some(format) = self.stack_format.filter(|_| target.stack) {
+                self.frames.extend(format.frames(record.stack));
+            }
+            each(&Hit {
+                probe,
+                time_ns: record.time,
+                gap_until_ns: gaps.hits,
+                cpu,
+                pid,
+                tid,
+                comm,
+                context,
+                stack: &self.frames,
+                record: record.bytes,
+                layout,
+            });
+            delivered += 1;
+        }
+        delivered
+    }
+}
+
+impl Owners {
+    fn of<'a>(&'a self, record: &[u8], one: &'a mut [ProbeId; 1]) -> Option<&'a [ProbeId]> {
+        one[0] = match self {
+            Self::Shared(probes) => return Some(probes),
+            Self::Numbered(field) => ProbeId(field.integer(record)? as u32),
+            Self::ByAddress(field, functions) => function_at(functions, field.integer(record)?)?,
+        };
+        Some(one)
+    }
+}
+
+/// Which of the sorted `functions` has its ftrace site at `address`.
+pub(crate) fn function_at(functions: &[(u64, ProbeId)], address: u64) -> Option<ProbeId> {
+    let after = functions.partition_point(|&(start, _)| start <= address);
+    let &(start, probe) = functions[..after].last()?;
+    (address - start < SITE_REACH).then_some(probe)
+}
+
+impl StackFormat {
+    fn frames(self, record: &[u8]) -> impl Iterator<Item = u64> {
+        let depth = self.depth.integer(record).unwrap_or(0) as usize;
+        let words = record
+            .get(self.frames_at..)
+            .unwrap_or_default()
+            .chunks_exact(WORD);
+        words.take(depth).filter_map(integer)
+    }
+}

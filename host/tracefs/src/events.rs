@@ -1,0 +1,281 @@
+//! The events that a run has armed, the kernel's counters for their sites, and taking sites off.
+//!
+//! No event is deleted before the run ends, since that would wipe the instance's buffers.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+use foldhash::HashMap;
+
+use crate::decoder::function_at;
+use crate::filter;
+use crate::instance::Instance;
+use crate::mount::{self, Tracefs};
+use crate::probe::ProbeId;
+use crate::syntax::{EventName, Line};
+use crate::tracer::Tracer;
+
+/// The field in which a kprobe or an event probe records its probe's id.
+pub(crate) const ID_FIELD: &str = "id";
+pub(crate) const ADDRESS_FIELD: &str = "__probe_ip";
+
+pub(crate) struct Event {
+    pub name: EventName,
+    pub kind: Kind,
+    /// In order of definition.
+    pub sites: Vec<Site>,
+    /// A hist trigger counts its hits.
+    pub is_tallied: bool,
+    pub is_enabled: bool,
+    /// What was last written to its `filter` file.
+    pub filter: Option<String>,
+}
+
+pub(crate) enum Kind {
+    Kprobes,
+    /// With its functions, sorted.
+    Fprobe(Vec<(u64, ProbeId)>),
+    /// A tracepoint or an event probe: every hit is a hit of each of its sites.
+    Single,
+}
+
+pub(crate) struct Site {
+    pub probe: ProbeId,
+    /// It writes records; otherwise only the hist trigger sees it.
+    pub records: bool,
+    pub filter: Option<String>,
+    /// Deletes this kprobe from among its event's sites.
+    pub deletion: Option<Line>,
+    pub is_live: bool,
+    /// Each counter's value when recording began, and when it was last read.
+    pub tally: Range<u64>,
+    calls: Range<u64>,
+    missed: Range<u64>,
+}
+
+impl Site {
+    pub fn new(
+        probe: ProbeId,
+        records: bool,
+        filter: Option<String>,
+        deletion: Option<Line>,
+    ) -> Self {
+        Self {
+            probe,
+            records,
+            filter,
+            deletion,
+            is_live: true,
+            tally: 0..0,
+            calls: 0..0,
+            missed: 0..0,
+        }
+    }
+
+    pub fn tallied(&self) -> u64 {
+        self.tally.end.saturating_sub(self.tally.start)
+    }
+
+    /// Every hit that the kernel's counters know of, wanted or not.
+    pub fn load(&self) -> u64 {
+        self.tallied()
+            .max(self.calls.end.saturating_sub(self.calls.start))
+    }
+
+    pub fn missed(&self) -> u64 {
+        self.missed.end.saturating_sub(self.missed.start)
+    }
+}
+
+impl Event {
+    pub fn new(name: EventName, kind: Kind, sites: Vec<Site>) -> Self {
+        Self {
+            name,
+            kind,
+            sites,
+            is_tallied: false,
+            is_enabled: false,
+            filter: None,
+        }
+    }
+
+    fn live(&self) -> impl Iterator<Item = &Site> {
+        self.sites.iter().filter(|site| site.is_live)
+    }
+
+    /// Makes the event's switch, filter and trigger fit its live sites. Hits by `own` threads are not tallied.
+    pub fn apply(&mut self, instance: &Instance, can_tally: bool, own: &[u32]) -> Result<()> {
+        let recording = || self.live().filter(|site| site.records);
+        let filter = filter::any(recording().map(|site| site.filter.clone()));
+        let enable = recording().next().is_some();
+        // Hits that a filter rejects still cost time, and only kprobes keep a count of them.
+        let hides_hits = filter.is_some() && !matches!(self.kind, Kind::Kprobes);
+        let tally = can_tally && (hides_hits || self.live().any(|site| !site.records));
+
+        if enable && filter != self.filter {
+            // A filter that the kernel rejects leaves none, which only passes more.
+            let _ = instance.write(&self.name.file("filter"), filter.as_deref().unwrap_or("0"));
+            self.filter = filter;
+        }
+        if tally != self.is_tallied {
+            let command = match (tally, filter::excluding(own)) {
+                (true, Some(others)) => format!("{} if {others}", self.trigger()),
+                (true, None) => self.trigger(),
+                (false, _) => format!("!{}", self.trigger()),
+            };
+            instance.write(&self.name.file("trigger"), &command)?;
+            self.is_tallied = tally;
+        }
+        if enable != self.is_enabled {
+            instance.enable(&self.name, enable)?;
+            self.is_enabled = enable;
+        }
+        Ok(())
+    }
+
+    fn trigger(&self) -> String {
+        match &self.kind {
+            Kind::Kprobes => format!("hist:keys={ID_FIELD}:size=128"),
+            Kind::Fprobe(functions) => format!(
+                "hist:keys={ADDRESS_FIELD}:size={}",
+                functions.len().max(128)
+            ),
+            Kind::Single => "hist:keys=common_type:size=128".into(),
+        }
+    }
+
+    pub fn read_tallies(&mut self, instance: &Instance) -> Result<()> {
+        if !self.is_tallied {
+            return Ok(());
+        }
+        let text = instance.read(&self.name.file("hist"))?;
+        let owner = |key: u64| match &self.kind {
+            Kind::Kprobes => Some(ProbeId(key as u32)),
+            Kind::Fprobe(functions) => function_at(functions, key),
+            Kind::Single => None,
+        };
+        // Two CPUs that add the same key at once can each get a row.
+        let mut totals: HashMap<Option<ProbeId>, u64> = HashMap::default();
+        for (key, count) in text.lines().filter_map(hist_row) {
+            *totals.entry(owner(key)).or_default() += count;
+        }
+        for site in self.sites.iter_mut().filter(|site| site.is_live) {
+            let key = Some(site.probe).filter(|_| !matches!(self.kind, Kind::Single));
+            site.tally.end = totals.get(&key).copied().unwrap_or(0);
+        }
+        Ok(())
+    }
+}
+
+/// `{ id:          3 } hitcount:         12`
+fn hist_row(line: &str) -> Option<(u64, u64)> {
+    let (key, values) = line.strip_prefix('{')?.split_once('}')?;
+    let number = |text: &str| text.split_once(':')?.1.trim().parse().ok();
+    Some((number(key)?, number(values)?))
+}
+
+/// Everything that is armed.
+#[derive(Default)]
+pub(crate) struct Armed {
+    pub events: Vec<Event>,
+    pub tracer: Option<Tracer>,
+    /// Recording has stopped, and the counters keep their values from then.
+    pub is_frozen: bool,
+    /// By probe, the records that the reader has passed so far.
+    pub seen: Vec<u64>,
+}
+
+impl Armed {
+    pub fn sites(&self) -> impl Iterator<Item = &Site> {
+        self.events.iter().flat_map(|event| &event.sites)
+    }
+
+    pub fn read_tallies(&mut self, instance: &Instance) -> Result<()> {
+        if self.is_frozen {
+            return Ok(());
+        }
+        self.events
+            .iter_mut()
+            .try_for_each(|event| event.read_tallies(instance))
+    }
+
+    /// Reads `kprobe_profile`, which has a row for each site, in order of definition.
+    pub fn read_profile(&mut self, tracefs: &Tracefs) -> Result<()> {
+        let is_open = |event: &&mut Event| {
+            matches!(event.kind, Kind::Kprobes) && event.live().next().is_some()
+        };
+        let mut unread: Vec<&mut Event> = self.events.iter_mut().filter(is_open).collect();
+        // The file skips rows when others delete theirs during the read.
+        for _ in 0..8 {
+            if unread.is_empty() || self.is_frozen {
+                break;
+            }
+            let text = mount::read(&tracefs.path().join("kprobe_profile"))?;
+            let mut rows: HashMap<&str, Vec<(u64, u64)>> = HashMap::default();
+            for (name, counts) in text.lines().filter_map(profile_row) {
+                rows.entry(name).or_default().push(counts);
+            }
+            unread.retain_mut(|event| {
+                let rows = rows
+                    .get(event.name.name())
+                    .filter(|rows| rows.len() == event.live().count());
+                for (site, counts) in event
+                    .sites
+                    .iter_mut()
+                    .filter(|site| site.is_live)
+                    .zip(rows.into_iter().flatten())
+                {
+                    (site.calls.end, site.missed.end) = *counts;
+                }
+                rows.is_none()
+            });
+        }
+        Ok(())
+    }
+
+    pub fn read_counters(&mut self, tracefs: &Tracefs, instance: &Instance) -> Result<()> {
+        self.read_tallies(instance)?;
+        self.read_profile(tracefs)
+    }
+
+    /// Counters run whether or not the instance is recording, so what they hold by then is set aside.
+    pub fn zero_counters(&mut self) {
+        for site in self.events.iter_mut().flat_map(|event| &mut event.sites) {
+            for counter in [&mut site.tally, &mut site.calls, &mut site.missed] {
+                counter.start = counter.end;
+            }
+        }
+    }
+
+    /// Takes off the chosen sites of one event. Read the counters first: a site's go with it.
+    pub fn remove(
+        &mut self,
+        event: usize,
+        chosen: impl Fn(ProbeId) -> bool,
+        tracefs: &Tracefs,
+        instance: &Instance,
+    ) -> Result<()> {
+        let event = &mut self.events[event];
+        let some_stay = event.live().any(|site| !chosen(site.probe));
+        for site in event
+            .sites
+            .iter_mut()
+            .filter(|site| site.is_live && chosen(site.probe))
+        {
+            site.is_live = false;
+            if let Some(deletion) = site.deletion.as_ref().filter(|_| some_stay) {
+                tracefs
+                    .submit(deletion)
+                    .with_context(|| format!("cannot remove a site of {}", event.name))?;
+            }
+        }
+        event.apply(instance, event.is_tallied, &[])
+    }
+}
+
+fn profile_row(line: &str) -> Option<(&str, (u64, u64))> {
+    let mut columns = line.split_whitespace();
+    let name = columns.next()?;
+    let mut number = || columns.next()?.parse().ok();
+    Some((name, (number()?, number()?)))
+}

@@ -1,0 +1,327 @@
+//! Fetches that show whether they worked.
+//!
+//! When the kernel fails to read a scalar, it leaves an earlier record's bytes in its place. Only a
+//! string shows its fate, in its locator, so each read that can fail gets a string beside it as witness:
+//!
+//! | A string that | has the length | and the next string starts |
+//! |---|---|---|
+//! | was read | of its bytes | after it |
+//! | failed at its own address | 0 | where it does |
+//! | failed at a pointer on the way | of the room left in the record | where it does |
+
+use crate::WORD;
+use crate::format::{Locator, integer};
+use crate::hit::Value;
+use crate::probe::{Base, Hop, Read, Shape};
+use crate::syntax::{Argument, Fetch, Refusal};
+
+const TEXT: Shape = Shape::String {
+    limit: None,
+    user_too: false,
+};
+const POINTER: Shape = Shape::Scalar {
+    bytes: WORD as u8,
+    signed: false,
+};
+const LOCATOR: usize = 4;
+const SMALLEST_PAGE: usize = 4096;
+
+/// The arguments of one probe, and how to get its values back out of a record.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Fetches {
+    /// These come first in a record, so that a witness is fetched before what it vouches for.
+    strings: Vec<Fetch>,
+    scalars: Vec<Fetch>,
+    /// Where each scalar starts, from the first one.
+    offsets: Vec<usize>,
+    scalar_bytes: usize,
+    values: Vec<Slot>,
+    /// The string that always fails at a pointer on the way, if any check needs one.
+    canary: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+struct Slot {
+    /// Into `strings` or `scalars`, as `shape` says. The task's name needs no fetch.
+    index: Option<usize>,
+    shape: Shape,
+    checks: Vec<Check>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Check {
+    /// The kernel reads user memory at a low address, though it was asked for its own.
+    KernelAddress { pointer: usize, offset: i64 },
+    /// A witness of one byte speaks for one page.
+    OnePage {
+        pointer: usize,
+        offset: i64,
+        bytes: usize,
+    },
+    /// This string, which starts inside the value, was read.
+    Read(usize),
+    /// This string, which takes the value for a pointer, did not fail on the way.
+    Reached(usize),
+}
+
+impl Fetches {
+    pub fn new(reads: &[Read]) -> Result<Self, Refusal> {
+        let mut fetches = Self::default();
+        // Wanted strings go before witnesses, which then cannot use up their room by growing meanwhile.
+        for read in reads {
+            let index = match read.shape {
+                _ if read.base == Base::Comm => None,
+                Shape::String { .. } => Some(fetches.string(Fetch::of(read)?)),
+                Shape::Array { .. } if read.hops.is_empty() => {
+                    return Err(format!(
+                        "the kernel cannot fetch the array `{}` together with values behind pointers",
+                        read.name
+                    ));
+                }
+                shape => Some(fetches.scalar(&read.base, &read.hops, shape)?),
+            };
+            fetches.values.push(Slot {
+                index,
+                shape: read.shape,
+                checks: Vec::new(),
+            });
+        }
+        for (index, read) in reads.iter().enumerate() {
+            fetches.values[index].checks = fetches.checks(read)?;
+        }
+        let mut checks = fetches.values.iter().flat_map(|slot| &slot.checks);
+        if checks.any(|check| matches!(check, Check::Reached(_))) {
+            let hop = Hop {
+                offset: 0,
+                user: true,
+                certain: false,
+            };
+            let kernel_address = Base::Constant(usize::MAX as u64);
+            fetches.canary = Some(fetches.string(Fetch::new(&kernel_address, &[hop, hop], TEXT)?));
+        }
+        if !fetches.strings.is_empty() {
+            fetches.strings.push(Fetch::filler());
+        }
+        Ok(fetches)
+    }
+
+    fn string(&mut self, fetch: Fetch) -> usize {
+        intern(&mut self.strings, fetch)
+    }
+
+    fn scalar(&mut self, base: &Base, hops: &[Hop], shape: Shape) -> Result<usize, Refusal> {
+        let index = intern(&mut self.scalars, Fetch::new(base, hops, shape)?);
+        if index == self.offsets.len() {
+            self.offsets.push(self.scalar_bytes);
+            self.scalar_bytes += size(shape);
+        }
+        Ok(index)
+    }
+
+    /// Fetches the pointer that `hops` lead to. A symbol's address is the kernel's, and cannot be fetched.
+    fn pointer(&mut self, base: &Base, hops: &[Hop]) -> Result<Option<usize>, Refusal> {
+        match (base, hops) {
+            (Base::Symbol { .. }, []) => Ok(None),
+            (Base::Address(at), []) => self.scalar(&Base::Constant(*at), hops, POINTER).map(Some),
+            _ => self.scalar(base, hops, POINTER).map(Some),
+        }
+    }
+
+    fn checks(&mut self, read: &Read) -> Result<Vec<Check>, Refusal> {
+        let mut checks = Vec::new();
+        let Some((last, before)) = read.hops.split_last() else {
+            return Ok(checks);
+        };
+        let user_too = matches!(read.shape, Shape::String { user_too: true, .. });
+        for (depth, hop) in read.hops.iter().enumerate() {
+            let anywhere = hop.user || hop.certain || (user_too && depth == before.len());
+            if !anywhere && let Some(pointer) = self.pointer(&read.base, &read.hops[..depth])? {
+                checks.push(Check::KernelAddress {
+                    pointer,
+                    offset: hop.offset,
+                });
+            }
+        }
+        if matches!(read.shape, Shape::String { .. }) || read.hops.iter().all(|hop| hop.certain) {
+            return Ok(checks);
+        }
+
+        let bytes = size(read.shape);
+        let end = last.offset.saturating_add(bytes as i64);
+        let witness = |offset: i64, then: &[Hop]| {
+            let hops = [before, &[Hop { offset, ..*last }], then].concat();
+            Fetch::new(&read.base, &hops, TEXT)
+        };
+        if last.user {
+            // An empty user string looks like a failed one, so a zero byte could not vouch for itself.
+            // The offset turns small numbers into addresses that are refused without a page fault.
+            let nowhere = [Hop {
+                offset: -999_999_999,
+                user: true,
+                certain: false,
+            }];
+            let word = WORD as i64;
+            let aligned = last.offset & -word;
+            let words = match bytes {
+                _ if end <= aligned.saturating_add(word) => vec![aligned],
+                ..=WORD => vec![last.offset],
+                _ => vec![last.offset, end - word],
+            };
+            for offset in words {
+                checks.push(Check::Reached(self.string(witness(offset, &nowhere)?)));
+            }
+        } else {
+            // The last byte of an integer is the likeliest to be zero, and so to end the witness at once.
+            checks.push(Check::Read(self.string(witness(end - 1, &[])?)));
+            if let Shape::Array { .. } = read.shape {
+                checks.push(Check::Read(self.string(witness(last.offset, &[])?)));
+            } else if let Some(pointer) = self.pointer(&read.base, before)? {
+                checks.push(Check::OnePage {
+                    pointer,
+                    offset: last.offset,
+                    bytes,
+                });
+            }
+        }
+        Ok(checks)
+    }
+
+    /// In the order of the record.
+    pub fn arguments(&self) -> impl Iterator<Item = Argument> {
+        let fetches = self.strings.iter().chain(&self.scalars);
+        (fetches.enumerate()).map(|(n, fetch)| Argument::new(&field_name(n), fetch.clone()))
+    }
+
+    /// The field that holds a read, for a filter to test.
+    pub fn field(&self, read: usize) -> Option<String> {
+        let slot = self.values.get(read)?;
+        Some(field_name(match slot.shape {
+            Shape::String { .. } => slot.index?,
+            _ => self.strings.len() + slot.index?,
+        }))
+    }
+
+    /// One read's value in `record`, whose arguments begin at `start`.
+    pub fn value<'a>(
+        &self,
+        read: usize,
+        record: &'a [u8],
+        start: usize,
+        comm: &'a [u8],
+    ) -> Option<Value<'a>> {
+        let slot = self.values.get(read)?;
+        let Some(index) = slot.index else {
+            return Some(Value::Bytes(comm));
+        };
+        let view = View {
+            fetches: self,
+            record,
+            start,
+        };
+        if !slot
+            .checks
+            .iter()
+            .all(|&check| view.passes(check) == Some(true))
+        {
+            return None;
+        }
+        let bytes = match slot.shape {
+            Shape::String { .. } => view.text(index)?,
+            shape => view.scalar(index, size(shape))?,
+        };
+        match slot.shape {
+            // The kernel has already moved the bits down.
+            Shape::Bits {
+                bytes: size,
+                width,
+                signed,
+                ..
+            } => Value::of(
+                bytes,
+                Shape::Bits {
+                    bytes: size,
+                    shift: 0,
+                    width,
+                    signed,
+                },
+            ),
+            shape => Value::of(bytes, shape),
+        }
+    }
+}
+
+struct View<'f, 'r> {
+    fetches: &'f Fetches,
+    record: &'r [u8],
+    start: usize,
+}
+
+impl<'r> View<'_, 'r> {
+    fn scalar(&self, index: usize, bytes: usize) -> Option<&'r [u8]> {
+        let at = self.start + self.fetches.strings.len() * LOCATOR + self.fetches.offsets[index];
+        self.record.get(at..at + bytes)
+    }
+
+    fn address(&self, pointer: usize, offset: i64) -> Option<usize> {
+        Some(integer(self.scalar(pointer, WORD)?)?.wrapping_add_signed(offset) as usize)
+    }
+
+    /// A string's locator, and whether the next string starts where it claims to end.
+    fn locator(&self, index: usize) -> Option<(Locator, bool)> {
+        let at = self.start + index * LOCATOR;
+        let (this, next) = (
+            Locator::at(self.record, at)?,
+            Locator::at(self.record, at + LOCATOR)?,
+        );
+        Some((this, this.offset + this.length == next.offset))
+    }
+
+    fn text(&self, index: usize) -> Option<&'r [u8]> {
+        let (locator, followed) = self.locator(index)?;
+        locator
+            .bytes(self.record)
+            .filter(|bytes| followed && !bytes.is_empty())
+    }
+
+    fn passes(&self, check: Check) -> Option<bool> {
+        Some(match check {
+            Check::KernelAddress { pointer, offset } => {
+                (self.address(pointer, offset)? as isize) < 0
+            }
+            Check::OnePage {
+                pointer,
+                offset,
+                bytes,
+            } => self.address(pointer, offset)? % SMALLEST_PAGE + bytes <= SMALLEST_PAGE,
+            Check::Read(witness) => self.text(witness).is_some(),
+            // The canary proves that a failure on the way would have shown: it does not once the
+            // record's room has run out, nor on kernels that give every failure the length 0.
+            Check::Reached(witness) => {
+                self.locator(witness)?.1 && !self.locator(self.fetches.canary?)?.1
+            }
+        })
+    }
+}
+
+fn field_name(position: usize) -> String {
+    format!("a{position}")
+}
+
+/// The item's place in the list, to which it is added if it is new.
+pub(crate) fn intern<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+    list.iter()
+        .position(|known| *known == item)
+        .unwrap_or_else(|| {
+            list.push(item);
+            list.len() - 1
+        })
+}
+
+/// The room that a shape takes among a record's fixed fields.
+pub(crate) fn size(shape: Shape) -> usize {
+    match shape {
+        Shape::Scalar { bytes, .. } | Shape::Bits { bytes, .. } => bytes.into(),
+        Shape::Array { bytes, count, .. } => usize::from(bytes) * usize::from(count),
+        Shape::String { .. } => LOCATOR,
+    }
+}

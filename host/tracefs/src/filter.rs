@@ -1,0 +1,133 @@
+//! Filters in the kernel's syntax. Whatever it would judge differently is left out, so that a filter
+//! may pass too much and never too little.
+
+use crate::hit::Context;
+use crate::probe::{Base, Filter, Literal, Op, Operand, Probe, Shape};
+
+/// A filter or a trigger is one write of less than a page.
+const MAX_FILTER: usize = 3800;
+const MAX_TEXT: usize = 200;
+
+/// The kernel's form of the probe's filter, or `None` to pass everything. `field` names the field that
+/// holds a read exactly as its shape says, if there is one.
+pub(crate) fn text(probe: &Probe, field: &dyn Fn(usize) -> Option<String>) -> Option<String> {
+    translate(probe.filter.as_ref()?, probe, field).filter(|text| text.len() <= MAX_FILTER)
+}
+
+/// Passes what any of `filters` passes.
+pub(crate) fn any(filters: impl IntoIterator<Item = Option<String>>) -> Option<String> {
+    let parts: Vec<String> = filters.into_iter().collect::<Option<_>>()?;
+    join(parts, " || ").filter(|text| text.len() <= MAX_FILTER)
+}
+
+/// Rejects what these threads do, though not the interrupts that land on them. `tids` is sorted.
+pub(crate) fn excluding(tids: &[u32]) -> Option<String> {
+    let outside = tids.chunk_by(|a, b| a + 1 == *b).map(|run| {
+        format!(
+            "(common_pid < {} || common_pid > {})",
+            run[0],
+            run[run.len() - 1]
+        )
+    });
+    // The threads with the lowest numbers are the main ones, which do nearly all the work.
+    let others = join(outside.take(MAX_FILTER / 64).collect(), " && ")?;
+    let (soft, hard, nmi) = (Context::SOFT_IRQ, Context::HARD_IRQ, Context::NMI);
+    Some(format!(
+        "{others} || common_flags & {soft} || (common_flags & {hard} && !(common_flags & {nmi}))"
+    ))
+}
+
+fn join(mut parts: Vec<String>, operator: &str) -> Option<String> {
+    match parts.len() {
+        0 | 1 => parts.pop(),
+        _ => Some(format!("({})", parts.join(operator))),
+    }
+}
+
+fn translate(
+    filter: &Filter,
+    probe: &Probe,
+    field: &dyn Fn(usize) -> Option<String>,
+) -> Option<String> {
+    let part = |filter| translate(filter, probe, field);
+    let (operand, op, value) = match filter {
+        Filter::And(all) => return join(all.iter().filter_map(part).collect(), " && "),
+        Filter::Or(all) => return any(all.iter().map(part)),
+        Filter::Compare { operand, op, value } => (*operand, *op, value),
+    };
+    let int = Shape::Scalar {
+        bytes: 4,
+        signed: true,
+    };
+    let comm = || {
+        (
+            "COMM".into(),
+            Shape::String {
+                limit: None,
+                user_too: false,
+            },
+        )
+    };
+    let (name, shape): (String, _) = match operand {
+        Operand::Tid => ("common_pid".into(), int),
+        Operand::Cpu if op == Op::BitAnd => return None,
+        Operand::Cpu => ("CPU".into(), int),
+        Operand::Comm => comm(),
+        Operand::Read(index) => match probe.reads.get(index)? {
+            read if read.base == Base::Comm => comm(),
+            read => (field(index)?, read.shape),
+        },
+    };
+    match (shape, value) {
+        (Shape::Scalar { bytes, signed }, Literal::Int(n)) => compare(&name, bytes, signed, op, *n),
+        (
+            Shape::Bits {
+                bytes,
+                signed: false,
+                ..
+            },
+            Literal::Int(n),
+        ) => compare(&name, bytes, false, op, *n),
+        (Shape::String { limit, .. }, Literal::Text(text)) => {
+            matches(&name, limit.is_some(), op, text)
+        }
+        _ => None,
+    }
+}
+
+fn compare(field: &str, bytes: u8, signed: bool, op: Op, number: i128) -> Option<String> {
+    // The kernel would cut a number down to the field's width.
+    let span = 1i128 << (u32::from(bytes.min(8)) * 8);
+    let range = if signed { -span / 2..span / 2 } else { 0..span };
+    let op = match op {
+        Op::Eq => "==",
+        Op::Ne => "!=",
+        Op::Lt => "<",
+        Op::Le => "<=",
+        Op::Gt => ">",
+        Op::Ge => ">=",
+        Op::BitAnd => "&",
+        Op::Glob => return None,
+    };
+    range
+        .contains(&number)
+        .then(|| format!("{field} {op} {number}"))
+}
+
+/// `is_cut` says that the kernel may see more of the string than the caller will.
+fn matches(field: &str, is_cut: bool, op: Op, text: &str) -> Option<String> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || " _-./:@+=,~".contains(c);
+    let prefix = text.split(|c| !plain(c)).next()?;
+    let prefix = &prefix[..prefix.len().min(MAX_TEXT)];
+    match op {
+        _ if prefix.is_empty() => None,
+        Op::Eq if prefix == text && !is_cut => Some(format!("{field} == \"{text}\"")),
+        Op::Ne if prefix == text && !is_cut => Some(format!("{field} != \"{text}\"")),
+        // Only prefixes are safe: the kernel matches a suffix against the end of the field and not
+        // of the text, and takes a pattern that starts with a digit literally.
+        Op::Eq | Op::Glob if !prefix.starts_with(|c: char| c.is_ascii_digit()) => {
+            Some(format!("{field} ~ \"{prefix}*\""))
+        }
+        _ => None,
+    }
+}

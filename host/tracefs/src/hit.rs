@@ -1,0 +1,127 @@
+//! One firing of a probe, and its values.
+
+use crate::fetch::{self, Fetches};
+use crate::format::{Field, integer, until_nul};
+use crate::probe::{ProbeId, Shape};
+
+pub struct Hit<'a> {
+    pub probe: ProbeId,
+    /// On `CLOCK_MONOTONIC`.
+    pub time_ns: u64,
+    /// The end of the latest run of lost records, on any CPU, that began before this hit; else 0.
+    pub gap_until_ns: u64,
+    pub cpu: u32,
+    /// As the initial pid namespace numbers it, like `tid`.
+    pub pid: u32,
+    pub tid: u32,
+    pub comm: &'a str,
+    pub context: Context,
+    /// Run-time addresses, innermost first. Empty unless the probe asked for it.
+    pub stack: &'a [u64],
+    pub(crate) record: &'a [u8],
+    pub(crate) layout: &'a Layout,
+}
+
+/// What the CPU was doing. In an interrupt, the task is whichever one was interrupted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Context {
+    Task,
+    SoftIrq,
+    HardIrq,
+    Nmi,
+}
+
+impl Context {
+    pub(crate) const HARD_IRQ: u8 = 0x08;
+    pub(crate) const SOFT_IRQ: u8 = 0x10;
+    pub(crate) const NMI: u8 = 0x40;
+
+    /// From a record's flags. A probe that `may_trap` is a breakpoint until the kernel optimises it,
+    /// and x86 handles a breakpoint as if it were an NMI.
+    pub(crate) fn of(mut flags: u8, may_trap: bool) -> Self {
+        if may_trap && flags & Self::NMI != 0 {
+            flags &= !(Self::NMI | Self::HARD_IRQ);
+        }
+        match flags {
+            _ if flags & Self::NMI != 0 => Self::Nmi,
+            _ if flags & Self::HARD_IRQ != 0 => Self::HardIrq,
+            _ if flags & Self::SOFT_IRQ != 0 => Self::SoftIrq,
+            _ => Self::Task,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Value<'a> {
+    /// A scalar or a bitfield; a signed one is extended to 64 bits.
+    Int(u64),
+    /// A string without its NUL, or an array's items in the machine's byte order.
+    Bytes(&'a [u8]),
+}
+
+impl<'a> Value<'a> {
+    pub(crate) fn of(bytes: &'a [u8], shape: Shape) -> Option<Self> {
+        let at_most = |limit: usize| &bytes[..limit.min(bytes.len())];
+        let (shift, width, signed) = match shape {
+            Shape::String { limit, .. } => {
+                let text = limit.map_or(bytes, |limit| at_most(limit as usize));
+                return Some(Self::Bytes(until_nul(text)));
+            }
+            Shape::Array { .. } => return Some(Self::Bytes(at_most(fetch::size(shape)))),
+            Shape::Scalar { bytes, signed } => (0, bytes * 8, signed),
+            Shape::Bits {
+                shift,
+                width,
+                signed,
+                ..
+            } => (shift, width, signed),
+        };
+        let at_top = integer(at_most(fetch::size(shape)))? << (64 - width - shift);
+        Some(Self::Int(match signed {
+            true => (at_top as i64 >> (64 - width)) as u64,
+            false => at_top >> (64 - width),
+        }))
+    }
+}
+
+/// Where a probe's values are in its records.
+#[derive(Clone, Debug)]
+pub(crate) enum Layout {
+    Fetched {
+        fetches: Fetches,
+        start: usize,
+    },
+    /// A tracepoint's own fields. The task's name is not one.
+    Fields(Vec<(Option<Field>, Shape)>),
+}
+
+impl<'a> Hit<'a> {
+    /// The same hit, on a clock that is `offset` ahead.
+    pub(crate) fn shifted(&self, offset: i64) -> Self {
+        let shift = |time: u64| {
+            if time == 0 {
+                0
+            } else {
+                time.saturating_add_signed(offset)
+            }
+        };
+        Self {
+            time_ns: shift(self.time_ns),
+            gap_until_ns: shift(self.gap_until_ns),
+            ..*self
+        }
+    }
+
+    /// The value of the probe's read at `index`, or `None` if the kernel could not read it.
+    pub fn value(&self, index: usize) -> Option<Value<'a>> {
+        match self.layout {
+            Layout::Fetched { fetches, start } => {
+                fetches.value(index, self.record, *start, self.comm.as_bytes())
+            }
+            Layout::Fields(fields) => match *fields.get(index)? {
+                (None, _) => Some(Value::Bytes(self.comm.as_bytes())),
+                (Some(field), shape) => Value::of(field.bytes(self.record)?, shape),
+            },
+        }
+    }
+}

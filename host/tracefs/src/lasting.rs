@@ -1,0 +1,93 @@
+//! Named probes that outlive the process, for other tools such as `perf record` to use.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::fetch::intern;
+use crate::mount::Tracefs;
+use crate::probe::{Place, Probe};
+use crate::syntax::{Argument, EventName, Head, LASTING_GROUP, Line, Refusal};
+
+/// The event group that holds them.
+pub const GROUP: &str = LASTING_GROUP;
+
+/// One site of a lasting event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    /// The event's name, without the group.
+    pub event: String,
+    /// As the kernel lists it.
+    pub definition: String,
+}
+
+pub(crate) fn line(probe: &Probe, event: &EventName) -> Result<Line, Refusal> {
+    let head = Head::at(&probe.place, probe.returns)?;
+    Line::define(event, &head, &Argument::plain(&probe.reads)?)
+}
+
+/// Defines the probes, and returns for each its event's name or why it was refused.
+///
+/// An event is named after its probe. Probes of one name share an event if their values agree in name
+/// and type, and otherwise get `NAME_1`, `NAME_2`... Nothing is added if any name is already in use.
+pub fn add(tracefs: &Tracefs, probes: &[Probe]) -> Result<Vec<Result<String, String>>> {
+    let mut kinds: Vec<(EventName, Vec<_>)> = Vec::new();
+    let mut lines = Vec::new();
+    for probe in probes {
+        let values: Vec<_> = probe
+            .reads
+            .iter()
+            .map(|read| (&read.name, read.shape))
+            .collect();
+        let kind = (probe.returns, values, alone(probe));
+        let first = EventName::lasting(&probe.name, 0);
+        let at = kinds
+            .iter()
+            .position(|(name, _)| *name == first)
+            .unwrap_or_else(|| {
+                kinds.push((first, Vec::new()));
+                kinds.len() - 1
+            });
+        let event = EventName::lasting(&probe.name, intern(&mut kinds[at].1, kind));
+        lines.push((line(probe, &event), event));
+    }
+    let existing = list(tracefs)?;
+    for (_, event) in &lines {
+        let name = event.name();
+        ensure!(
+            existing.iter().all(|site| site.event != name),
+            "the probe {GROUP}:{name} already exists\nhelp: choose another with --name, or run `probebox del {name}`"
+        );
+    }
+    let define = |(line, event): (Result<Line, Refusal>, EventName)| {
+        tracefs.define(&line?).map(|()| event.name().into())
+    };
+    Ok(lines.into_iter().map(define).collect())
+}
+
+/// The kernel lets only sites named by a symbol share an event.
+fn alone(probe: &Probe) -> Option<&Place> {
+    Some(&probe.place).filter(|place| !matches!(place, Place::Code { .. }))
+}
+
+pub fn list(tracefs: &Tracefs) -> Result<Vec<Site>> {
+    let ours = tracefs
+        .definitions()?
+        .into_iter()
+        .filter(|site| site.group == GROUP);
+    Ok(ours
+        .map(|site| Site {
+            event: site.event,
+            definition: site.line,
+        })
+        .collect())
+}
+
+/// Deletes an event, named as [`list`] names it, with all its sites.
+pub fn delete(tracefs: &Tracefs, name: &str) -> Result<()> {
+    let event = EventName::new(GROUP, name).map_err(anyhow::Error::msg)?;
+    match tracefs.submit(&Line::delete(&event)) {
+        Err(error) if error.kind() == std::io::ErrorKind::ResourceBusy => {
+            bail!("{GROUP}:{name} is in use\nhelp: stop the tool that is recording it")
+        }
+        result => result.with_context(|| format!("cannot delete {GROUP}:{name}")),
+    }
+}

@@ -1,0 +1,218 @@
+//! The tracefs mount: finding it, what its kernel can do, and its global list of definitions.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use crate::syntax::Line;
+
+const TRACEFS_MAGIC: u32 = 0x7472_6163;
+const NEEDS_ROOT: &str = "tracing needs root\nhelp: run the same command with sudo";
+
+/// A tracefs that this process may write to, on a kernel with kprobes.
+#[derive(Clone, Debug)]
+pub struct Tracefs {
+    path: PathBuf,
+    features: Features,
+}
+
+/// What a kernel offers besides kprobes and tracepoints.
+#[derive(Clone, Debug)]
+pub struct Features {
+    pub function_tracer: bool,
+    pub fprobes: bool,
+    /// Probes on tracepoints, which can follow the pointers in their fields.
+    pub event_probes: bool,
+    pub hist_triggers: bool,
+    /// Where to read the list of traceable functions; unset for a kernel that is not running.
+    pub(crate) mount: Option<PathBuf>,
+}
+
+impl Features {
+    /// For planning without the kernel at hand.
+    pub fn assumed() -> Self {
+        Self {
+            function_tracer: true,
+            fprobes: true,
+            event_probes: true,
+            hist_triggers: true,
+            mount: None,
+        }
+    }
+}
+
+impl Tracefs {
+    /// Finds the mount and checks that probes can work. Changes nothing.
+    pub fn open() -> Result<Self> {
+        match find_mount() {
+            Some(path) => Self::at(path),
+            None if !rustix::process::geteuid().is_root() => bail!(NEEDS_ROOT),
+            None => {
+                bail!("tracefs is not mounted\nhelp: mount -t tracefs tracefs /sys/kernel/tracing")
+            }
+        }
+    }
+
+    pub(crate) fn at(path: PathBuf) -> Result<Self> {
+        append(&path.join("kprobe_events")).map_err(|error| explain(&error, &path))?;
+        let readme = read(&path.join("README"))?;
+        ensure!(
+            readme.contains("imm-value") && readme.contains("place (kretprobe)"),
+            "this kernel's probe events lack immediate values or return probes at an offset\n\
+             help: probebox needs Linux 5.4 or later"
+        );
+        // With either switch off, the kernel accepts probes and never fires them.
+        for switch in [
+            "/proc/sys/kernel/ftrace_enabled",
+            "/sys/kernel/debug/kprobes/enabled",
+        ] {
+            ensure!(
+                !fs::read(switch).is_ok_and(|state| state.starts_with(b"0")),
+                "probes are switched off on this machine\nhelp: echo 1 > {switch}"
+            );
+        }
+        let features = Features {
+            function_tracer: path.join("set_ftrace_filter").exists(),
+            fprobes: readme.contains(" f[:"),
+            event_probes: readme.contains(" e[:"),
+            hist_triggers: readme.contains("hist trigger"),
+            mount: Some(path.clone()),
+        };
+        Ok(Self { path, features })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn features(&self) -> &Features {
+        &self.features
+    }
+
+    /// The list of every tool's definitions. Truncating it would delete them all.
+    pub(crate) fn definitions_file(&self) -> PathBuf {
+        self.path.join("dynamic_events")
+    }
+
+    /// Adds or deletes one definition.
+    pub(crate) fn submit(&self, line: &Line) -> io::Result<()> {
+        append(&self.definitions_file())?.write_all(format!("{line}\n").as_bytes())
+    }
+
+    /// Adds one definition, or says why the kernel refused it.
+    pub(crate) fn define(&self, line: &Line) -> Result<(), String> {
+        self.submit(line).map_err(|error| self.reason(line, &error))
+    }
+
+    pub(crate) fn reason(&self, line: &Line, error: &io::Error) -> String {
+        let log = read(&self.path.join("error_log")).unwrap_or_default();
+        let reason =
+            logged_reason(&log, line.as_str()).map_or_else(|| error.to_string(), From::from);
+        format!("the kernel refused it: {reason}")
+    }
+
+    /// Every tool's definitions, a line for each site.
+    pub(crate) fn definitions(&self) -> Result<Vec<Listed>> {
+        let text = read(&self.definitions_file())?;
+        let parse = |line: &str| {
+            let (group, rest) = line.split_once(':')?.1.split_once('/')?;
+            Some(Listed {
+                group: group.into(),
+                event: rest.split_whitespace().next()?.into(),
+                line: line.into(),
+            })
+        };
+        Ok(text.lines().filter_map(parse).collect())
+    }
+}
+
+/// A definition as the kernel lists it back, which is not quite as it was written.
+pub(crate) struct Listed {
+    pub group: String,
+    pub event: String,
+    pub line: String,
+}
+
+fn find_mount() -> Option<PathBuf> {
+    let is_tracefs =
+        |path: &PathBuf| rustix::fs::statfs(path).is_ok_and(|fs| fs.f_type as u32 == TRACEFS_MAGIC);
+    let usual = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
+    usual
+        .map(PathBuf::from)
+        .into_iter()
+        .find(is_tracefs)
+        .or_else(|| {
+            let mounts = read("/proc/self/mounts".as_ref()).ok()?;
+            mounts.lines().find_map(|line| {
+                let mut columns = line.split(' ').skip(1);
+                let path = PathBuf::from(columns.next()?);
+                (columns.next()? == "tracefs")
+                    .then_some(path)
+                    .filter(is_tracefs)
+            })
+        })
+}
+
+fn explain(error: &io::Error, mount: &Path) -> anyhow::Error {
+    let mount = mount.display();
+    match error.raw_os_error() {
+        Some(libc::EACCES) => anyhow!(NEEDS_ROOT),
+        Some(libc::EPERM) => anyhow!(
+            "the kernel is locked down and forbids tracing\n\
+             help: boot with lockdown=integrity in place of lockdown=confidentiality"
+        ),
+        Some(libc::EROFS) => anyhow!("{mount} is read-only\nhelp: mount -o remount,rw {mount}"),
+        Some(libc::ENOENT) => anyhow!(
+            "this kernel offers no kprobes: {mount}/kprobe_events is missing\n\
+             help: boot a kernel built with CONFIG_KPROBE_EVENTS, and without lockdown=confidentiality"
+        ),
+        _ => anyhow!("cannot open {mount}/kprobe_events: {error}"),
+    }
+}
+
+/// Finds the newest entry of `error_log` about `command`. The log is shared with every other tool.
+fn logged_reason<'a>(log: &'a str, command: &str) -> Option<&'a str> {
+    let lines: Vec<&str> = log.lines().collect();
+    lines.windows(2).rev().find_map(|entry| {
+        let logged = entry[1].trim().strip_prefix("Command: ")?;
+        let (_, reason) = entry[0].split_once("error: ")?;
+        // Older kernels keep only the start of a long command.
+        command.starts_with(logged).then_some(reason)
+    })
+}
+
+/// Opens a control file. Truncation means "clear everything" to many of them, so it is never asked for.
+pub(crate) fn append(path: &Path) -> io::Result<File> {
+    File::options().append(true).open(path)
+}
+
+pub(crate) fn read(path: &Path) -> Result<String> {
+    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// For removals: what is already gone counts as removed.
+pub(crate) fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_tools_error_is_not_taken_for_ours() {
+        let log = "[ 9.1] trace_kprobe: error: Invalid probed address or symbol\n  Command: p:g/e nope\n        ^\n\
+                   [ 9.2] trace_kprobe: error: Invalid register name\n  Command: p:other/e f %zz\n     ^\n";
+        assert_eq!(
+            logged_reason(log, "p:g/e nope"),
+            Some("Invalid probed address or symbol")
+        );
+        assert_eq!(logged_reason(log, "p:g/e vfs_read"), None);
+    }
+}

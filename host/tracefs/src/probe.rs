@@ -1,0 +1,188 @@
+//! What a caller asks for: places, reads and filters. None of it names a mechanism.
+
+/// One site to watch, and what to record there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Probe {
+    /// What people call the site. It names the event in a stand-alone definition, and may be any text.
+    pub name: String,
+    pub place: Place,
+    /// Fire when the function entered at `place` returns.
+    pub returns: bool,
+    /// Set when `place` is the entry of a loaded function that has an ftrace site.
+    pub function: Option<Function>,
+    pub reads: Vec<Read>,
+    pub filter: Option<Filter>,
+    pub stack: bool,
+    /// Only a total is wanted. Such a probe has no reads, filter or stack.
+    pub count_only: bool,
+}
+
+impl Probe {
+    /// A probe that records plain hits.
+    pub fn new(name: impl Into<String>, place: Place) -> Self {
+        Self {
+            name: name.into(),
+            place,
+            returns: false,
+            function: None,
+            reads: Vec::new(),
+            filter: None,
+            stack: false,
+            count_only: false,
+        }
+    }
+}
+
+/// A probe's number in its session. Every probe given to `arm` takes the next one, refused or not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ProbeId(pub u32);
+
+impl ProbeId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    /// `offset` bytes past a symbol whose name is unique in the kernel, or in `module`.
+    Code {
+        module: Option<String>,
+        anchor: String,
+        offset: u64,
+    },
+    /// A run-time address.
+    Address(u64),
+    Tracepoint {
+        group: String,
+        name: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Function {
+    /// Every symbol at the function's address: ftrace knows it by just one of them.
+    pub names: Vec<String>,
+    pub module: Option<String>,
+    /// The run-time address, if known.
+    pub address: Option<u64>,
+}
+
+/// A fetch: take `base`, follow `hops`, and read `shape` at the last one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Read {
+    /// Names the argument in a stand-alone definition, and may be any text.
+    pub name: String,
+    pub base: Base,
+    /// Innermost first. Every hop but the last reads a pointer.
+    pub hops: Vec<Hop>,
+    pub shape: Shape,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Base {
+    /// By the kernel's name for it, without the `%`.
+    Register(&'static str),
+    /// The stack pointer.
+    Stack,
+    /// Counted from 1.
+    Argument(u8),
+    Retval,
+    Constant(u64),
+    /// The address of a symbol, plus an offset. A hop must follow.
+    Symbol {
+        name: String,
+        offset: i64,
+    },
+    /// A run-time address. A hop must follow.
+    Address(u64),
+    /// A field of a tracepoint's record, from `offset` bytes into it.
+    Field {
+        name: String,
+        offset: u16,
+    },
+    /// The running task's name: a string, with no hops.
+    Comm,
+}
+
+/// One read of memory, at the word so far plus `offset`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Hop {
+    pub offset: i64,
+    /// The memory is the running process's. Any other hop fails at a user address.
+    pub user: bool,
+    /// The read cannot fault, so it needs no check.
+    pub certain: bool,
+}
+
+/// The bytes that are read. `bytes` is 1, 2, 4 or 8.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Shape {
+    Scalar {
+        bytes: u8,
+        signed: bool,
+    },
+    /// `width` bits, `shift` bits above the lowest bit of a `bytes`-sized integer.
+    Bits {
+        bytes: u8,
+        shift: u8,
+        width: u8,
+        signed: bool,
+    },
+    Array {
+        bytes: u8,
+        signed: bool,
+        count: u8,
+    },
+    /// Text up to a NUL.
+    String {
+        /// Cut it after this many bytes.
+        limit: Option<u32>,
+        /// Though the last hop is not `user`, the text may be at a user address.
+        user_too: bool,
+    },
+}
+
+/// Spares the kernel from recording hits that the caller would discard.
+///
+/// Whatever the kernel cannot test is left out, so more hits may arrive than match, and the caller
+/// tests each again. A comparison with a failed read counts as false, whatever its operator.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Filter {
+    And(Vec<Filter>),
+    Or(Vec<Filter>),
+    Compare {
+        operand: Operand,
+        op: Op,
+        value: Literal,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operand {
+    /// By its index in the probe's reads.
+    Read(usize),
+    Tid,
+    Cpu,
+    Comm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+    /// Some bit is set in both.
+    BitAnd,
+    Glob,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Literal {
+    /// Compared as a number with the operand, which is signed or not as its shape says.
+    Int(i128),
+    Text(String),
+}

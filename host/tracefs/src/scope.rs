@@ -1,0 +1,118 @@
+//! Whose hits are wanted, and the kernel's lists of those threads.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::instance::Instance;
+use crate::mount;
+use crate::pids::Pids;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Everything,
+    /// Its threads, and the children that it has from now on.
+    Process(u32),
+    /// The threads in this folder of the cgroup file system, and below it.
+    Cgroup(PathBuf),
+}
+
+/// The kernel keeps one list for events and one for the function tracer.
+#[derive(Clone, Copy)]
+pub(crate) struct List {
+    file: &'static str,
+    follow_forks: &'static str,
+}
+
+pub(crate) const EVENTS: List = List {
+    file: "set_event_pid",
+    follow_forks: "event-fork",
+};
+pub(crate) const FUNCTIONS: List = List {
+    file: "set_ftrace_pid",
+    follow_forks: "function-fork",
+};
+
+impl Scope {
+    /// The threads that are in it now, apart from later children.
+    pub(crate) fn threads(&self, pids: &Pids) -> Result<BTreeSet<u32>> {
+        let mut tids = BTreeSet::new();
+        match self {
+            Self::Everything => {}
+            Self::Process(pid) => {
+                tids.extend(pids.threads(*pid)?.iter().map(|thread| thread.tid));
+                ensure!(!tids.is_empty(), "there is no process {pid}");
+            }
+            Self::Cgroup(folder) => {
+                ensure!(
+                    pids.is_initial(),
+                    "a cgroup cannot be traced from inside a pid namespace\nhelp: run probebox on the host"
+                );
+                cgroup_threads(folder, &mut tids)
+                    .with_context(|| format!("{} is not a cgroup", folder.display()))?;
+            }
+        }
+        Ok(tids)
+    }
+}
+
+fn cgroup_threads(folder: &Path, tids: &mut BTreeSet<u32>) -> Result<()> {
+    let text = mount::read(&folder.join("cgroup.threads"))
+        .or_else(|_| mount::read(&folder.join("tasks")))?;
+    tids.extend(numbers(&text));
+    for entry in fs::read_dir(folder)?.flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            // One that was removed meanwhile has no threads.
+            let _ = cgroup_threads(&entry.path(), tids);
+        }
+    }
+    Ok(())
+}
+
+/// Whether a thread that a cgroup no longer lists is alive elsewhere, rather than ending.
+pub(crate) fn has_moved(tid: u32) -> bool {
+    const PF_EXITING: u64 = 4;
+    let flags = || {
+        let stat = mount::read(format!("/proc/{tid}/stat").as_ref()).ok()?;
+        stat.rsplit_once(") ")?
+            .1
+            .split(' ')
+            .nth(6)?
+            .parse::<u64>()
+            .ok()
+    };
+    flags().is_some_and(|flags| flags & PF_EXITING == 0)
+}
+
+fn numbers(text: &str) -> impl Iterator<Item = u32> {
+    text.lines().filter_map(|line| line.parse().ok())
+}
+
+impl List {
+    pub fn read(self, instance: &Instance) -> Result<BTreeSet<u32>> {
+        Ok(numbers(&instance.read(self.file)?).collect())
+    }
+
+    /// Adds what `wanted` returns. It asks again after each write, since a thread may have started
+    /// another before it was on the list. A list that was never written to passes everyone.
+    pub fn extend(
+        self,
+        instance: &Instance,
+        mut wanted: impl FnMut() -> Result<BTreeSet<u32>>,
+    ) -> Result<()> {
+        instance.set_option(self.follow_forks)?;
+        for _ in 0..16 {
+            let text: String = (&wanted()? - &self.read(instance)?)
+                .iter()
+                .map(|tid| format!("{tid}\n"))
+                .collect();
+            if text.is_empty() {
+                break;
+            }
+            instance.write(self.file, &text)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,480 @@
+//! One run in tracefs, from its lock to its removal.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::ops::ControlFlow;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::process::Command;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+use crate::arming::Arming;
+use crate::buffer::Stacks;
+use crate::clock::Clock;
+use crate::control::Control;
+use crate::decoder::{Decoder, StackFormat};
+use crate::hit::Hit;
+use crate::instance::Instance;
+use crate::janitor::Janitor;
+use crate::merge::{Merge, Progress, Source};
+use crate::mount::Tracefs;
+use crate::pids::Pids;
+use crate::plan::{Plan, Route};
+use crate::probe::ProbeId;
+use crate::run::{Role, Run, clean};
+use crate::scope::{self, Scope};
+use crate::tasks::Tasks;
+
+/// For each CPU: room for some 400,000 hits with a few values, or 300,000 that are only counted.
+const STREAM_BUFFER_KB: u64 = 32 << 10;
+const COUNT_BUFFER_KB: u64 = 9 << 10;
+/// How full a buffer is when it ends a wait.
+const WAKE_PERCENT: &str = "10";
+/// Nothing announces every way into a cgroup, so its members are listed this often.
+const CGROUP_INTERVAL_NS: u64 = 100_000_000;
+
+pub struct SessionOptions {
+    pub scope: Scope,
+    /// Our other processes. Like this one, they cause no hits, though interrupts that land on them do.
+    pub ignore: Vec<u32>,
+    /// Runs [`janitor_main`](crate::janitor_main). Two arguments are added.
+    pub janitor: Command,
+}
+
+/// Hits that happened and were not delivered or counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Losses {
+    /// The kernel could not run the probe. It does not note whose hit that was.
+    pub missed: u64,
+    /// The record was overwritten before it was read.
+    pub lost: u64,
+}
+
+pub struct Session {
+    control: Control,
+    scope: Scope,
+    own_pids: Vec<u32>,
+    pids: Pids,
+    clock: Clock,
+    merge: Merge<File>,
+    decoder: Decoder,
+    count_only: Vec<ProbeId>,
+    buffer_kb: u64,
+    stacks: Option<Stacks>,
+    /// Records that were lost before each hit came to have two.
+    lost_singly: u64,
+    /// A cgroup's threads, and when they were listed.
+    members: (BTreeSet<u32>, u64),
+    is_started: bool,
+    /// Last, so that the buffers are closed by the time it is dropped.
+    owner: Owner,
+}
+
+/// Removes the run when dropped, and only then ends the janitor.
+struct Owner {
+    janitor: Janitor,
+    run: Run,
+    is_removed: bool,
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if !self.is_removed {
+            // What stays is removed by the next run.
+            let _ = self.run.remove(&mut |_, _| {});
+        }
+    }
+}
+
+impl Session {
+    /// Also removes what dead runs have left behind.
+    pub fn create(tracefs: &Tracefs, options: SessionOptions) -> Result<Self> {
+        // Leftovers that someone else is holding on to are no reason not to run.
+        let _ = clean(tracefs);
+        let run = Run::begin(tracefs)?;
+        let owner = Owner {
+            janitor: Janitor::spawn(options.janitor, &run)?,
+            run,
+            is_removed: false,
+        };
+        let instance = owner.run.create_instance(Role::Hits)?;
+        instance.write("buffer_percent", WAKE_PERCENT)?;
+        let pids = Pids::new(&owner.run)?;
+        let mut own_pids = options.ignore;
+        own_pids.push(std::process::id());
+        let session = Self {
+            control: Control::new(tracefs.clone(), instance),
+            decoder: Decoder::new(options.scope != Scope::Everything, pids.is_initial()),
+            scope: options.scope,
+            own_pids,
+            pids,
+            clock: Clock::new(),
+            merge: Merge::new(),
+            count_only: Vec::new(),
+            buffer_kb: 0,
+            stacks: None,
+            lost_singly: 0,
+            members: Default::default(),
+            is_started: false,
+            owner,
+        };
+        session.confine(scope::EVENTS, || session.scope.threads(&session.pids))?;
+        Ok(session)
+    }
+
+    fn instance(&self) -> &Instance {
+        &self.control.0.instance
+    }
+
+    fn confine(
+        &self,
+        list: scope::List,
+        threads: impl Fn() -> Result<BTreeSet<u32>>,
+    ) -> Result<()> {
+        match self.scope {
+            Scope::Everything => Ok(()),
+            Scope::Process(_) => list.extend(self.instance(), threads),
+            // An empty list would pass everyone, and the janitor does nothing.
+            Scope::Cgroup(_) => list.extend(self.instance(), || {
+                Ok(&threads()? | &BTreeSet::from([self.owner.janitor.pid()]))
+            }),
+        }
+    }
+
+    /// Arms the plan's probes, before `start` or after it, and returns each one's id or why it was
+    /// refused. `progress` is told how many of them are settled, and can leave the rest unarmed.
+    ///
+    /// Counting in the kernel leaves out those of our own threads that exist at this point.
+    pub fn arm(
+        &mut self,
+        plan: Plan,
+        progress: &mut dyn FnMut(usize, usize) -> ControlFlow<()>,
+    ) -> Result<Vec<Result<ProbeId, String>>> {
+        // A trigger would go on counting for threads that have left a cgroup.
+        let is_cgroup = matches!(self.scope, Scope::Cgroup(_));
+        let can_tally = self.control.0.tracefs.features().hist_triggers && !is_cgroup;
+        let streams = plan.probes.iter().any(|probe| !probe.count_only);
+        let has_stacks = plan.probes.iter().any(|probe| probe.stack);
+        // The kernel changes an instance's tracer only while nothing has its buffers open.
+        let starts_tracer = plan
+            .routes
+            .iter()
+            .any(|route| matches!(route, Ok(Route::Ftrace(_))))
+            && !self.is_started
+            && self.stacks.is_none()
+            && self.control.0.armed().tracer.is_none();
+
+        if streams || is_cgroup {
+            self.follow_tasks()?;
+        }
+        self.note_own_threads()?;
+        self.grow_buffers(match () {
+            () if streams => STREAM_BUFFER_KB,
+            () if starts_tracer || !can_tally => COUNT_BUFFER_KB,
+            () => 0,
+        })?;
+        if has_stacks {
+            self.record_stacks()?;
+        }
+        if starts_tracer {
+            self.confine(scope::FUNCTIONS, || scope::EVENTS.read(self.instance()))?;
+        }
+
+        let first = self.decoder.targets.len();
+        let total = first + plan.probes.len();
+        self.decoder.targets.resize_with(total, || None);
+        self.decoder.seen.resize(total, 0);
+        self.control.0.armed().seen.resize(total, 0);
+        let arming = Arming {
+            run: &self.owner.run,
+            shared: &self.control.0,
+            decoder: &mut self.decoder,
+            plan: &plan,
+            first,
+            can_tally,
+            can_start_tracer: starts_tracer,
+            now: self.clock.now(),
+            outcomes: vec![None; plan.probes.len()],
+        };
+        let outcomes = arming.arm(progress);
+        let counted = plan
+            .probes
+            .iter()
+            .zip(&outcomes)
+            .filter(|(probe, _)| probe.count_only);
+        self.count_only
+            .extend(counted.filter_map(|(_, outcome)| outcome.as_ref().ok()));
+        Ok(outcomes)
+    }
+
+    fn note_own_threads(&mut self) -> Result<()> {
+        let mut own = BTreeSet::new();
+        // A process's scope has none of them in it.
+        if !matches!(self.scope, Scope::Process(_)) {
+            for &pid in self.own_pids.iter().chain(&[self.owner.janitor.pid()]) {
+                own.extend(self.pids.threads(pid)?.iter().map(|thread| thread.tid));
+            }
+        }
+        self.decoder.own = own.into_iter().collect();
+        Ok(())
+    }
+
+    fn grow_buffers(&mut self, wanted_kb: u64) -> Result<()> {
+        if wanted_kb > self.buffer_kb {
+            self.instance().resize(wanted_kb)?;
+            self.buffer_kb = wanted_kb;
+        }
+        Ok(())
+    }
+
+    fn follow_tasks(&mut self) -> Result<()> {
+        if self.decoder.tasks.is_some() {
+            return Ok(());
+        }
+        ensure!(
+            self.pids.is_initial() || self.scope != Scope::Everything,
+            "from inside a pid namespace, the machine's other processes cannot be named\n\
+             help: trace one process with -p or -c, or run probebox on the host"
+        );
+        let instance = self.owner.run.create_instance(Role::Tasks)?;
+        let mut tasks = Tasks::follow(&instance)?;
+        match self.scope {
+            Scope::Everything => tasks.add_every_process(),
+            Scope::Process(pid) => {
+                tasks.add_process(&self.pids.threads(pid)?);
+                tasks.admit(
+                    &scope::EVENTS.read(self.instance())?,
+                    self.pids.is_initial(),
+                );
+            }
+            Scope::Cgroup(_) => {}
+        }
+        tasks.end_snapshot(self.clock.now());
+        self.decoder.tasks = Some(tasks);
+        let buffers = instance
+            .open_buffers()?
+            .into_iter()
+            .map(|(_, buffer)| (Source::Tasks, buffer));
+        // Among records of the same time, the first buffer's come first.
+        self.merge.buffers.splice(..0, buffers);
+        Ok(())
+    }
+
+    fn follow_cgroup(&mut self) -> Result<()> {
+        let now = self.clock.now();
+        if !matches!(self.scope, Scope::Cgroup(_)) || now < self.members.1 + CGROUP_INTERVAL_NS {
+            return Ok(());
+        }
+        // A cgroup that has been removed has no members.
+        let members = self.scope.threads(&self.pids).unwrap_or_default();
+        let (before, _) = std::mem::replace(&mut self.members, (members.clone(), now));
+        if let Some(tasks) = &mut self.decoder.tasks {
+            // An ending thread leaves the list before its last hits.
+            let mut left = &before - &members;
+            left.retain(|&tid| scope::has_moved(tid));
+            tasks.dismiss(&left, now);
+            tasks.admit(&(&members - &before), true);
+        }
+        let has_tracer = self.control.0.armed().tracer.is_some();
+        let lists = [Some(scope::EVENTS), has_tracer.then_some(scope::FUNCTIONS)];
+        lists
+            .into_iter()
+            .flatten()
+            .filter(|_| !members.is_subset(&before))
+            .try_for_each(|list| {
+                self.confine(list, || {
+                    Ok(self.scope.threads(&self.pids).unwrap_or_default())
+                })
+            })
+    }
+
+    /// The option applies to every event, but unlike a trigger it starts a stack at the probed code.
+    fn record_stacks(&mut self) -> Result<()> {
+        if self.stacks.is_some() {
+            return Ok(());
+        }
+        let (_, format) = self.instance().builtin("ftrace", "kernel_stack")?;
+        self.decoder.stack_format = Some(StackFormat {
+            depth: format.field("size")?,
+            frames_at: format.field("caller")?.offset,
+        });
+        let function_event = self
+            .instance()
+            .builtin("ftrace", "function")
+            .ok()
+            .map(|(_, format)| format.id);
+        self.lost_singly = self.lost_records()?;
+        self.instance().set_option("stacktrace")?;
+        self.stacks = Some(Stacks {
+            since: self.clock.now(),
+            stack_event: format.id,
+            function_event,
+        });
+        self.control.0.has_stacks.store(true, Ordering::Relaxed);
+        self.expect_stacks();
+        Ok(())
+    }
+
+    fn expect_stacks(&mut self) {
+        for (source, buffer) in &mut self.merge.buffers {
+            buffer.stacks = self.stacks.filter(|_| *source != Source::Tasks);
+        }
+    }
+
+    /// Takes probes off. Their hits so far are still delivered, and their counts keep their values.
+    pub fn remove(&mut self, probes: &[ProbeId]) -> Result<()> {
+        let chosen: BTreeSet<ProbeId> = probes.iter().copied().collect();
+        let now = self.clock.now();
+        for probe in &chosen {
+            if let Some(Some(target)) = self.decoder.targets.get_mut(probe.index()) {
+                target.during.end = target.during.end.min(now);
+            }
+        }
+        self.control.0.remove(&|probe| chosen.contains(&probe))
+    }
+
+    /// Begins recording, for all probes at once.
+    pub fn start(&mut self) -> Result<()> {
+        let buffers = self.instance().open_buffers()?;
+        self.merge.buffers.extend(
+            buffers
+                .into_iter()
+                .map(|(cpu, buffer)| (Source::Hits { cpu }, buffer)),
+        );
+        self.expect_stacks();
+        self.follow_cgroup()?;
+        self.is_started = true;
+        let shared = &self.control.0;
+        let mut armed = shared.armed();
+        armed.read_counters(&shared.tracefs, &shared.instance)?;
+        armed.zero_counters();
+        // A stop that came first stands.
+        shared.instance.record(!armed.is_frozen)
+    }
+
+    /// Sleeps until a buffer is filling up, one of `also` is readable, a signal comes or the time is up.
+    /// A few hits do not end it, so the timeout is how long they may be left waiting.
+    pub fn wait(&self, timeout: Duration, also: &[BorrowedFd]) -> Result<()> {
+        let present = self
+            .merge
+            .buffers
+            .iter()
+            .filter(|(_, buffer)| !buffer.is_absent);
+        let buffers = present.map(|(_, buffer)| buffer.source.as_fd());
+        let all = [self.janitor_fd()]
+            .into_iter()
+            .chain(also.iter().copied())
+            .chain(buffers);
+        let mut fds: Vec<PollFd> = all
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+            .collect();
+        match poll(&mut fds, Timespec::try_from(timeout).ok().as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error).context("cannot wait for hits"),
+        }
+        if !fds[0].revents().is_empty() && !self.control.0.is_stopped() {
+            self.control.stop();
+            bail!(
+                "the janitor process was killed, and without it a crash would leave probes behind"
+            );
+        }
+        Ok(())
+    }
+
+    /// Hangs up if the janitor dies. The run should then end.
+    pub fn janitor_fd(&self) -> BorrowedFd<'_> {
+        self.owner.janitor.as_fd()
+    }
+
+    /// Delivers about `limit` hits at most, in time order across CPUs and calls. After a stop, it goes
+    /// on to the very end. Probes that only count need it called too.
+    pub fn read(&mut self, limit: usize, mut each: impl FnMut(&Hit)) -> Result<Progress> {
+        let is_last = self.control.0.is_stopped();
+        if !is_last {
+            self.follow_cgroup()?;
+        }
+        let (decoder, offset) = (&mut self.decoder, self.clock.offset);
+        let mut each = |hit: &Hit| match offset {
+            0 => each(hit),
+            _ => each(&hit.shifted(offset)),
+        };
+        let progress =
+            self.merge.read(
+                self.clock.now(),
+                is_last,
+                limit,
+                |source, record, gaps| match source {
+                    Source::Hits { cpu } => decoder.hits(cpu, record, gaps, &mut each),
+                    Source::Tasks => {
+                        decoder.task_event(record, gaps);
+                        0
+                    }
+                },
+            );
+        let progress = progress.context("cannot read the kernel's trace buffer")?;
+        self.control.publish(&self.decoder.seen);
+        Ok(Progress {
+            up_to_ns: progress.up_to_ns.saturating_add_signed(offset),
+            ..progress
+        })
+    }
+
+    /// The running total of each probe that only counts, as of the last `read` at least.
+    pub fn counts(&mut self) -> Result<Vec<(ProbeId, u64)>> {
+        let mut armed = self.control.0.armed();
+        armed.read_tallies(&self.control.0.instance)?;
+        let mut totals = self.decoder.seen.clone();
+        for site in armed.sites().filter(|site| !site.records) {
+            totals[site.probe.index()] = site.tallied();
+        }
+        Ok(self
+            .count_only
+            .iter()
+            .map(|&probe| (probe, totals[probe.index()]))
+            .collect())
+    }
+
+    /// Exact once recording has stopped and all has been read.
+    pub fn losses(&mut self) -> Result<Losses> {
+        let mut lost = self.lost_records()?;
+        if self.stacks.is_some() {
+            let halves: u64 = self
+                .merge
+                .buffers
+                .iter()
+                .map(|(_, buffer)| buffer.halves)
+                .sum();
+            lost = self.lost_singly + (lost - self.lost_singly + halves).div_ceil(2);
+        }
+        let mut armed = self.control.0.armed();
+        armed.read_profile(&self.control.0.tracefs)?;
+        Ok(Losses {
+            missed: armed.sites().map(|site| site.missed()).sum(),
+            lost,
+        })
+    }
+
+    fn lost_records(&self) -> Result<u64> {
+        Ok(self
+            .instance()
+            .stats()?
+            .iter()
+            .map(|stats| stats.lost)
+            .sum())
+    }
+
+    pub fn control(&self) -> Control {
+        self.control.clone()
+    }
+
+    /// Removes everything. `progress` is told how many sites are gone, and of how many.
+    pub fn close(mut self, progress: &mut dyn FnMut(usize, usize)) -> Result<()> {
+        self.merge.buffers.clear();
+        self.owner.is_removed = true;
+        self.owner.run.remove(progress)
+    }
+}

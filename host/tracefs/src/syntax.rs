@@ -1,0 +1,399 @@
+//! The text of definitions. Every name that enters one passes an allow-list here, since the kernel's
+//! grammar has no quoting.
+
+use std::fmt;
+
+use crate::probe::{Base, Hop, Place, Read, Shape};
+
+/// Why a probe cannot be written down.
+pub(crate) type Refusal = String;
+
+const MAX_NAME: usize = 63;
+const MAX_ARGUMENT_NAME: usize = 32;
+const MAX_FETCH: usize = 63;
+const MAX_ARGUMENTS: usize = 128;
+const MAX_LINE: usize = 4094;
+
+/// The group of stand-alone and lasting definitions. Clean-up never touches it.
+pub(crate) const LASTING_GROUP: &str = "probebox";
+
+fn checked<'a>(what: &str, text: &'a str, also: &str) -> Result<&'a str, Refusal> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || also.contains(c);
+    if text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') && text.chars().all(allowed)
+    {
+        Ok(text)
+    } else {
+        Err(format!("{text:?} cannot be the name of {what} in tracefs"))
+    }
+}
+
+pub(crate) fn symbol(name: &str) -> Result<&str, Refusal> {
+    checked("a symbol", name, ".$")
+}
+
+pub(crate) fn field(name: &str) -> Result<&str, Refusal> {
+    checked("a field", name, "")
+}
+
+/// Modules and tracepoint groups, such as `8021q` and `xhci-hcd`, are named more freely than symbols.
+fn loose<'a>(what: &str, name: &'a str) -> Result<&'a str, Refusal> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    if !name.is_empty() && !name.starts_with('-') && name.chars().all(allowed) {
+        Ok(name)
+    } else {
+        Err(format!("{name:?} cannot be the name of {what} in tracefs"))
+    }
+}
+
+/// Turns any text into an identifier of at most `limit` characters that ends with `suffix`.
+fn identifier(text: &str, suffix: &str, limit: usize) -> String {
+    let words: Vec<&str> = text
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .filter(|word| !word.is_empty())
+        .collect();
+    let mut name = words.join("_");
+    if !name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') {
+        name.insert(0, '_');
+    }
+    name.truncate(limit - suffix.len());
+    name + suffix
+}
+
+/// The first of `text`, `text_1`, `text_2`... that `is_free` accepts.
+fn free_name(text: &str, limit: usize, mut is_free: impl FnMut(&str) -> bool) -> String {
+    let mut name = identifier(text, "", limit);
+    let mut number = 0;
+    while !is_free(&name) {
+        number += 1;
+        name = identifier(text, &format!("_{number}"), limit);
+    }
+    name
+}
+
+/// An event's group and name. It displays as `GROUP/NAME`, which is also its folder under `events`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct EventName {
+    group: String,
+    name: String,
+}
+
+impl EventName {
+    pub fn new(group: &str, name: &str) -> Result<Self, Refusal> {
+        if name.len() > MAX_NAME {
+            return Err(format!(
+                "an event's name may have {MAX_NAME} characters at most"
+            ));
+        }
+        Ok(Self {
+            group: loose("an event group", group)?.into(),
+            name: loose("an event", name)?.into(),
+        })
+    }
+
+    /// A name in the lasting group, made from any text. `number` tells apart events of the same text.
+    pub fn lasting(text: &str, number: usize) -> Self {
+        let suffix = if number == 0 {
+            String::new()
+        } else {
+            format!("_{number}")
+        };
+        Self {
+            group: LASTING_GROUP.into(),
+            name: identifier(text, &suffix, MAX_NAME),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// One of its files, relative to an instance.
+    pub fn file(&self, file: &str) -> String {
+        format!("events/{self}/{file}")
+    }
+}
+
+impl fmt::Display for EventName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.group, self.name)
+    }
+}
+
+/// The part of a definition before its arguments.
+#[derive(Clone, Debug)]
+pub(crate) struct Head {
+    kind: String,
+    target: String,
+}
+
+impl Head {
+    /// A kprobe or an event probe.
+    pub fn at(place: &Place, returns: bool) -> Result<Self, Refusal> {
+        let mut kind = if returns { "r" } else { "p" };
+        let target = match place {
+            Place::Code {
+                module,
+                anchor,
+                offset,
+            } => {
+                let module = match module {
+                    Some(module) => format!("{}:", loose("a module", module)?),
+                    None => String::new(),
+                };
+                // The kernel matches a deletion against exactly this spelling.
+                match offset {
+                    0 => format!("{module}{}", symbol(anchor)?),
+                    _ => format!("{module}{}+{offset}", symbol(anchor)?),
+                }
+            }
+            Place::Address(address) => format!("{address:#x}"),
+            Place::Tracepoint { .. } if returns => {
+                return Err("a tracepoint has no return".into());
+            }
+            Place::Tracepoint { group, name } => {
+                kind = "e";
+                let event = EventName::new(group, name)?;
+                format!("{}.{}", event.group, event.name)
+            }
+        };
+        Ok(Self {
+            kind: kind.into(),
+            target,
+        })
+    }
+
+    /// If this is a return probe, gives it room for so many calls in progress.
+    pub fn with_room(mut self, calls: usize) -> Self {
+        if self.kind == "r" {
+            self.kind = format!("r{calls}");
+        }
+        self
+    }
+
+    /// An fprobe on the functions with this name, or with names that start so.
+    pub fn functions(name: &str, is_prefix: bool) -> Result<Self, Refusal> {
+        let star = if is_prefix { "*" } else { "" };
+        Ok(Self {
+            kind: "f".into(),
+            target: format!("{}{star}", symbol(name)?),
+        })
+    }
+}
+
+/// `FETCH:TYPE`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Fetch {
+    source: String,
+    kind: String,
+}
+
+impl Fetch {
+    pub fn new(base: &Base, hops: &[Hop], shape: Shape) -> Result<Self, Refusal> {
+        let mut hops = hops.to_vec();
+        let kind = match shape {
+            Shape::String { .. } => {
+                if hops.is_empty() && *base != Base::Comm {
+                    // A tracepoint's string field evaluates to its own address.
+                    hops.push(Hop {
+                        offset: 0,
+                        user: false,
+                        certain: true,
+                    });
+                }
+                let user = hops
+                    .last_mut()
+                    .is_some_and(|hop| std::mem::take(&mut hop.user));
+                if user { "ustring" } else { "string" }.into()
+            }
+            Shape::Scalar { bytes, signed } => integer(bytes, signed)?,
+            Shape::Array {
+                bytes,
+                signed,
+                count,
+            } => format!("{}[{count}]", integer(bytes, signed)?),
+            Shape::Bits {
+                bytes,
+                shift,
+                width,
+                ..
+            } => {
+                integer(bytes, false)?;
+                if width == 0 || u32::from(shift) + u32::from(width) > u32::from(bytes) * 8 {
+                    return Err(format!(
+                        "{width} bits at {shift} do not fit in {bytes} bytes"
+                    ));
+                }
+                format!("b{width}@{shift}/{}", bytes * 8)
+            }
+        };
+        Ok(Self {
+            source: source(base, &hops)?,
+            kind,
+        })
+    }
+
+    pub fn of(read: &Read) -> Result<Self, Refusal> {
+        Self::new(&read.base, &read.hops, read.shape)
+    }
+
+    /// A string that takes up room in the record and can never fail.
+    pub fn filler() -> Self {
+        Self {
+            source: "\\\".\"".into(),
+            kind: "string".into(),
+        }
+    }
+
+    pub fn number(value: u32) -> Self {
+        Self {
+            source: format!("\\{value}"),
+            kind: "u32".into(),
+        }
+    }
+
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+}
+
+impl fmt::Display for Fetch {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.source, self.kind)
+    }
+}
+
+fn integer(bytes: u8, signed: bool) -> Result<String, Refusal> {
+    match bytes {
+        1 | 2 | 4 | 8 => Ok(format!("{}{}", if signed { 's' } else { 'u' }, bytes * 8)),
+        _ => Err(format!(
+            "the kernel cannot fetch an integer of {bytes} bytes"
+        )),
+    }
+}
+
+fn source(base: &Base, mut hops: &[Hop]) -> Result<String, Refusal> {
+    // The kernel keeps an offset in an int, and would cut a larger one short without a word.
+    let narrow = |offset: i64| {
+        i32::try_from(offset)
+            .map_err(|_| format!("the offset {offset} is too large for the kernel"))
+    };
+    // `@` reads memory by itself, so it stands for the first hop too.
+    let mut first_hop = || {
+        let first = hops
+            .split_off_first()
+            .ok_or("the kernel cannot fetch a bare address")?;
+        Ok::<_, Refusal>(first.offset)
+    };
+    let mut text = match base {
+        Base::Register(name) => format!("%{}", checked("a register", name, "")?),
+        Base::Stack => "$stack".into(),
+        Base::Argument(number) => format!("$arg{number}"),
+        Base::Retval => "$retval".into(),
+        Base::Comm => "$comm".into(),
+        Base::Constant(value) => format!("\\{value:#x}"),
+        Base::Field { name, offset: 0 } => format!("${}", field(name)?),
+        Base::Field { name, .. } => {
+            return Err(format!(
+                "the kernel cannot fetch an item of `{name}` together with values behind pointers"
+            ));
+        }
+        Base::Address(address) => format!("@{:#x}", address.wrapping_add_signed(first_hop()?)),
+        Base::Symbol { name, offset } => match narrow(offset.saturating_add(first_hop()?))? {
+            0 => format!("@{}", symbol(name)?),
+            offset => format!("@{}{offset:+}", symbol(name)?),
+        },
+    };
+    for hop in hops {
+        let sign = if hop.offset < 0 { '-' } else { '+' };
+        let user = if hop.user { "u" } else { "" };
+        text = format!("{sign}{user}{}({text})", narrow(hop.offset)?.unsigned_abs());
+    }
+    Ok(text)
+}
+
+/// A fetch and the name of the field that holds its result.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Argument {
+    name: String,
+    pub fetch: Fetch,
+}
+
+impl Argument {
+    pub fn new(name: &str, fetch: Fetch) -> Self {
+        Self {
+            name: identifier(name, "", MAX_ARGUMENT_NAME),
+            fetch,
+        }
+    }
+
+    /// The reads as they are, under their own names, for other tools to show.
+    pub fn plain(reads: &[Read]) -> Result<Vec<Self>, Refusal> {
+        let mut arguments: Vec<Self> = Vec::new();
+        for read in reads {
+            let name = free_name(&read.name, MAX_ARGUMENT_NAME, |name| {
+                arguments.iter().all(|argument| argument.name != name)
+            });
+            arguments.push(Self {
+                name,
+                fetch: Fetch::of(read)?,
+            });
+        }
+        Ok(arguments)
+    }
+}
+
+impl fmt::Display for Argument {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}={}", self.name, self.fetch)
+    }
+}
+
+/// One command for `dynamic_events`, within the kernel's limits.
+#[derive(Clone, Debug)]
+pub(crate) struct Line(String);
+
+impl Line {
+    pub fn define(event: &EventName, head: &Head, arguments: &[Argument]) -> Result<Self, Refusal> {
+        if arguments.len() > MAX_ARGUMENTS {
+            return Err(format!(
+                "its values and their checks take {} fetches, and the kernel allows {MAX_ARGUMENTS}",
+                arguments.len()
+            ));
+        }
+        let mut line = format!("{}:{event} {}", head.kind, head.target);
+        for argument in arguments {
+            if argument.fetch.to_string().len() > MAX_FETCH {
+                return Err(format!(
+                    "the fetch {} is longer than the {MAX_FETCH} characters that the kernel allows",
+                    argument.fetch
+                ));
+            }
+            line += &format!(" {argument}");
+        }
+        if line.len() > MAX_LINE {
+            return Err(format!(
+                "its definition is longer than the {MAX_LINE} characters that the kernel allows"
+            ));
+        }
+        Ok(Self(line))
+    }
+
+    pub fn delete(event: &EventName) -> Self {
+        Self(format!("-:{event}"))
+    }
+
+    /// Deletes the one site of `event` whose arguments start with `first`.
+    pub fn delete_site(event: &EventName, head: &Head, first: &Argument) -> Self {
+        Self(format!("-:{event} {} {first}", head.target))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
