@@ -61,6 +61,26 @@ apt_install() (
     install --no-install-recommends "$@" >/dev/null
 ) 9>"$cache/apt.lock"
 
+# private_apt FOLDER ARCHITECTURE SUITE...: sets apt_options to package lists of our own, so that the
+# machine's release and architectures neither matter nor change.
+private_apt() {
+  local state=$1 arch=$2 suite
+  shift 2
+  mkdir -p "$state/lists/partial" "$state/empty"
+  for suite; do
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]" \
+      "${DEBIAN_MIRROR:-http://deb.debian.org}/$suite main"
+  done >"$state/sources.list"
+  apt_options=(
+    -o "Dir::Etc::SourceList=$state/sources.list" -o "Dir::Etc::SourceParts=$state/empty"
+    -o "Dir::State::Lists=$state/lists" -o Dir::State::Status=/dev/null
+    -o "Dir::Cache=$state" -o Dir::Cache::PkgCache=packages.bin
+    -o "APT::Architecture=$arch" -o "APT::Architectures=$arch" -o "APT::Sandbox::User=$(id -un)"
+    -o Acquire::Languages=none -o Acquire::Retries=5
+  )
+  apt-get -qq "${apt_options[@]}" --error-on=any update
+}
+
 # build TARGET-OPTIONS...: builds those targets and prints the executables' paths.
 # Always naming the whole workspace keeps one set of features, so wasmtime is compiled once.
 build() {
