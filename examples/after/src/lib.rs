@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use probebox::{
-    Events, Probe, Query, Recipe, Result, Site, Stream, Table, Tally, note, parameter, row,
+    Events, Probe, Query, Recipe, Result, Site, Stream, Table, Tally, eprintln, parameter, row,
     tick_every,
 };
 
@@ -35,7 +35,7 @@ impl Recipe for After {
     }
 
     fn tick(&mut self) -> Result {
-        note("triggered, and now counting");
+        eprintln!("triggered, and now counting {} sites", self.sites.len());
         tick_every(Duration::ZERO);
         Ok(())
     }

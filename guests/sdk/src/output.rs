@@ -5,6 +5,20 @@ use crate::{Recipe, Result, Value, tick_every, wit};
 
 pub use wit::output::{histogram, note, print};
 
+/// Formats a line for [`print`](fn@print). The standard macro has nowhere to write in a recipe.
+#[macro_export]
+macro_rules! println {
+    () => { $crate::print("") };
+    ($($format:tt)+) => { $crate::print(&format!($($format)+)) };
+}
+
+/// Formats a line for [`note`], which goes to standard error.
+#[macro_export]
+macro_rules! eprintln {
+    () => { $crate::note("") };
+    ($($format:tt)+) => { $crate::note(&format!($($format)+)) };
+}
+
 /// A cell for each column of a table. [`row!`](crate::row) makes one.
 pub type Row = Vec<Value>;
 

@@ -5,6 +5,8 @@ use probebox::{Events, Probe, Recipe, Result, Stream, Table, Value, parameter, r
 
 probebox::recipe!(start, "../../common/limit.toml");
 
+const MOST_LOOKUPS: usize = 1 << 16;
+
 struct Opens {
     lookups: Stream,
     /// Each thread's last lookup: its time and its path.
@@ -71,6 +73,11 @@ impl Recipe for Opens {
                 let mode = flags[at].number().map(mode);
                 rows.push(row![began, pids[at], &commands[at], fd, error, mode, path]);
             }
+        }
+        // An exec looks its program up too, and no open comes to take that path away.
+        if self.looked_up.len() > MOST_LOOKUPS {
+            let recent = times.last().map_or(0, |now| now - 1_000_000_000);
+            self.looked_up.retain(|_, (time, _)| *time > recent);
         }
         rows.truncate(self.limit.take(rows.len()));
         if !rows.is_empty() {
