@@ -29,6 +29,7 @@ pub(crate) struct Image {
     /// Why files that were met on the way are not used.
     pub refused: Vec<String>,
     pub tables: OnceLock<Tables>,
+    pub frames: crate::values::Frames,
     pub loaded: OnceLock<bool>,
     /// By section: what to add to an image address to get a run-time one.
     pub slides: Vec<OnceLock<Option<u64>>>,
@@ -127,6 +128,7 @@ impl Image {
             symbols,
             refused,
             tables: OnceLock::new(),
+            frames: Default::default(),
             debug: None,
             init,
             installed: None,
@@ -189,35 +191,9 @@ impl Image {
         &self.sections[symbol.section as usize]
     }
 
-    /// The image addresses of the symbols, code or data, that have this name.
-    pub fn addresses_of(&self, name: &str) -> Vec<u64> {
-        self.symbols
-            .named(name)
-            .map(|symbol| symbol.address)
-            .collect()
-    }
-
-    /// The name of the symbol that starts at or covers an image address, and the offset into it.
-    pub fn symbol_at(&self, address: u64) -> Option<(&'static str, u64)> {
-        let symbols = &self.symbols;
-        let mut others = symbols.data.iter().chain(&symbols.labels);
-        let symbol = symbols
-            .containing(address)
-            .or_else(|| others.find(|symbol| symbol.range().contains(&address)))?;
-        Some((symbol.name, address - symbol.address))
-    }
-
     /// The file's bytes from an image address to the end of its section, not relocated.
     pub fn bytes_at(&self, address: u64) -> Option<&'static [u8]> {
         self.binary()?.bytes_at(address)
-    }
-
-    /// The pointer that is stored at an image address, relocated.
-    pub fn pointer_at(&self, address: u64) -> Option<u64> {
-        let file = self.binary()?;
-        file.pointers(address..address.checked_add(file.arch.word_size().into())?)
-            .ok()??
-            .pop()
     }
 
     /// How many of this image's symbols the kernel would find under a name.

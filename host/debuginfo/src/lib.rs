@@ -15,18 +15,22 @@ mod image;
 mod kallsyms;
 mod live;
 mod locate;
-mod pending;
 mod place;
 mod rules;
 mod site;
 mod symbols;
 mod target;
+mod types;
+mod values;
 
 pub use arch::Arch;
 pub use error::{Invalid, NotFound};
 pub use place::{Place, Query, split_definition};
 pub use site::{Entry, Found, Frame, Kind, Lines, Placement, Reason, Site, Skip, Source};
 pub use target::{Options, Target};
+pub use values::{
+    Access, AddressRisk, Base, Format, Hop, Member, Shape, Use, Value, ValueSpec, Variable,
+};
 
 /// Fills a cell on first use. It never blocks: a thread that waited here could be the one that
 /// rayon has given the filling work to.

@@ -45,6 +45,8 @@ pub struct Target {
     /// By name, or by the path in a place.
     images: Mutex<BTreeMap<String, Arc<Image>>>,
     config: OnceLock<String>,
+    pub(crate) btf: crate::types::LoadedBtf,
+    pub(crate) tracepoints: crate::values::Tracepoints,
 }
 
 impl Target {
@@ -117,6 +119,8 @@ impl Target {
             given,
             images: Mutex::default(),
             config: OnceLock::new(),
+            btf: Default::default(),
+            tracepoints: Default::default(),
         })
     }
 

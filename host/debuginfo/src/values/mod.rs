@@ -1,13 +1,269 @@
 //! Reading values: from an expression at a site to a typed fetch, and the facts that a policy needs about it.
+//!
+//! A [`Scope`] says what a name means at a site, and where it is stored. The [`Checker`] applies an
+//! expression's operators to that, noting each [`Use`] on the way, and then presents the result.
 
+mod check;
+mod convention;
 mod expression;
+mod formula;
+mod frames;
+mod globals;
+mod location;
+mod object;
+mod present;
+mod scope;
 mod spec;
+mod storage;
+mod tracepoints;
 mod value;
 mod view;
 
-pub use spec::{ValueSpec, split_definition};
+use anyhow::{Result, bail};
+
+pub(crate) use frames::Frames;
+pub use spec::ValueSpec;
+pub(crate) use tracepoints::Tracepoints;
 pub use value::{Access, AddressRisk, Base, Format, Hop, Member, Shape, Use, Value, Variable};
 
-fn invalid(message: String) -> anyhow::Error {
-    anyhow::anyhow!(message)
+use check::Checker;
+use expression::Expression;
+use object::{Object, ObjectKind};
+use present::Shown;
+use scope::{Local, Scope};
+use spec::Subject;
+use storage::Storage;
+use view::ViewKind;
+
+use crate::image::KERNEL;
+use crate::types::{Catalog, Node, Reached, Signature, TypeName};
+use crate::{Invalid, Kind, NotFound, Site, Target};
+
+impl Target {
+    /// The parameters and locals at a site, or a tracepoint's fields.
+    pub fn variables(&self, site: &Site) -> Result<Vec<Variable>> {
+        let catalog = Catalog::at(self, site);
+        let scope = Scope::new(&catalog, site)?;
+        let variable = |local| {
+            let object = scope.object(&local)?;
+            let available = match object.ty.size(catalog.word())? {
+                Some(bytes @ 1..=8)
+                    if !matches!(
+                        object.ty.peel()?.node,
+                        Node::Record { .. } | Node::Array { .. }
+                    ) =>
+                {
+                    object.storage.integer(0, bytes as u8 * 8, false).is_ok()
+                }
+                _ => object.storage.exists(),
+            };
+            Ok(Variable {
+                name: local.name,
+                type_name: object.ty.name()?,
+                is_parameter: local.is_parameter,
+                available,
+            })
+        };
+        listed(&scope)?.into_iter().map(variable).collect()
+    }
+
+    /// What a value means at a site: one result, or any number for `$params` and `$vars`.
+    ///
+    /// A name that does not exist there is [`NotFound`], and a misused type is [`Invalid`].
+    pub fn values(&self, site: &Site, spec: &ValueSpec) -> Result<Vec<Value>> {
+        let catalog = Catalog::at(self, site);
+        let values = match &spec.subject {
+            Subject::Comm => Ok(vec![comm(spec)]),
+            Subject::Expression(expression) => Scope::new(&catalog, site)
+                .and_then(|scope| Ok(vec![one(&scope, spec, expression)?])),
+            list => Scope::new(&catalog, site)
+                .and_then(|scope| several(&scope, *list == Subject::Parameters)),
+        };
+        values.map_err(|error| {
+            let message = || format!("`{spec}` at {}: {error}", site.function);
+            match error {
+                _ if error.is::<NotFound>() => NotFound(message()).into(),
+                _ if error.is::<Invalid>() => Invalid(message()).into(),
+                _ => error,
+            }
+        })
+    }
+
+    /// The fields of a struct or a union, those of its anonymous members included; or an enum's cases.
+    pub fn members(&self, module: Option<&str>, type_name: &str) -> Result<Vec<Member>> {
+        let catalog = match module {
+            None | Some(KERNEL) => Catalog::named(self, KERNEL),
+            module => Catalog::of(self, self.image(module)?),
+        };
+        let ty = catalog.find(&type_name.parse().map_err(Invalid)?)?;
+        let found = catalog.complete(&ty)?;
+        match found.node {
+            Node::Record { .. } => {
+                let member = |it: Reached| {
+                    Ok(Member {
+                        name: it.name.into(),
+                        type_name: it.field.ty.name()?,
+                        value: it.field.bit_offset / 8,
+                    })
+                };
+                found.ty.members()?.into_iter().map(member).collect()
+            }
+            Node::Enum { .. } => {
+                let type_name = found.ty.name()?;
+                let case = |(value, name)| Member {
+                    name,
+                    type_name: type_name.clone(),
+                    value,
+                };
+                Ok(found.ty.cases()?.into_iter().map(case).collect())
+            }
+            _ => bail!(Invalid(format!(
+                "`{type_name}` is not a struct, a union or an enum"
+            ))),
+        }
+    }
+
+    /// Whether each of the types is that of one of the function's parameters.
+    pub(crate) fn takes(&self, site: &Site, types: &[String]) -> Result<bool> {
+        let catalog = Catalog::at(self, site);
+        let scope = match site.kind {
+            // BTF answers for most functions, without a unit of DWARF being decoded for each.
+            Kind::Entry
+                if let Some(signature) = Scope::without_dwarf(&catalog, site)
+                    .signature()
+                    .ok()
+                    .flatten() =>
+            {
+                return takes_all(&signature, types);
+            }
+            _ => Scope::new(&catalog, site)?,
+        };
+        scope
+            .signature()?
+            .map_or(Ok(false), |signature| takes_all(&signature, types))
+    }
+}
+
+fn takes_all(signature: &Signature, types: &[String]) -> Result<bool> {
+    for wanted in types {
+        let wanted: TypeName = wanted.parse().map_err(Invalid)?;
+        if !signature
+            .parameters
+            .iter()
+            .try_fold(false, |found, (_, ty)| anyhow::Ok(found || ty.is(&wanted)?))?
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// A function's statics are globals, and most are a macro's: they can be named, but are not listed.
+fn listed<'a>(scope: &Scope<'a>) -> Result<Vec<Local<'a>>> {
+    let mut locals = scope.locals()?;
+    locals.retain(|local| local.used == Use::Variable);
+    let mut arguments = scope.syscall_arguments(&locals)?;
+    arguments.retain(|argument| locals.iter().all(|local| local.name != argument.name));
+    locals.extend(arguments);
+    Ok(locals)
+}
+
+fn comm(spec: &ValueSpec) -> Value {
+    let access = Access {
+        base: Base::Comm,
+        hops: Vec::new(),
+        shape: Shape::String { limit: None },
+        addend: 0,
+    };
+    let shown = Shown {
+        access: Ok(access),
+        format: Format::Text,
+        address: AddressRisk::None,
+    };
+    value(spec.name(), "char[16]".into(), shown, Vec::new())
+}
+
+fn value(name: &str, type_name: String, shown: Shown, uses: Vec<Use>) -> Value {
+    let Shown {
+        access,
+        format,
+        address,
+    } = shown;
+    Value {
+        name: name.into(),
+        type_name,
+        access,
+        format,
+        address,
+        uses,
+    }
+}
+
+fn one(scope: &Scope, spec: &ValueSpec, expression: &Expression) -> Result<Value> {
+    let mut checker = Checker {
+        scope,
+        uses: Vec::new(),
+    };
+    let (mut object, mut view) = (checker.evaluate(expression)?, spec.view);
+    let sized =
+        view.is_some_and(|view| matches!(view.kind, ViewKind::Integer { bytes: Some(_), .. }));
+    if *expression == Expression::Retval && object.kind == ObjectKind::Untyped && !sized {
+        let why = "the type of the result is not known; give one, as in `$retval:s32`";
+        return Ok(value(
+            spec.name(),
+            "?".into(),
+            Shown::unavailable(why),
+            vec![Use::Variable],
+        ));
+    }
+    if spec.user {
+        checker.note(Use::UserMemory);
+        match (&mut object, view.as_mut().map(|view| &mut view.kind)) {
+            (
+                Object {
+                    storage: Storage::Memory { user, .. },
+                    behind_pointer: true,
+                    ..
+                },
+                _,
+            ) => *user = true,
+            (_, Some(ViewKind::String { user })) => *user = true,
+            (
+                Object {
+                    storage: Storage::Missing(_),
+                    ..
+                },
+                _,
+            ) => {}
+            _ => bail!(Invalid(
+                "`@user` is for a string, or for what a pointer leads to".into()
+            )),
+        }
+    }
+    let type_name = object.ty.name()?;
+    let shown = checker.present(object, view)?;
+    Ok(value(spec.name(), type_name, shown, checker.uses))
+}
+
+fn several(scope: &Scope, only_parameters: bool) -> Result<Vec<Value>> {
+    let mut values = Vec::new();
+    for local in listed(scope)?
+        .iter()
+        .filter(|local| local.is_parameter || !only_parameters)
+    {
+        let mut checker = Checker {
+            scope,
+            uses: vec![Use::Variable],
+        };
+        let object = scope.object(local)?;
+        let type_name = object.ty.name()?;
+        let shown = match checker.present(object, None) {
+            Err(error) if error.is::<Invalid>() => {
+                Shown::unavailable(error.to_string().replace("\nhelp:", ";"))
+            }
+            shown => shown?,
+        };
+        values.push(value(&local.name, type_name, shown, checker.uses));
+    }
+    Ok(values)
 }

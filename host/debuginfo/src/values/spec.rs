@@ -1,12 +1,13 @@
-//! The syntax of a value, `[NAME=]EXPR[:TYPE]`.
+//! The syntax of a value, `[NAME=]EXPR[:TYPE][@user]`.
 
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::expression::{self, Expression};
 use super::view::View;
+use crate::Invalid;
 
 /// The longest value, in bytes.
 const MAX_LENGTH: usize = 512;
@@ -18,6 +19,8 @@ pub struct ValueSpec {
     name: String,
     pub(super) subject: Subject,
     pub(super) view: Option<View>,
+    /// `@user`: the value lies in the running process's memory.
+    pub(super) user: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +57,10 @@ impl ValueSpec {
                 "`{name}` cannot name a value\nhelp: use letters, digits and `_`, and no digit first"
             ));
         }
+        let (rest, user) = match rest.strip_suffix("@user") {
+            Some(rest) if !rest.trim().is_empty() => (rest, true),
+            _ => (rest, false),
+        };
         let (body, view) = match rest.split_once(':') {
             Some((body, view)) => (body.trim(), Some(view.trim().parse()?)),
             None => (rest.trim(), None),
@@ -66,6 +73,7 @@ impl ValueSpec {
         };
         let default_name = match &subject {
             Subject::Expression(expression) => expression.default_name(),
+            _ if user => return Err(format!("`{body}` is not in user memory")),
             Subject::Comm if view.is_none_or(|view| view == View::STRING) => "comm".to_owned(),
             Subject::Comm => return Err("`$comm` is a string, and takes no other type".into()),
             _ if name.is_none() && view.is_none() => body.to_owned(),
@@ -80,6 +88,7 @@ impl ValueSpec {
             name: name.map_or(default_name, str::to_owned),
             subject,
             view,
+            user,
         })
     }
 }
@@ -90,12 +99,12 @@ impl FromStr for ValueSpec {
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
         if text.len() > MAX_LENGTH {
-            return Err(super::invalid(format!(
+            bail!(Invalid(format!(
                 "a value of {} bytes is over the limit of {MAX_LENGTH}",
                 text.len()
             )));
         }
-        Self::parse(text).map_err(|why| super::invalid(format!("`{text}`: {why}")))
+        Self::parse(text).map_err(|why| Invalid(format!("`{text}`: {why}")).into())
     }
 }
 
@@ -103,34 +112,4 @@ impl fmt::Display for ValueSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
     }
-}
-
-/// Splits `PLACE VALUE VALUE` at white space, keeping a cast together with what it casts.
-pub fn split_definition(definition: &str) -> Result<(String, Vec<String>)> {
-    let mut words = definition.split_whitespace();
-    let Some(place) = words.next() else {
-        return Err(super::invalid(
-            "the probe is empty\nhelp: give a place and then values, such as 'vfs_read count'"
-                .into(),
-        ));
-    };
-    let mut values: Vec<String> = Vec::new();
-    let mut depth = 0;
-    for word in words {
-        match values.last_mut() {
-            Some(value) if depth > 0 || ends_with_cast(value) => {
-                value.push(' ');
-                value.push_str(word);
-            }
-            _ => values.push(word.to_owned()),
-        }
-        depth += word.matches('(').count() as isize - word.matches(')').count() as isize;
-    }
-    Ok((place.to_owned(), values))
-}
-
-fn ends_with_cast(value: &str) -> bool {
-    value
-        .strip_suffix(')')
-        .is_some_and(|inner| inner.trim_end().ends_with('*'))
 }

@@ -66,8 +66,11 @@ pub enum Base {
     },
     /// A run-time address. As with `Symbol`, there is always a hop after it.
     Address(u64),
-    /// A field of a tracepoint's record.
-    Field(String),
+    /// What lies `offset` bytes into a field of a tracepoint's record.
+    Field {
+        name: String,
+        offset: u16,
+    },
     /// The running task's name. It has no hops, and is a string.
     Comm,
 }

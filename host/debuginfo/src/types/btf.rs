@@ -1,0 +1,365 @@
+//! Decodes BTF, the compact type information that a kernel carries with it.
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use anyhow::{Result, anyhow};
+
+use super::{Field, Node, Signature, Tag, Type, integer_node};
+
+const MAGIC_AND_VERSION: [u8; 3] = [0x9f, 0xeb, 1];
+
+mod kind {
+    pub const INT: u32 = 1;
+    pub const PTR: u32 = 2;
+    pub const ARRAY: u32 = 3;
+    pub const STRUCT: u32 = 4;
+    pub const UNION: u32 = 5;
+    pub const ENUM: u32 = 6;
+    pub const FWD: u32 = 7;
+    pub const TYPEDEF: u32 = 8;
+    pub const VOLATILE: u32 = 9;
+    pub const CONST: u32 = 10;
+    pub const RESTRICT: u32 = 11;
+    pub const FUNC: u32 = 12;
+    pub const FUNC_PROTO: u32 = 13;
+    pub const VAR: u32 = 14;
+    pub const DATASEC: u32 = 15;
+    pub const FLOAT: u32 = 16;
+    pub const DECL_TAG: u32 = 17;
+    pub const TYPE_TAG: u32 = 18;
+    pub const ENUM64: u32 = 19;
+}
+
+/// The types of the kernel, or those that a module adds to a base.
+pub(crate) struct Btf {
+    path: PathBuf,
+    data: Cow<'static, [u8]>,
+    strings: std::ops::Range<usize>,
+    /// Where each record starts in `data`. Every one was seen to fit.
+    starts: Vec<u32>,
+    /// A module's ids and string offsets carry on from its base's.
+    base: Option<&'static Btf>,
+    /// Whether its structs and enums only stand for the kernel's of the same names.
+    outline: bool,
+    /// Each named record's hash and index, sorted. Far cheaper to build than a map of names.
+    by_name: OnceLock<Vec<(u32, u32)>>,
+}
+
+#[derive(Clone, Copy)]
+struct Record<'a> {
+    name: u32,
+    kind: u32,
+    flag: bool,
+    /// A size or a type, depending on the kind.
+    operand: u32,
+    tail: &'a [u8],
+}
+
+fn word(bytes: &[u8], index: usize) -> Option<u32> {
+    Some(u32::from_le_bytes(*bytes.get(index * 4..)?.first_chunk()?))
+}
+
+impl<'a> Record<'a> {
+    const HEAD: usize = 12;
+
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (name, info, operand) = (word(bytes, 0)?, word(bytes, 1)?, word(bytes, 2)?);
+        let (kind, count) = (info >> 24 & 0x1f, (info & 0xffff) as usize);
+        let length = match kind {
+            kind::INT | kind::VAR | kind::DECL_TAG => 4,
+            kind::ARRAY => 12,
+            kind::ENUM | kind::FUNC_PROTO => 8 * count,
+            kind::STRUCT | kind::UNION | kind::DATASEC | kind::ENUM64 => 12 * count,
+            kind::PTR | kind::FWD..=kind::FUNC | kind::FLOAT | kind::TYPE_TAG => 0,
+            _ => return None,
+        };
+        let tail = bytes.get(Self::HEAD..Self::HEAD + length)?;
+        Some(Self {
+            name,
+            kind,
+            flag: info >> 31 == 1,
+            operand,
+            tail,
+        })
+    }
+
+    /// The tail, as items of `N` words.
+    fn items<const N: usize>(self) -> impl Iterator<Item = [u32; N]> + 'a {
+        self.tail
+            .chunks_exact(N * 4)
+            .map(|item| std::array::from_fn(|i| word(item, i).unwrap_or(0)))
+    }
+}
+
+fn corrupt(path: &std::path::Path, what: &str) -> anyhow::Error {
+    anyhow!(
+        "{}: its BTF is corrupt: {what}\nhelp: reinstall the package that this file is from",
+        path.display()
+    )
+}
+
+impl Btf {
+    pub fn parse(
+        path: PathBuf,
+        data: Cow<'static, [u8]>,
+        base: Option<&'static Btf>,
+    ) -> Result<Self> {
+        if !data.starts_with(&MAGIC_AND_VERSION) {
+            return Err(corrupt(
+                &path,
+                "it does not start as little-endian BTF 1 does",
+            ));
+        }
+        let part = |index| {
+            let start = word(&data, 1)?.checked_add(word(&data, index)?)?;
+            let range = start as usize..start.checked_add(word(&data, index + 1)?)? as usize;
+            (range.end <= data.len()).then_some(range)
+        };
+        let (types, strings) = part(2)
+            .zip(part(4))
+            .ok_or_else(|| corrupt(&path, "it is cut short"))?;
+        let (mut starts, mut at) = (Vec::new(), types.start);
+        while at < types.end {
+            let record = Record::parse(&data[at..types.end])
+                .ok_or_else(|| corrupt(&path, "a type is cut short, or of an unknown kind"))?;
+            starts.push(at as u32);
+            at += Record::HEAD + record.tail.len();
+        }
+        let btf = Self {
+            path,
+            data,
+            strings,
+            starts,
+            base,
+            outline: false,
+            by_name: OnceLock::new(),
+        };
+        if btf.fits_base() {
+            Ok(btf)
+        } else {
+            Err(anyhow!(
+                "{}: its BTF was made for another build of the kernel\nhelp: rebuild the module, or install its debug info",
+                btf.path.display()
+            ))
+        }
+    }
+
+    pub(super) fn into_outline(self) -> Self {
+        Self {
+            outline: true,
+            ..self
+        }
+    }
+
+    /// Beside any other base, names would start in the middle of strings.
+    fn fits_base(&self) -> bool {
+        let starts_string =
+            |offset: u32| offset == 0 || self.bytes(offset - 1).is_some_and(<[u8]>::is_empty);
+        self.base.is_none() || self.records().all(|(_, record)| starts_string(record.name))
+    }
+
+    pub(super) fn corrupt(&self, what: &str) -> anyhow::Error {
+        corrupt(&self.path, what)
+    }
+
+    fn first_id(&self) -> u32 {
+        self.base
+            .as_ref()
+            .map_or(1, |base| base.first_id() + base.starts.len() as u32)
+    }
+
+    fn own_record(&self, index: u32) -> Option<Record<'_>> {
+        Record::parse(&self.data[*self.starts.get(index as usize)? as usize..])
+    }
+
+    fn records(&self) -> impl Iterator<Item = (u32, Record<'_>)> {
+        (0..self.starts.len() as u32).filter_map(|index| Some((index, self.own_record(index)?)))
+    }
+
+    fn record(&self, id: u32) -> Result<Record<'_>> {
+        match (id.checked_sub(self.first_id()), &self.base) {
+            (None, Some(base)) => base.record(id),
+            (index, _) => index
+                .and_then(|index| self.own_record(index))
+                .ok_or_else(|| self.corrupt(&format!("there is no type {id}"))),
+        }
+    }
+
+    fn bytes(&self, offset: u32) -> Option<&[u8]> {
+        /// The kernel's own limit on a name, which keeps indexing linear.
+        const MAX_NAME: usize = 512;
+        let offset = match &self.base {
+            Some(base) if (offset as usize) < base.strings.len() => return base.bytes(offset),
+            Some(base) => offset as usize - base.strings.len(),
+            None => offset as usize,
+        };
+        let rest = self.data[self.strings.clone()].get(offset..)?;
+        Some(&rest[..memchr::memchr(0, &rest[..rest.len().min(MAX_NAME)])?])
+    }
+
+    fn name(&self, offset: u32) -> Result<Option<&str>> {
+        let text = self
+            .bytes(offset)
+            .and_then(|bytes| str::from_utf8(bytes).ok());
+        let text = text.ok_or_else(|| self.corrupt("a name is not among its strings"))?;
+        Ok((!text.is_empty()).then_some(text))
+    }
+
+    pub(super) fn node(&self, id: u32) -> Result<Node<'_>> {
+        if id == 0 {
+            return Ok(Node::Void);
+        }
+        let record = self.record(id)?;
+        let own_name = self.name(record.name)?;
+        let (name, bytes) = (own_name.unwrap_or("?"), u64::from(record.operand));
+        let inner = Type::Btf(self, record.operand);
+        let outlined = id < self.first_id() && self.base.as_ref().is_some_and(|base| base.outline);
+        let aggregate = |tag, bytes: Option<u64>| Node::Record {
+            tag,
+            name: own_name.map(Into::into),
+            bytes: bytes.filter(|_| !outlined),
+        };
+        let tail = |index| word(record.tail, index).unwrap_or(0);
+        Ok(match record.kind {
+            kind::INT if tail(0) >> 24 & 4 != 0 && bytes == 1 => Node::Bool,
+            kind::INT => integer_node(name, bytes, tail(0) >> 24 & 1 != 0),
+            kind::PTR => Node::Pointer(inner),
+            kind::ARRAY => Node::Array {
+                item: Type::Btf(self, tail(0)),
+                count: tail(2).into(),
+            },
+            kind::STRUCT => aggregate(Tag::Struct, Some(bytes)),
+            kind::UNION => aggregate(Tag::Union, Some(bytes)),
+            kind::FWD => aggregate(if record.flag { Tag::Union } else { Tag::Struct }, None),
+            kind::ENUM | kind::ENUM64 => Node::Enum {
+                name: own_name,
+                bytes: (!record.tail.is_empty()).then_some(bytes),
+                signed: record.flag,
+            },
+            kind::TYPEDEF => Node::Typedef(name, inner),
+            kind::VOLATILE => Node::Qualified("volatile", inner),
+            kind::CONST => Node::Qualified("const", inner),
+            kind::RESTRICT => Node::Qualified("restrict", inner),
+            kind::TYPE_TAG => Node::Qualified(if name == "user" { "__user" } else { name }, inner),
+            kind::FUNC_PROTO => Node::Function,
+            kind::FLOAT => Node::Other { name, bytes },
+            _ => return Err(self.corrupt(&format!("entry {id} is used as a type, and is none"))),
+        })
+    }
+
+    pub(super) fn fields(&self, id: u32) -> Result<Vec<Field<'_>>> {
+        let record = self.record(id)?;
+        let field = |[name, ty, place]: [u32; 3]| {
+            let (offset, bits) = if record.flag {
+                (place & 0xff_ffff, (place >> 24) as u8)
+            } else {
+                (place, 0)
+            };
+            Ok(Field {
+                name: self.name(name)?,
+                ty: Type::Btf(self, ty),
+                bit_offset: offset.into(),
+                bits: (bits != 0).then_some(bits),
+            })
+        };
+        record.items().map(field).collect()
+    }
+
+    pub(super) fn cases(&self, id: u32) -> Result<Vec<(u64, &str)>> {
+        let record = self.record(id)?;
+        let case = |name, value| Ok((value, self.name(name)?.unwrap_or("?")));
+        if record.kind == kind::ENUM64 {
+            record
+                .items()
+                .map(|[name, low, high]| case(name, u64::from(high) << 32 | u64::from(low)))
+                .collect()
+        } else {
+            record
+                .items()
+                .map(|[name, value]| case(name, value as i32 as u64))
+                .collect()
+        }
+    }
+
+    /// The records of this file, not of its base, that have the name and are of one of the kinds.
+    fn lookup<'a>(&'a self, kinds: &[u32], name: &str) -> impl Iterator<Item = (u32, Record<'a>)> {
+        let hash = |name: &[u8]| {
+            name.iter().fold(0_u32, |hash, &byte| {
+                hash.wrapping_mul(31).wrapping_add(byte.into())
+            })
+        };
+        let index = self.by_name.get_or_init(|| {
+            let named = self.records().filter(|(_, record)| record.name != 0);
+            let mut index: Vec<_> = named
+                .filter_map(|(at, record)| Some((hash(self.bytes(record.name)?), at)))
+                .collect();
+            index.sort_unstable();
+            index
+        });
+        let wanted = hash(name.as_bytes());
+        index[index.partition_point(|entry| entry.0 < wanted)..]
+            .iter()
+            .take_while(move |entry| entry.0 == wanted)
+            .filter_map(|&(_, at)| Some((self.first_id() + at, self.own_record(at)?)))
+            .filter(move |(_, record)| {
+                kinds.contains(&record.kind) && self.bytes(record.name) == Some(name.as_bytes())
+            })
+    }
+
+    /// The definitions of a type's name.
+    pub(super) fn types(&self, tag: Tag, name: &str) -> Vec<Type<'_>> {
+        self.lookup(kinds(tag), name)
+            .filter(|(_, record)| tag != Tag::Enum || !record.tail.is_empty())
+            .map(|(id, _)| Type::Btf(self, id))
+            .collect()
+    }
+
+    pub(super) fn type_names(&self, tag: Tag) -> Vec<&str> {
+        let records = self
+            .records()
+            .filter(|(_, record)| kinds(tag).contains(&record.kind));
+        records
+            .filter_map(|(_, record)| self.name(record.name).ok()?)
+            .collect()
+    }
+
+    /// The type of a global, unless several have its name.
+    pub fn variable(&self, name: &str) -> Option<Type<'_>> {
+        let mut found = self.lookup(&[kind::VAR], name);
+        let (_, record) = found.next()?;
+        found
+            .next()
+            .is_none()
+            .then_some(Type::Btf(self, record.operand))
+    }
+
+    /// The signature of a function, unless several have its name.
+    pub fn signature(&self, name: &str) -> Result<Option<Signature<'_>>> {
+        let mut found = self.lookup(&[kind::FUNC], name);
+        let (Some((_, function)), None) = (found.next(), found.next()) else {
+            return Ok(None);
+        };
+        let prototype = self.record(function.operand)?;
+        if prototype.kind != kind::FUNC_PROTO {
+            return Err(self.corrupt(&format!("{name} has no prototype")));
+        }
+        // A last parameter of type void stands for `...`.
+        let named = prototype.items().filter(|&[_, ty]| ty != 0);
+        let parameters = named.map(|[name, ty]| Ok((self.name(name)?, Type::Btf(self, ty))));
+        Ok(Some(Signature {
+            parameters: parameters.collect::<Result<_>>()?,
+            result: Type::Btf(self, prototype.operand),
+        }))
+    }
+}
+
+fn kinds(tag: Tag) -> &'static [u32] {
+    match tag {
+        Tag::Struct => &[kind::STRUCT],
+        Tag::Union => &[kind::UNION],
+        Tag::Enum => &[kind::ENUM, kind::ENUM64],
+        Tag::Plain => &[kind::TYPEDEF],
+    }
+}

@@ -1,0 +1,218 @@
+//! Sizes, members and what lies in which bytes.
+
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::{Field, MAX_DEPTH, Node, Tag, Type};
+
+/// A walk over one type visits no more members than this. Corrupt types may nest exponentially.
+const MAX_VISITS: usize = 200_000;
+/// No object is this large, so sums of offsets in bits never overflow.
+const MAX_BYTES: u64 = 1 << 40;
+
+/// How likely some bytes are to be an address, least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Holds {
+    Data,
+    /// An integer that is merely wide enough for one, such as a `u64`, a `size_t` or a bare `long`.
+    Wide,
+    /// An `unsigned long`, the kernel's type for an address that it computes with.
+    Word,
+    Pointer,
+}
+
+/// What is left of a walk's limits.
+struct Walk {
+    visits: usize,
+}
+
+impl Walk {
+    fn new() -> Self {
+        Self { visits: MAX_VISITS }
+    }
+
+    fn visit(&mut self, ty: &Type, depth: usize) -> Result<()> {
+        self.visits = self.visits.saturating_sub(1);
+        if depth > MAX_DEPTH || self.visits == 0 {
+            Err(ty.too_deep())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// A named member, found through any anonymous ones.
+pub(crate) struct Reached<'a> {
+    pub name: &'a str,
+    /// With its offset from the start of the outermost record.
+    pub field: Field<'a>,
+    /// The unions that it is in, each with its offset in bits.
+    pub unions: Vec<(Type<'a>, i64)>,
+}
+
+impl<'a> Type<'a> {
+    /// The size in bytes, if it has one. `word` is a pointer's.
+    pub fn size(&self, word: u8) -> Result<Option<u64>> {
+        let (mut ty, mut items) = (self.clone(), 1_u64);
+        for _ in 0..MAX_DEPTH {
+            let bytes = match ty.peel()?.node {
+                Node::Array { item, count } => {
+                    (ty, items) = (item, items.saturating_mul(count));
+                    continue;
+                }
+                Node::Bool => Some(1),
+                Node::Pointer(_) => Some(word.into()),
+                Node::Integer { bytes, .. } | Node::Other { bytes, .. } => Some(bytes),
+                Node::Record { bytes, .. } | Node::Enum { bytes, .. } => bytes,
+                _ => None,
+            };
+            return match bytes.map(|bytes| bytes.saturating_mul(items)) {
+                Some(MAX_BYTES..) => Err(self.corrupt("a type is impossibly large")),
+                bytes => Ok(bytes),
+            };
+        }
+        Err(self.too_deep())
+    }
+
+    /// The named members of a record, with those of its anonymous members in their place.
+    pub fn members(&self) -> Result<Vec<Reached<'a>>> {
+        let mut members = Vec::new();
+        self.gather(0, &[], 0, &mut Walk::new(), &mut members)?;
+        Ok(members)
+    }
+
+    fn gather(
+        &self,
+        start: i64,
+        unions: &[(Type<'a>, i64)],
+        depth: usize,
+        walk: &mut Walk,
+        members: &mut Vec<Reached<'a>>,
+    ) -> Result<()> {
+        let record = self.peel()?;
+        let Node::Record { tag, .. } = record.node else {
+            return Ok(());
+        };
+        let mut unions = unions.to_vec();
+        if tag == Tag::Union {
+            unions.push((record.ty.clone(), start));
+        }
+        for mut field in record.ty.fields()? {
+            walk.visit(self, depth)?;
+            field.bit_offset += start;
+            match field.name {
+                Some(name) => members.push(Reached {
+                    name,
+                    field,
+                    unions: unions.clone(),
+                }),
+                None => field
+                    .ty
+                    .gather(field.bit_offset, &unions, depth + 1, walk, members)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The most address-like thing in the given bits of this type.
+    pub fn holds(&self, bits: Range<i64>, word: u8) -> Result<Holds> {
+        self.holds_within(bits, word, 0, &mut Walk::new())
+    }
+
+    fn holds_within(
+        &self,
+        bits: Range<i64>,
+        word: u8,
+        depth: usize,
+        walk: &mut Walk,
+    ) -> Result<Holds> {
+        walk.visit(self, depth)?;
+        let peeled = self.peel()?;
+        let size = self.size(word)?.unwrap_or(0) as i64 * 8;
+        // A flexible array, or a struct that may end in one, goes on past its size.
+        let open = matches!(
+            peeled.node,
+            Node::Array { count: 0, .. } | Node::Record { .. }
+        );
+        if bits.end <= 0 || bits.start >= size && !open {
+            return Ok(Holds::Data);
+        }
+        Ok(match &peeled.node {
+            Node::Pointer(_) => Holds::Pointer,
+            Node::Integer {
+                name,
+                bytes,
+                signed,
+            } if *bytes == u64::from(word) => {
+                if name == "unsigned long"
+                    && !peeled.aliases.iter().any(|alias| alias.ends_with("size_t"))
+                {
+                    Holds::Word
+                } else if *signed && (name != "long" || !peeled.aliases.is_empty()) {
+                    // An offset, a time or a count, which may well be negative.
+                    Holds::Data
+                } else if word == 8 || name.ends_with("long") {
+                    Holds::Wide
+                } else {
+                    Holds::Data
+                }
+            }
+            Node::Array { item, .. } => {
+                let step = (item.size(word)?.unwrap_or(0) as i64 * 8).max(1);
+                let start = bits.start.max(0);
+                let within = start % step..start % step + (bits.end - start);
+                let within = if within.end > step { 0..step } else { within };
+                item.holds_within(within, word, depth + 1, walk)?
+            }
+            Node::Record { .. } => {
+                let mut most = Holds::Data;
+                for field in peeled.ty.fields()? {
+                    walk.visit(self, depth)?;
+                    if field.bits.is_none() && field.bit_offset < bits.end {
+                        let within = bits.start - field.bit_offset..bits.end - field.bit_offset;
+                        most = most.max(field.ty.holds_within(within, word, depth + 1, walk)?);
+                    }
+                }
+                most
+            }
+            _ => Holds::Data,
+        })
+    }
+
+    /// Whether it is nothing but naturally aligned integers and pointers, which every calling
+    /// convention passes as plain words.
+    pub fn is_plain(&self, word: u8) -> Result<bool> {
+        self.is_plain_at(0, word, 0, &mut Walk::new())
+    }
+
+    fn is_plain_at(&self, offset: i64, word: u8, depth: usize, walk: &mut Walk) -> Result<bool> {
+        walk.visit(self, depth)?;
+        let peeled = self.peel()?;
+        match &peeled.node {
+            Node::Array { item, .. } => item.is_plain_at(offset, word, depth + 1, walk),
+            Node::Record { bytes: Some(_), .. } => {
+                for field in peeled.ty.fields()? {
+                    if field.bits.is_none()
+                        && !field.ty.is_plain_at(
+                            offset + field.bit_offset,
+                            word,
+                            depth + 1,
+                            walk,
+                        )?
+                    {
+                        return Ok(false);
+                    }
+                }
+                Ok(true)
+            }
+            Node::Integer { .. } | Node::Bool | Node::Pointer(_) | Node::Enum { .. } => {
+                let fits = |bytes: u64| {
+                    (1..=u64::from(word)).contains(&bytes) && offset % (bytes as i64 * 8) == 0
+                };
+                Ok(self.size(word)?.is_some_and(fits))
+            }
+            _ => Ok(false),
+        }
+    }
+}

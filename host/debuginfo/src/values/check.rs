@@ -1,0 +1,530 @@
+//! Checks an expression against its types, and notes everything that it relies on.
+
+use anyhow::{Result, bail};
+
+use super::expression::Expression;
+use super::globals;
+use super::object::{Object, ObjectKind, Overlays};
+use super::scope::Scope;
+use super::storage::{Available, Storage, Word};
+use super::{Base, Use};
+use crate::error::did_you_mean;
+use crate::types::{Node, Peeled, Reached, Type, TypeName};
+use crate::{Invalid, NotFound};
+
+pub(super) struct Checker<'s, 'a> {
+    pub scope: &'s Scope<'a>,
+    pub uses: Vec<Use>,
+}
+
+impl<'a> Checker<'_, 'a> {
+    pub fn word(&self) -> u8 {
+        self.scope.catalog.word()
+    }
+
+    pub fn complete(&self, ty: &Type<'a>) -> Result<Peeled<'a>> {
+        self.scope.catalog.complete(ty)
+    }
+
+    pub fn note(&mut self, used: Use) {
+        if !self.uses.contains(&used) {
+            self.uses.push(used);
+        }
+    }
+
+    pub fn raw(&mut self, why: &str) {
+        self.note(Use::Raw(format!("{why} can read any memory")));
+    }
+
+    pub fn evaluate(&mut self, expression: &Expression) -> Result<Object<'a>> {
+        let (site, convention) = (self.scope.site, self.scope.convention());
+        match expression {
+            Expression::Variable(name) => self.variable(name),
+            Expression::Global(name) => self.global(name),
+            Expression::Retval => self.retval(),
+            Expression::Argument(number) => Ok(self.machine_word(
+                "`$argN`",
+                match &site.code {
+                    Some(code) if code.at_entry && !site.is_return => {
+                        Ok(Base::Argument(*number).into())
+                    }
+                    _ => Err("`$argN` exists only at a function's entry".into()),
+                },
+            )),
+            Expression::StackPointer => Ok(self.machine_word("the stack", Ok(Base::Stack.into()))),
+            Expression::StackWord(number) => {
+                let offset = i64::from(*number) * i64::from(self.word());
+                Ok(self.machine_word(
+                    "the stack",
+                    Ok(Word::from(Base::Stack).plus(offset).load(false, false)),
+                ))
+            }
+            Expression::Register(name) => {
+                let registers = convention.registers;
+                let known = [Some(name.as_str()), name.strip_prefix('r')];
+                let Some(register) = registers
+                    .iter()
+                    .find(|register| known.contains(&Some(register)))
+                else {
+                    bail!(Invalid(format!(
+                        "there is no register `%{name}`\nhelp: there are {}",
+                        registers.join(", ")
+                    )));
+                };
+                Ok(self.machine_word("a register", Ok(Base::Register(register).into())))
+            }
+            Expression::Immediate(value) => {
+                self.raw("a number, taken as an address,");
+                Ok(Object::untyped(
+                    Base::Constant(*value as u64).into(),
+                    self.word(),
+                ))
+            }
+            Expression::Memory(address) => {
+                Ok(self.raw_memory(Ok(Base::Address(*address).into()), false))
+            }
+            Expression::PastSymbol(name, offset) => {
+                let start = self.global(name)?.storage.address(0);
+                Ok(self.raw_memory(start.map(|start| start.plus(*offset)), false))
+            }
+            Expression::Offset {
+                inner,
+                offset,
+                user,
+            } => {
+                let inner = self.evaluate(inner)?;
+                let start = self.as_address(&inner)?;
+                Ok(self.raw_memory(
+                    start.map(|start| start.plus(*offset)),
+                    *user || points_to_user(&inner),
+                ))
+            }
+            Expression::Field { inner, name, arrow } => {
+                let inner = self.evaluate(inner)?;
+                let is_record = matches!(inner.ty.peel()?.node, Node::Record { .. });
+                if is_record && *arrow {
+                    bail!(Invalid(format!(
+                        "{} is not a pointer\nhelp: write `.{name}`",
+                        inner.ty.name()?
+                    )));
+                }
+                let record = if *arrow {
+                    self.dereference(inner)?
+                } else {
+                    inner
+                };
+                self.field(record, name)
+            }
+            Expression::Index(inner, index) => {
+                let inner = self.evaluate(inner)?;
+                self.index(inner, *index)
+            }
+            Expression::Deref(inner) => {
+                let inner = self.evaluate(inner)?;
+                self.dereference(inner)
+            }
+            Expression::AddressOf(inner) => address_of(self.evaluate(inner)?),
+            Expression::Cast(inner, to) => {
+                let inner = self.evaluate(inner)?;
+                self.cast(inner, to)
+            }
+        }
+    }
+
+    fn variable(&mut self, name: &str) -> Result<Object<'a>> {
+        let scope = self.scope;
+        let mut locals = scope.locals()?;
+        if locals.iter().all(|local| local.name != name) {
+            locals.extend(scope.syscall_arguments(&locals)?);
+            locals.extend(scope.container_locals()?);
+        }
+        if let Some(local) = locals.iter().find(|local| local.name == name) {
+            self.note(local.used.clone());
+            return scope.object(local);
+        }
+        // Without debug info, the name may be that of a local.
+        let global = scope
+            .die()
+            .map(|die| globals::find(scope.catalog, Some(die), name, false))
+            .transpose()?;
+        if let Some(globals::Global {
+            ty: Some(ty),
+            storage,
+        }) = global.flatten()
+        {
+            self.note(Use::Global(name.into()));
+            return Ok(Object::new(ty, storage));
+        }
+        let names = || locals.iter().map(|local| local.name.as_str());
+        let help = did_you_mean(name, names()).unwrap_or_else(|| {
+            let names = names().take(20).collect::<Vec<_>>().join(", ");
+            let names = if names.is_empty() { "nothing" } else { &names };
+            let limited = scope.die().is_none() && scope.site.code.is_some();
+            let limit = if limited {
+                "; locals need the debug package"
+            } else {
+                ""
+            };
+            format!("\nhelp: it has {names}{limit}; for any file's global, write `@{name}`")
+        });
+        bail!(NotFound(format!(
+            "there is no variable `{name}` here{help}"
+        )))
+    }
+
+    fn global(&mut self, name: &str) -> Result<Object<'a>> {
+        let catalog = self.scope.catalog;
+        let Some(global) = globals::find(catalog, self.scope.die(), name, true)? else {
+            let images = catalog
+                .near()
+                .iter()
+                .map(|source| source.image())
+                .collect::<Result<Vec<_>>>()?;
+            let names = images
+                .iter()
+                .flat_map(|image| &image.symbols.data)
+                .map(|symbol| symbol.name);
+            bail!(NotFound(format!(
+                "there is no global `{name}`{}",
+                did_you_mean(name, names).unwrap_or_default()
+            )));
+        };
+        self.note(Use::Global(name.into()));
+        Ok(match global.ty {
+            Some(ty) => Object::new(ty, global.storage),
+            None => {
+                self.raw("a symbol of unknown type");
+                Object::untyped(global.storage, self.word())
+            }
+        })
+    }
+
+    fn retval(&mut self) -> Result<Object<'a>> {
+        if !self.scope.site.is_return {
+            bail!(Invalid(
+                "`$retval` exists only where a function returns\nhelp: add %return to the place"
+                    .into()
+            ));
+        }
+        self.note(Use::Variable);
+        Ok(match self.scope.signature()? {
+            Some(signature) => Object::new(
+                signature.result.clone(),
+                self.scope.result(&signature.result)?,
+            ),
+            None => self.machine_word("a result of unknown type", Ok(Base::Retval.into())),
+        })
+    }
+
+    fn machine_word(&mut self, what: &str, word: Available<Word>) -> Object<'a> {
+        self.raw(what);
+        let storage = match word {
+            _ if self.scope.site.code.is_none() => {
+                Storage::missing("a tracepoint has only its fields")
+            }
+            Ok(word) => Storage::Word(Word {
+                bits: self.word() * 8,
+                ..word
+            }),
+            Err(why) => Storage::Missing(why),
+        };
+        Object::untyped(storage, self.word())
+    }
+
+    fn raw_memory(&mut self, address: Available<Word>, user: bool) -> Object<'a> {
+        self.raw("an offset");
+        let storage = self.memory(address, user);
+        Object {
+            behind_pointer: true,
+            ..Object::untyped(storage, self.word())
+        }
+    }
+
+    fn memory(&mut self, address: Available<Word>, user: bool) -> Storage {
+        if user {
+            self.note(Use::UserMemory);
+        }
+        address.map_or_else(Storage::Missing, |address| Storage::Memory {
+            address,
+            user,
+            certain: false,
+        })
+    }
+
+    /// The address that a pointer, an array or a word-sized integer stands for.
+    fn as_address(&self, object: &Object<'a>) -> Result<Available<Word>> {
+        let word = self.word();
+        match object.ty.peel()?.node {
+            Node::Array { .. } => Ok(object.storage.address(object.offset)),
+            Node::Pointer(_) => Ok(object.storage.pointer(object.offset, word)),
+            Node::Integer { bytes, .. } if bytes == u64::from(word) && object.bits.is_none() => {
+                Ok(object.storage.pointer(object.offset, word))
+            }
+            _ => bail!(Invalid(format!(
+                "{} cannot be an address\nhelp: for its own address, put `&` first",
+                object.ty.name()?
+            ))),
+        }
+    }
+
+    /// What lies at the address that an object holds, as a `ty`. Notes no use of its own.
+    pub fn follow(&mut self, pointer: &Object<'a>, ty: Type<'a>, user: bool) -> Result<Object<'a>> {
+        let address = self.as_address(pointer)?;
+        let storage = self.memory(address, user || points_to_user(pointer) || ty.peel()?.user);
+        let (overlays, member) = (pointer.target_overlays.clone(), pointer.member.clone());
+        Ok(Object {
+            overlays,
+            member,
+            behind_pointer: true,
+            ..Object::new(ty, storage)
+        })
+    }
+
+    pub fn dereference(&mut self, pointer: Object<'a>) -> Result<Object<'a>> {
+        let to = match pointer.ty.peel()?.node {
+            Node::Array { .. } => return self.index(pointer, 0),
+            Node::Pointer(to) => to,
+            _ => bail!(Invalid(format!(
+                "{} is not a pointer\nhelp: {CAST_HELP}",
+                pointer.ty.name()?
+            ))),
+        };
+        match to.peel()?.node {
+            Node::Void | Node::Function => {
+                bail!(Invalid(format!(
+                    "{} points at nothing of known type\nhelp: {CAST_HELP}",
+                    pointer.ty.name()?
+                )))
+            }
+            // Each member is a use of its own.
+            Node::Record { .. } => {}
+            _ => self.note(Use::Pointee(to.name()?)),
+        }
+        self.follow(&pointer, to, false)
+    }
+
+    pub fn field(&mut self, record: Object<'a>, name: &str) -> Result<Object<'a>> {
+        let peeled = self.complete(&record.ty)?;
+        match peeled.node {
+            Node::Record { bytes: Some(_), .. } => {}
+            Node::Record { .. } => bail!(NotFound(format!(
+                "{} is only declared\nhelp: load the module that defines it, or pass that with --module",
+                record.ty.name()?
+            ))),
+            Node::Pointer(_) => bail!(Invalid(format!(
+                "{} is a pointer\nhelp: write `->{name}`",
+                record.ty.name()?
+            ))),
+            _ => bail!(Invalid(format!("{} has no fields", record.ty.name()?))),
+        }
+        let members = peeled.ty.members()?;
+        let Some(found) = members.iter().find(|member| member.name == name) else {
+            let shown = peeled
+                .aliases
+                .first()
+                .map_or_else(|| peeled.ty.name(), |&alias| Ok(alias.into()))?;
+            bail!(NotFound(format!(
+                "{shown} has no field `{name}`{}",
+                misspelt_field(name, &members)?
+            )));
+        };
+        // A record without a name goes by that of the record that it is in.
+        let outer = record.member.as_ref().map(|(owner, _)| owner.as_str());
+        let owner = peeled
+            .record_name()
+            .or(outer)
+            .unwrap_or("anonymous")
+            .to_owned();
+        if record.behind_pointer {
+            self.note(Use::Field {
+                owner: owner.clone(),
+                field: name.into(),
+            });
+        }
+        let field = &found.field;
+        let mut object = record.part(field.ty.clone(), field.bit_offset);
+        let unions = found
+            .unions
+            .iter()
+            .map(|(union, start)| (union.clone(), field.bit_offset - start));
+        object.overlays.types.extend(unions);
+        object.overlays.scratch |=
+            is_scratch(name) && matches!(field.ty.peel()?.node, Node::Array { .. });
+        Ok(Object {
+            bits: field.bits,
+            member: Some((owner, name.into())),
+            is_member: true,
+            ..object
+        })
+    }
+
+    fn index(&mut self, object: Object<'a>, index: i64) -> Result<Object<'a>> {
+        let (mut start, item) = match object.ty.peel()?.node {
+            Node::Array { item, count } => {
+                let mut array = object;
+                if u64::try_from(index).is_ok_and(|index| index < count) {
+                    self.note_characters(&array, &item)?;
+                } else {
+                    self.raw("an index outside a declared array");
+                    array.stray();
+                }
+                (array, item)
+            }
+            Node::Pointer(item) => {
+                self.raw("an index on a pointer");
+                (self.dereference(object)?, item)
+            }
+            _ => bail!(Invalid(format!(
+                "{} is neither an array nor a pointer",
+                object.ty.name()?
+            ))),
+        };
+        let step = self.complete(&item)?.ty.size(self.word())?;
+        match step
+            .and_then(|step| index.checked_mul(step as i64))
+            .map(i32::try_from)
+        {
+            Some(Ok(offset)) => start = start.part(item, i64::from(offset) * 8),
+            _ if step.is_none() => bail!(Invalid(format!(
+                "the size of {} is not known",
+                item.name()?
+            ))),
+            _ => bail!(Invalid(format!("item {index} is more than 2 GiB away"))),
+        }
+        Ok(start)
+    }
+
+    /// Text that is read a character at a time is still text.
+    pub fn note_characters(&mut self, array: &Object, item: &Type) -> Result<()> {
+        if is_text(item)? && !array.is_in_user_memory() {
+            self.note(Use::KernelString);
+        }
+        Ok(())
+    }
+
+    fn cast(&mut self, object: Object<'a>, to: &TypeName) -> Result<Object<'a>> {
+        let ty = self.scope.catalog.find(to)?;
+        let Node::Pointer(wanted) = ty.node()? else {
+            bail!(Invalid(format!("`{to}` is not a pointer")));
+        };
+        let storage = self
+            .as_address(&object)?
+            .map_or_else(Storage::Missing, Storage::Word);
+        let (pointee, mut beneath) = match object.ty.peel()?.node {
+            Node::Pointer(pointee) if cast_name(&pointee)? == cast_name(&wanted)? => {
+                return Ok(object);
+            }
+            Node::Pointer(pointee) => (Some(pointee), object.target_overlays.clone()),
+            Node::Array { .. } => (Some(object.ty.clone()), object.overlays.clone()),
+            _ => (None, Overlays::default()),
+        };
+        let from = match (&pointee, &object.member) {
+            (Some(record), _) if record.peel()?.record_name().is_some() => cast_name(record)?,
+            // `void *` is any of thousands of things, so a member goes by its own name.
+            (_, Some((owner, field))) if object.is_member => format!("{owner}.{field}"),
+            _ => cast_name(pointee.as_ref().unwrap_or(&object.ty))?,
+        };
+        // An untyped operand has asked for `raw` already.
+        if object.kind != ObjectKind::Untyped {
+            self.note(Use::Cast {
+                from,
+                to: cast_name(&wanted)?,
+            });
+        }
+        // The grant vouches that scratch space holds this struct. Declared members stay what they are.
+        beneath.scratch &= wanted.peel()?.record_name().is_none();
+        if let Some(pointee) = pointee {
+            beneath.types.push((self.complete(&pointee)?.ty, 0));
+        }
+        let kind = if points_to_user(&object) {
+            ObjectKind::UserPointer
+        } else {
+            ObjectKind::Typed
+        };
+        Ok(Object {
+            target_overlays: beneath,
+            kind,
+            ..Object::new(ty, storage)
+        })
+    }
+}
+
+/// What a grant calls one side of a cast: what is pointed at, or the whole type if that is a pointer too.
+fn cast_name(pointee: &Type) -> Result<String> {
+    let peeled = pointee.peel()?;
+    match (peeled.record_name(), &peeled.node) {
+        (Some(name), _) => Ok(name.into()),
+        (_, Node::Pointer(_)) => peeled.ty.pointer().name(),
+        _ => peeled
+            .aliases
+            .first()
+            .map_or_else(|| peeled.ty.name(), |&alias| Ok(alias.into())),
+    }
+}
+
+const CAST_HELP: &str = "cast it, as in `((struct sock *)p)->sk_mark`";
+
+fn points_to_user(object: &Object) -> bool {
+    object.kind == ObjectKind::UserPointer || object.is_in_user_memory()
+}
+
+/// Whether it is plain `char`, as opposed to a byte.
+pub(super) fn is_text(ty: &Type) -> Result<bool> {
+    Ok(matches!(ty.peel()?.node, Node::Integer { name, .. } if name == "char"))
+}
+
+/// Whether an array of this name is, by the kernel's habits, room for somebody's private struct.
+fn is_scratch(name: &str) -> bool {
+    name.split('_')
+        .any(|word| matches!(word, "cb" | "ctx" | "priv" | "private" | "scratch"))
+}
+
+fn address_of(object: Object<'_>) -> Result<Object<'_>> {
+    if object.bits.is_some() {
+        bail!(Invalid("a bitfield has no address".into()));
+    }
+    let storage = object
+        .storage
+        .address(object.offset)
+        .map_or_else(Storage::Missing, Storage::Word);
+    let kind = if object.is_in_user_memory() {
+        ObjectKind::UserPointer
+    } else {
+        ObjectKind::Address
+    };
+    let is_member = object.is_member && matches!(object.ty.peel()?.node, Node::Array { .. });
+    Ok(Object {
+        is_member,
+        target_overlays: object.overlays,
+        member: object.member,
+        kind,
+        ..Object::new(object.ty.pointer(), storage)
+    })
+}
+
+/// A help line for a field that does not exist. The kernel's source often hides a nested one behind a macro.
+fn misspelt_field(name: &str, members: &[Reached]) -> Result<String> {
+    let tail = |name: &'_ str| name.split_once('_').map(|(_, tail)| tail.to_owned());
+    for outer in members {
+        for inner in outer.field.ty.members()? {
+            if inner.name == name
+                || outer.name.starts_with("__")
+                    && tail(name).is_some_and(|it| Some(it) == tail(inner.name))
+            {
+                return Ok(format!(
+                    "\nhelp: did you mean `{}.{}`?",
+                    outer.name, inner.name
+                ));
+            }
+        }
+    }
+    let names = || members.iter().map(|member| member.name);
+    let shortened = || {
+        names()
+            .filter(|known| known.len() > 2 && name.starts_with(known))
+            .max_by_key(|known| known.len())
+    };
+    Ok(did_you_mean(name, names())
+        .or_else(|| Some(format!("\nhelp: did you mean `{}`?", shortened()?)))
+        .unwrap_or_default())
+}

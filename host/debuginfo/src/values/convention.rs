@@ -1,0 +1,191 @@
+//! Each architecture's registers, and where its calls put parameters and results.
+
+use anyhow::Result;
+
+use super::Base;
+use super::storage::{Storage, Word};
+use crate::Arch;
+use crate::types::{Node, Signature, Type};
+
+pub(super) struct Convention {
+    arch: Arch,
+    /// The kernel's names, by DWARF number.
+    pub registers: &'static [&'static str],
+    pub stack_pointer: &'static str,
+    pub arguments: &'static [&'static str],
+    /// How far above the stack pointer the frame's canonical address is, at a function's entry.
+    pub entry_frame: i64,
+    /// How far above the canonical address the parameters start that were passed on the stack.
+    pub stack_arguments: i64,
+    /// How far below the stack pointer a function may keep data.
+    pub red_zone: i64,
+    /// Where the second word of a result is.
+    second_result: &'static str,
+    /// The start of the names of functions that take a system call's registers.
+    pub syscall_prefix: Option<&'static str>,
+    /// Which words of `struct pt_regs` hold a system call's arguments. The layout is a user ABI.
+    pub syscall_words: [i64; 6],
+}
+
+#[rustfmt::skip]
+const X86_64: Convention = Convention {
+    arch: Arch::X86_64,
+    registers: &["ax", "dx", "cx", "bx", "si", "di", "bp", "sp", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "ip"],
+    stack_pointer: "sp",
+    arguments: &["di", "si", "dx", "cx", "r8", "r9"],
+    entry_frame: 8,
+    stack_arguments: 0,
+    red_zone: 0,
+    second_result: "dx",
+    syscall_prefix: Some("__x64_sys_"),
+    syscall_words: [14, 13, 12, 7, 9, 8],
+};
+
+#[rustfmt::skip]
+const ARM64: Convention = Convention {
+    arch: Arch::Arm64,
+    registers: &[
+        "x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7", "x8", "x9", "x10", "x11", "x12", "x13", "x14", "x15", "x16",
+        "x17", "x18", "x19", "x20", "x21", "x22", "x23", "x24", "x25", "x26", "x27", "x28", "x29", "lr", "sp", "pc",
+    ],
+    stack_pointer: "sp",
+    arguments: &["x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7"],
+    entry_frame: 0,
+    stack_arguments: 0,
+    red_zone: 0,
+    second_result: "x1",
+    syscall_prefix: Some("__arm64_sys_"),
+    syscall_words: [0, 1, 2, 3, 4, 5],
+};
+
+#[rustfmt::skip]
+const ARM: Convention = Convention {
+    arch: Arch::Arm,
+    registers: &["r0", "r1", "r2", "r3", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "fp", "ip", "sp", "lr", "pc"],
+    stack_pointer: "sp",
+    arguments: &["r0", "r1", "r2", "r3"],
+    entry_frame: 0,
+    stack_arguments: 0,
+    red_zone: 0,
+    second_result: "r1",
+    syscall_prefix: None,
+    syscall_words: [0; 6],
+};
+
+#[rustfmt::skip]
+const PPC64LE: Convention = Convention {
+    arch: Arch::Ppc64le,
+    registers: &[
+        "gpr0", "gpr1", "gpr2", "gpr3", "gpr4", "gpr5", "gpr6", "gpr7", "gpr8", "gpr9", "gpr10", "gpr11", "gpr12",
+        "gpr13", "gpr14", "gpr15", "gpr16", "gpr17", "gpr18", "gpr19", "gpr20", "gpr21", "gpr22", "gpr23", "gpr24",
+        "gpr25", "gpr26", "gpr27", "gpr28", "gpr29", "gpr30", "gpr31",
+    ],
+    stack_pointer: "gpr1",
+    arguments: &["gpr3", "gpr4", "gpr5", "gpr6", "gpr7", "gpr8", "gpr9", "gpr10"],
+    entry_frame: 0,
+    // Past the frame's header, and the room that is kept for the eight in registers.
+    stack_arguments: 32 + 64,
+    red_zone: 288,
+    second_result: "gpr4",
+    syscall_prefix: Some("sys_"),
+    syscall_words: [3, 4, 5, 6, 7, 8],
+};
+
+impl Convention {
+    pub fn of(arch: Arch) -> &'static Self {
+        match arch {
+            Arch::X86_64 => &X86_64,
+            Arch::Arm64 => &ARM64,
+            Arch::Arm => &ARM,
+            Arch::Ppc64le => &PPC64LE,
+        }
+    }
+
+    pub fn word(&self) -> u8 {
+        self.arch.word_size()
+    }
+
+    /// A register or the result, as far as it is wide.
+    pub fn whole(&self, base: Base) -> Word {
+        Word {
+            bits: self.word() * 8,
+            ..base.into()
+        }
+    }
+
+    /// How many words a type is passed as, unless it goes some other way.
+    fn words(&self, ty: &Type) -> Result<Option<usize>> {
+        let word = self.word();
+        let is_record = matches!(ty.peel()?.node, Node::Record { .. });
+        let words = ty.size(word)?.unwrap_or(0).div_ceil(word.into()) as usize;
+        Ok(match words {
+            1 | 2 if ty.is_plain(word)? && !(self.arch == Arch::Arm && words == 2) => Some(words),
+            2 if self.arch == Arch::Arm
+                && !is_record
+                && matches!(ty.peel()?.node, Node::Integer { .. }) =>
+            {
+                Some(2)
+            }
+            _ => None,
+        })
+    }
+
+    fn in_words(&self, bases: impl Iterator<Item = Base>) -> Storage {
+        Storage::Pieces(
+            bases
+                .map(|base| (i64::from(self.word()) * 8, Storage::Word(self.whole(base))))
+                .collect(),
+        )
+    }
+
+    /// Where a function's result is as it returns.
+    pub fn result(&self, ty: &Type) -> Result<Storage> {
+        Ok(match self.words(ty)? {
+            Some(words) => self.in_words(
+                [Base::Retval, Base::Register(self.second_result)]
+                    .into_iter()
+                    .take(words),
+            ),
+            None if matches!(ty.peel()?.node, Node::Void) => {
+                Storage::missing("the function returns nothing")
+            }
+            None => Storage::missing("the result is not returned in registers"),
+        })
+    }
+
+    /// Where each parameter is at a function's entry, up to the first whose place is not certain.
+    pub fn parameters(&self, signature: &Signature) -> Result<Vec<Storage>> {
+        let (word, mut places) = (self.word(), Vec::new());
+        let mut registers = self.arguments;
+        let result = &signature.result;
+        if self.arch != Arch::Arm64 && self.words(result)?.is_none() {
+            // A large result is written to an address that comes as a hidden first parameter.
+            let largest = if self.arch == Arch::Arm { 4 } else { 16 };
+            match result.peel()?.node {
+                Node::Void => {}
+                Node::Record {
+                    bytes: Some(bytes), ..
+                } if bytes > largest => registers = &registers[1..],
+                _ => return Ok(places),
+            }
+        }
+        let mut stack = self.entry_frame + self.stack_arguments;
+        for (_, ty) in &signature.parameters {
+            let Some(words) = self.words(ty)? else { break };
+            if self.arch == Arch::Arm && words == 2 {
+                registers = &registers[registers.len() % 2..];
+                stack += stack % 8;
+            }
+            if let Some((taken, rest)) = registers.split_at_checked(words) {
+                places.push(self.in_words(taken.iter().map(|name| Base::Register(name))));
+                registers = rest;
+            } else if registers.is_empty() {
+                places.push(Storage::on_stack(self.stack_pointer, stack));
+                stack += words as i64 * i64::from(word);
+            } else {
+                break;
+            }
+        }
+        Ok(places)
+    }
+}

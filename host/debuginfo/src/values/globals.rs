@@ -1,0 +1,185 @@
+//! Finds a global variable's type and address.
+
+use anyhow::{Result, bail};
+use gimli::{AttributeValue, Operation};
+
+use super::Base;
+use super::storage::{Available, Storage, Word};
+use crate::anchor::DataAnchor;
+use crate::dwarf::{Die, Named};
+use crate::image::Image;
+use crate::types::{Catalog, Type};
+use crate::{NotFound, Target};
+
+pub(super) struct Global<'a> {
+    /// Unknown if only a symbol tells of it.
+    pub ty: Option<Type<'a>>,
+    pub storage: Storage,
+}
+
+/// The data at an image address, in terms that hold wherever the kernel has loaded it.
+pub(super) fn address_of_data(
+    target: &Target,
+    image: &Image,
+    address: u64,
+) -> Result<Available<Word>> {
+    Ok(target
+        .data_anchor(image, address)?
+        .map(|anchor| match anchor {
+            DataAnchor::Symbol { name, offset } => Base::Symbol {
+                name,
+                offset: offset as i64,
+            }
+            .into(),
+            DataAnchor::Address(address) => Base::Address(address).into(),
+        }))
+}
+
+pub(super) fn storage_at(target: &Target, image: &Image, address: u64) -> Result<Storage> {
+    Ok(
+        address_of_data(target, image, address)?.map_or_else(Storage::Missing, |address| {
+            Storage::Memory {
+                address,
+                user: false,
+                certain: true,
+            }
+        }),
+    )
+}
+
+/// The image address of a variable that has a fixed one.
+pub(super) fn fixed_address(variable: Die) -> Result<Option<u64>> {
+    let Some((holder, AttributeValue::Exprloc(code))) =
+        variable.inherited(gimli::DW_AT_location)?
+    else {
+        return Ok(None);
+    };
+    let mut operations = code.operations(holder.unit().encoding());
+    Ok(match (operations.next(), operations.next()) {
+        (Ok(Some(Operation::Address { address })), Ok(None)) => Some(address),
+        (Ok(Some(Operation::AddressIndex { index })), Ok(None)) => {
+            Some(holder.unit().address(index)?)
+        }
+        _ => None,
+    })
+}
+
+/// The global that C code in the unit of `within` would mean by a name.
+///
+/// Another file's static is found only `anywhere`: a parameter that one function of many lacks must
+/// not turn into some unrelated variable.
+pub(super) fn find<'a>(
+    catalog: &'a Catalog,
+    within: Option<Die<'a>>,
+    name: &str,
+    anywhere: bool,
+) -> Result<Option<Global<'a>>> {
+    for source in catalog.near() {
+        let image = source.image()?;
+        let at = |ty, address| {
+            Ok(Some(Global {
+                ty,
+                storage: storage_at(catalog.target, image, address)?,
+            }))
+        };
+        if let Some(debug) = image.debug()? {
+            let within = within.filter(|die| std::ptr::eq(die.debug, debug));
+            if let Some((ty, address)) =
+                debug.reading(|| defined(debug.named(Named::Variable, name)?, within, anywhere))?
+            {
+                return at(Some(ty), address);
+            }
+        }
+        let symbols: Vec<_> = image
+            .symbols
+            .named(name)
+            .filter(|symbol| anywhere || symbol.global)
+            .collect();
+        match symbols[..] {
+            [] => {}
+            [symbol] => {
+                let ty = match within {
+                    Some(die) => die.debug.reading(|| declared(die.root(), name))?,
+                    None => None,
+                };
+                let ty = match ty {
+                    None => source.btf()?.and_then(|btf| btf.variable(name)),
+                    ty => ty,
+                };
+                let ty = match ty {
+                    None => of_alias(image, symbol.address)?,
+                    ty => ty,
+                };
+                if ty.is_some() || anywhere {
+                    return at(ty, symbol.address);
+                }
+            }
+            _ => bail!(NotFound(format!(
+                "{} has {} globals called `{name}`\nhelp: read it from a place in the file that defines it",
+                image.name,
+                symbols.len()
+            ))),
+        }
+    }
+    Ok(None)
+}
+
+fn defined<'a>(
+    candidates: Vec<Die<'a>>,
+    within: Option<Die>,
+    anywhere: bool,
+) -> Result<Option<(Type<'a>, u64)>> {
+    let (mut own, mut external, mut statics) = (Vec::new(), Vec::new(), Vec::new());
+    for die in candidates {
+        let Some(address) = fixed_address(die)? else {
+            continue;
+        };
+        let found = (Type::of(die)?, address);
+        if die.inherited(gimli::DW_AT_external)?.is_some() {
+            external.push(found);
+        } else if within.is_some_and(|within| within.root().id() == die.root().id()) {
+            own.push(found);
+        } else if anywhere {
+            statics.push(found);
+        }
+    }
+    // A weak definition that lost has an entry too. Then the symbol decides.
+    let nearest = [own, external, statics]
+        .into_iter()
+        .find(|found| !found.is_empty());
+    Ok(nearest
+        .filter(|found| found.len() == 1)
+        .and_then(|mut found| found.pop()))
+}
+
+/// The type that a unit declares for something that assembly or the linker defines.
+fn declared<'a>(unit: Die<'a>, name: &str) -> Result<Option<Type<'a>>> {
+    for die in unit.children()? {
+        if die.tag()? == gimli::DW_TAG_variable && die.name()? == Some(name) {
+            return Type::of(die).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+/// The type of the variable that a symbol is another name for, as `jiffies` is for `jiffies_64`.
+fn of_alias(image: &Image, address: u64) -> Result<Option<Type<'_>>> {
+    let Some(debug) = image.debug()? else {
+        return Ok(None);
+    };
+    let aliases = image
+        .symbols
+        .data
+        .iter()
+        .filter(|symbol| symbol.address == address && symbol.size > 0);
+    debug.reading(|| {
+        for alias in aliases {
+            for die in debug.named(Named::Variable, alias.name)? {
+                if fixed_address(die)? == Some(address) {
+                    return Type::of(die).map(Some);
+                }
+            }
+        }
+        Ok(None)
+    })
+}

@@ -1,0 +1,138 @@
+//! A typed piece of storage, and what else its bytes may be.
+
+use anyhow::Result;
+
+use super::AddressRisk;
+use super::storage::Storage;
+use crate::types::{Holds, Type};
+
+/// What an expression stands for.
+#[derive(Clone)]
+pub(super) struct Object<'a> {
+    pub ty: Type<'a>,
+    pub storage: Storage,
+    /// Where it starts in `storage`, in bits.
+    pub offset: i64,
+    /// The width of a bitfield.
+    pub bits: Option<u8>,
+    pub overlays: Overlays<'a>,
+    /// For a pointer that `&` or a cast has made: what its target was before.
+    pub target_overlays: Overlays<'a>,
+    /// It was reached through a pointer, so reading its members needs a grant.
+    pub behind_pointer: bool,
+    /// The record and the member that it was last reached by.
+    pub member: Option<(String, String)>,
+    /// It is that very member, rather than an item of it or what it points at.
+    pub is_member: bool,
+    pub kind: ObjectKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ObjectKind {
+    Typed,
+    /// A pointer that is known to come from a process.
+    UserPointer,
+    /// The address of one object, which says nothing of what follows it.
+    Address,
+    /// A word of which nothing is known, such as a register.
+    Untyped,
+}
+
+/// Other types of the same bytes, any of which may put an address in them.
+#[derive(Clone, Default)]
+pub(super) struct Overlays<'a> {
+    /// Each with the offset in bits at which the object lies in it.
+    pub types: Vec<(Type<'a>, i64)>,
+    /// The bytes are scratch space, in which some code keeps a struct of its own.
+    pub scratch: bool,
+}
+
+impl Overlays<'_> {
+    fn advance(&mut self, bits: i64) {
+        self.types
+            .iter_mut()
+            .for_each(|(_, offset)| *offset += bits);
+    }
+}
+
+impl<'a> Object<'a> {
+    pub fn new(ty: Type<'a>, storage: Storage) -> Self {
+        Self {
+            ty,
+            storage,
+            offset: 0,
+            bits: None,
+            overlays: Overlays::default(),
+            target_overlays: Overlays::default(),
+            behind_pointer: false,
+            member: None,
+            is_member: false,
+            kind: ObjectKind::Typed,
+        }
+    }
+
+    pub fn untyped(storage: Storage, word: u8) -> Self {
+        Self {
+            kind: ObjectKind::Untyped,
+            ..Self::new(Type::integer(word, false), storage)
+        }
+    }
+
+    /// The member or item that starts `offset` bits in.
+    pub fn part(mut self, ty: Type<'a>, offset: i64) -> Self {
+        self.overlays.advance(offset);
+        Self {
+            ty,
+            offset: self.offset + offset,
+            is_member: false,
+            kind: ObjectKind::Typed,
+            ..self
+        }
+    }
+
+    pub fn is_in_user_memory(&self) -> bool {
+        matches!(self.storage, Storage::Memory { user: true, .. })
+    }
+
+    /// Notes that a read may leave the object, and so may fault.
+    pub fn stray(&mut self) {
+        if let Storage::Memory { certain, .. } = &mut self.storage {
+            *certain = false;
+        }
+    }
+
+    /// What reading `count` items of `bits` bits each from its start may give away.
+    pub fn risk(&self, bits: i64, count: i64, word: u8) -> Result<AddressRisk> {
+        let word_bits = i64::from(word) * 8;
+        let mut whole = bits == word_bits && self.bits.is_none();
+        let mut most = match self.bits {
+            _ if self.overlays.scratch => Holds::Word,
+            None if self.kind != ObjectKind::Untyped => self.ty.holds(0..bits * count, word)?,
+            _ => Holds::Data,
+        };
+        for (ty, offset) in &self.overlays.types {
+            let holds = ty.holds(*offset..offset + bits * count, word)?;
+            whole &= holds < Holds::Word || offset % word_bits == 0;
+            most = most.max(holds);
+        }
+        let overruns = self
+            .ty
+            .size(word)?
+            .is_none_or(|size| (size as i64) * 8 < bits * count);
+        // A lock's owner, for one, is kept in an `atomic_long_t`.
+        let is_atomic = word == 8
+            && self
+                .member
+                .as_ref()
+                .is_some_and(|(_, field)| field == "counter");
+        Ok(match most {
+            Holds::Pointer if whole => AddressRisk::Pointer,
+            Holds::Pointer | Holds::Word if !whole => AddressRisk::Part,
+            Holds::Word | Holds::Wide if whole => AddressRisk::IfInKernelRange,
+            _ if whole && (self.kind == ObjectKind::Untyped || overruns || is_atomic) => {
+                AddressRisk::IfInKernelRange
+            }
+            _ => AddressRisk::None,
+        })
+    }
+}

@@ -1,0 +1,397 @@
+//! Turns an object into a value: as its own type has it, or through a `:TYPE`.
+
+use anyhow::{Result, bail};
+
+use super::check::{Checker, is_text};
+use super::object::{Object, ObjectKind};
+use super::storage::{Available, Storage};
+use super::view::{MAX_ITEMS, Radix, View, ViewKind};
+use super::{Access, AddressRisk, Format, Shape, Use};
+use crate::Invalid;
+use crate::types::{Node, Type};
+
+/// The longest string that the kernel fetches.
+const MAX_STRING: i64 = 4096;
+
+pub(super) struct Shown {
+    pub access: Available<Access>,
+    pub format: Format,
+    pub address: AddressRisk,
+}
+
+impl Shown {
+    pub fn unavailable(why: impl Into<String>) -> Self {
+        Self {
+            access: Err(why.into()),
+            format: Format::Decimal,
+            address: AddressRisk::None,
+        }
+    }
+}
+
+/// How an integer, an enum or a pointer is read and shown.
+#[derive(Clone)]
+struct Scalar {
+    bytes: u8,
+    signed: bool,
+    format: Format,
+}
+
+impl<'a> Checker<'_, 'a> {
+    pub fn present(&mut self, mut object: Object<'a>, view: Option<View>) -> Result<Shown> {
+        if matches!(object.ty.peel()?.node, Node::Void) {
+            return Ok(Shown::unavailable("the function returns nothing"));
+        }
+        if !matches!(
+            view,
+            Some(View {
+                kind: ViewKind::Ipv4 | ViewKind::Ipv6,
+                ..
+            })
+        ) {
+            object = self.unwrap(object)?;
+        }
+        let own = self.scalar(&object.ty)?;
+        let Some(View { kind, count }) = view else {
+            return self.natural(object, own);
+        };
+        let restyle = |scalar: Scalar, format| Scalar { format, ..scalar };
+        let word = Scalar {
+            bytes: self.word(),
+            signed: false,
+            format: Format::Hex,
+        };
+        let scalar = match (kind, own) {
+            (ViewKind::String { user }, _) => return self.string(object, user),
+            (ViewKind::Ipv4, _) => return self.ip_address(object, 4, Format::Ipv4),
+            (ViewKind::Ipv6, _) => return self.ip_address(object, 16, Format::Ipv6),
+            (
+                ViewKind::Bits {
+                    bytes,
+                    shift,
+                    width,
+                },
+                _,
+            ) => {
+                self.raw("a bitfield of one's own");
+                let mut bits = object
+                    .clone()
+                    .part(Type::integer(bytes, false), shift.into());
+                bits.overlays.types.push((object.ty, shift.into()));
+                bits.bits = Some(width);
+                bits.stray();
+                return self.read(
+                    &bits,
+                    Scalar {
+                        bytes,
+                        ..restyle(word, Format::Decimal)
+                    },
+                );
+            }
+            (ViewKind::Integer { bytes, radix }, own) => {
+                let item = match object.ty.peel()?.node {
+                    Node::Array { item, .. } => self.scalar(&item)?,
+                    _ => own,
+                };
+                let Some(bytes) = bytes.or(item.map(|item| item.bytes)) else {
+                    return Err(not_scalar(&object.ty));
+                };
+                let format = if radix == Radix::Hex {
+                    Format::Hex
+                } else {
+                    Format::Decimal
+                };
+                Scalar {
+                    bytes,
+                    signed: radix == Radix::Signed,
+                    format,
+                }
+            }
+            (ViewKind::Symbol, _) => restyle(word, Format::Symbol),
+            (ViewKind::Char, _) => Scalar {
+                bytes: 1,
+                ..restyle(word, Format::Char)
+            },
+            (ViewKind::Errno, Some(own)) if own.signed || own.format == Format::Pointer => {
+                return self.read(
+                    &object,
+                    Scalar {
+                        signed: true,
+                        ..restyle(own, Format::Errno)
+                    },
+                );
+            }
+            (ViewKind::Errno, _) => {
+                return Ok(Shown::unavailable(format!(
+                    "{} cannot hold an errno",
+                    object.ty.name()?
+                )));
+            }
+            (ViewKind::BigEndian, Some(own)) if object.bits.is_none() => Scalar {
+                signed: false,
+                ..restyle(own, Format::BigEndian)
+            },
+            (ViewKind::BigEndian, _) => bail!(Invalid("`:be` is for whole integers".into())),
+        };
+        self.reinterpret(object, scalar, count)
+    }
+
+    /// The one number in a wrapper such as `atomic_t`, `kuid_t` or `refcount_t`.
+    fn unwrap(&mut self, mut object: Object<'a>) -> Result<Object<'a>> {
+        let (mut ty, mut path) = (object.ty.clone(), Vec::new());
+        while path.len() < 4
+            && let [only] = &ty.members()?[..]
+        {
+            path.push(only.name);
+            ty = only.field.ty.clone();
+        }
+        if path.is_empty() || self.scalar(&ty)?.is_none() {
+            return Ok(object);
+        }
+        // The grant for a member covers the wrapper's inside.
+        let behind_pointer = object.behind_pointer;
+        object.behind_pointer &= !object.is_member;
+        let inner = path
+            .into_iter()
+            .try_fold(object, |object, name| self.field(object, name))?;
+        Ok(Object {
+            behind_pointer,
+            ..inner
+        })
+    }
+
+    fn scalar(&self, ty: &Type<'a>) -> Result<Option<Scalar>> {
+        let peeled = match ty.peel()? {
+            record if matches!(record.node, Node::Record { .. }) => return Ok(None),
+            _ => self.complete(ty)?,
+        };
+        let (bytes, signed, format) = match peeled.node {
+            Node::Integer { bytes, signed, .. } => (
+                bytes,
+                signed,
+                if is_text(ty)? {
+                    Format::Char
+                } else {
+                    Format::Decimal
+                },
+            ),
+            Node::Bool => (1, false, Format::Bool),
+            Node::Pointer(_) => (self.word().into(), false, Format::Pointer),
+            Node::Enum {
+                bytes: Some(bytes),
+                signed,
+                ..
+            } => (bytes, signed, Format::Enum(peeled.ty.cases()?.into())),
+            _ => return Ok(None),
+        };
+        Ok(matches!(bytes, 1 | 2 | 4 | 8).then_some(Scalar {
+            bytes: bytes as u8,
+            signed,
+            format,
+        }))
+    }
+
+    fn natural(&mut self, object: Object<'a>, own: Option<Scalar>) -> Result<Shown> {
+        match (own, object.ty.peel()?.node) {
+            (Some(own), _) if object.kind == ObjectKind::Untyped => self.read(
+                &object,
+                Scalar {
+                    format: Format::Hex,
+                    ..own
+                },
+            ),
+            (Some(own), _) => self.read(&object, own),
+            (None, Node::Array { item, .. }) if is_text(&item)? => self.string(object, false),
+            (None, Node::Array { item, count }) => match (self.scalar(&item)?, u8::try_from(count))
+            {
+                (Some(item), Ok(count @ 1..=MAX_ITEMS)) => self.read_array(&object, item, count),
+                _ => bail!(Invalid(format!(
+                    "{} is not an array of 1 to {MAX_ITEMS} numbers\nhelp: add an index, such as `[0]`",
+                    object.ty.name()?
+                ))),
+            },
+            _ => Err(not_scalar(&object.ty)),
+        }
+    }
+
+    /// Reads an object as `count` scalars, or as one. Any change of size leaves its type behind.
+    fn reinterpret(
+        &mut self,
+        mut object: Object<'a>,
+        scalar: Scalar,
+        count: Option<u8>,
+    ) -> Result<Shown> {
+        let node = object.ty.peel()?.node;
+        let (own, own_count) = match &node {
+            Node::Array { item, count } => (self.scalar(item)?, Some(*count)),
+            _ => (self.scalar(&object.ty)?, None),
+        };
+        let same_size = own.is_some_and(|own| own.bytes == scalar.bytes);
+        // An array keeps its own count unless it is given one.
+        let count = count.or(own_count
+            .and_then(|count| count.try_into().ok())
+            .filter(|count| same_size && (1..=MAX_ITEMS).contains(count)));
+        let holds_bitfield =
+            count.is_none() && object.bits.is_some_and(|bits| bits <= scalar.bytes * 8);
+        if !(same_size && count.map(u64::from) == own_count || holds_bitfield) {
+            self.raw("a type of another size");
+            object.stray();
+        }
+        let Some(count) = count else {
+            object.bits = object.bits.map(|bits| bits.min(scalar.bytes * 8));
+            return self.read(&object, scalar);
+        };
+        let item = Type::integer(scalar.bytes, scalar.signed);
+        match node {
+            Node::Array { item, .. } => self.note_characters(&object, &item)?,
+            Node::Pointer(to) => object = self.follow(&object, to, false)?,
+            _ if matches!(object.storage, Storage::Word(_))
+                && object.kind == ObjectKind::Untyped =>
+            {
+                object = Object {
+                    kind: ObjectKind::Untyped,
+                    ..self.follow(&object, item, false)?
+                };
+            }
+            _ if object.bits.is_some() => bail!(Invalid("a bitfield is no array".into())),
+            _ => {}
+        }
+        self.read_array(&object, scalar, count)
+    }
+
+    fn read(&self, object: &Object, scalar: Scalar) -> Result<Shown> {
+        let bits = object.bits.unwrap_or(scalar.bytes * 8);
+        if !(1..=64).contains(&bits) {
+            return Err(not_scalar(&object.ty));
+        }
+        Ok(Shown {
+            access: object.storage.integer(object.offset, bits, scalar.signed),
+            format: scalar.format,
+            address: object.risk(bits.into(), 1, self.word())?,
+        })
+    }
+
+    fn read_array(&self, object: &Object, item: Scalar, count: u8) -> Result<Shown> {
+        let Scalar {
+            bytes,
+            signed,
+            format,
+        } = item;
+        Ok(Shown {
+            access: object.storage.block(
+                object.offset,
+                Shape::Array {
+                    bytes,
+                    signed,
+                    count,
+                },
+            ),
+            format,
+            address: object.risk(i64::from(bytes) * 8, count.into(), self.word())?,
+        })
+    }
+
+    fn string(&mut self, mut object: Object<'a>, user: bool) -> Result<Shown> {
+        const NOT_TEXT: &str = "a string that is not one of characters";
+        let mut limit = None;
+        match object.ty.peel()?.node {
+            Node::Pointer(to) => {
+                if !to.peel()?.is_character() || object.kind == ObjectKind::Address {
+                    self.raw(NOT_TEXT);
+                }
+                object = self.follow(&object, to, user)?;
+            }
+            Node::Array { item, count } if item.peel()?.is_character() => {
+                limit = (count > 0).then_some(count.min(MAX_STRING as u64) as u32);
+            }
+            Node::Integer { .. }
+                if object.kind != ObjectKind::Untyped
+                    || matches!(object.storage, Storage::Word(_)) =>
+            {
+                self.raw(NOT_TEXT);
+                object = self.follow(&object, Type::integer(1, false), user)?;
+            }
+            _ => self.raw(NOT_TEXT),
+        }
+        if user && let Storage::Memory { user, .. } = &mut object.storage {
+            *user = true;
+        }
+        // Only a short array is sure to be read to its end and no further.
+        if limit.is_none() || user {
+            object.stray();
+        }
+        self.note(if user || object.is_in_user_memory() {
+            Use::UserMemory
+        } else {
+            Use::KernelString
+        });
+        Ok(Shown {
+            access: object.storage.block(object.offset, Shape::String { limit }),
+            format: Format::Text,
+            address: object.risk(8, limit.map_or(MAX_STRING, i64::from), self.word())?,
+        })
+    }
+
+    fn ip_address(&mut self, mut object: Object<'a>, bytes: u8, format: Format) -> Result<Shown> {
+        if let Node::Pointer(to) = object.ty.peel()?.node {
+            self.note(Use::Pointee(to.name()?));
+            object = self.follow(&object, to, false)?;
+        }
+        let peeled = self.complete(&object.ty)?;
+        let size = peeled.ty.size(self.word())?;
+        if object.kind != ObjectKind::Untyped
+            && (size != Some(bytes.into()) || object.bits.is_some())
+        {
+            bail!(Invalid(format!(
+                "{} is not {bytes} bytes long, as such an address is",
+                object.ty.name()?
+            )));
+        }
+        // Another record's members are granted one by one.
+        let is_numbers = match &peeled.node {
+            Node::Array { item, .. } => self.scalar(item)?.is_some(),
+            Node::Record { .. } => matches!(
+                peeled.record_name(),
+                Some("in_addr" | "in6_addr" | "nf_inet_addr")
+            ),
+            _ => true,
+        };
+        if !is_numbers {
+            self.raw("a struct, taken as an address,");
+        }
+        match &peeled.node {
+            Node::Array { item, .. } => self.note_characters(&object, item)?,
+            _ if bytes == 4 => {
+                return self.read(
+                    &object,
+                    Scalar {
+                        bytes,
+                        signed: false,
+                        format,
+                    },
+                );
+            }
+            _ => {}
+        }
+        self.read_array(
+            &object,
+            Scalar {
+                bytes: 1,
+                signed: false,
+                format,
+            },
+            bytes,
+        )
+    }
+}
+
+fn not_scalar(ty: &Type) -> anyhow::Error {
+    let describe = || {
+        let help = match ty.members()?.first() {
+            Some(member) => format!("\nhelp: name one of its fields, such as `.{}`", member.name),
+            None => String::new(),
+        };
+        Ok(Invalid(format!("{} cannot be read as one value{help}", ty.name()?)).into())
+    };
+    describe().unwrap_or_else(|error| error)
+}

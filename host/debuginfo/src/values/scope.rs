@@ -1,0 +1,403 @@
+//! What can be named at a site, going by DWARF, by BTF or by a tracepoint's fields.
+
+use std::sync::OnceLock;
+
+use anyhow::{Result, bail};
+
+use super::Use;
+use super::convention::Convention;
+use super::globals::{fixed_address, storage_at};
+use super::location::Moment;
+use super::object::Object;
+use super::storage::Storage;
+use super::tracepoints::TraceField;
+use crate::dwarf::Die;
+use crate::site::Code;
+use crate::types::{Catalog, Signature, Type};
+use crate::{Kind, NotFound, Placement, Site, try_once};
+
+pub(super) struct Scope<'a> {
+    pub catalog: &'a Catalog<'a>,
+    pub site: &'a Site,
+    /// The function or inlined copy that the site is about, then its blocks around the site.
+    own: Vec<Die<'a>>,
+    /// The same for the function around an inlined copy.
+    container: Vec<Die<'a>>,
+    moment: OnceLock<Moment<'a>>,
+}
+
+pub(super) struct Local<'a> {
+    pub name: String,
+    pub is_parameter: bool,
+    pub used: Use,
+    origin: Origin<'a>,
+}
+
+enum Origin<'a> {
+    /// `passed` is its position among the parameters of the concrete function.
+    Dwarf {
+        die: Die<'a>,
+        passed: Option<usize>,
+    },
+    Known(Type<'a>, Storage),
+    /// A system call's argument is described by a tracepoint, but stored elsewhere.
+    Traced(TraceField, Option<Storage>),
+}
+
+const AT_RETURN: &str = "the function has returned, so read it at the entry";
+
+impl<'a> Scope<'a> {
+    pub fn without_dwarf(catalog: &'a Catalog<'a>, site: &'a Site) -> Self {
+        Self {
+            catalog,
+            site,
+            own: Vec::new(),
+            container: Vec::new(),
+            moment: OnceLock::new(),
+        }
+    }
+
+    pub fn new(catalog: &'a Catalog<'a>, site: &'a Site) -> Result<Self> {
+        let mut scope = Self::without_dwarf(catalog, site);
+        let Some(code) = &site.code else {
+            return Ok(scope);
+        };
+        let Some(debug) = code.image.debug()? else {
+            return Ok(scope);
+        };
+        debug.reading(|| {
+            let mut functions: Vec<Vec<Die>> = Vec::new();
+            for die in debug.scopes(code)? {
+                match functions.last_mut() {
+                    Some(blocks) if die.tag()? == gimli::DW_TAG_lexical_block => blocks.push(die),
+                    _ => functions.push(vec![die]),
+                }
+            }
+            // The copies in between belong to functions that the site does not name.
+            scope.own = functions.pop().unwrap_or_default();
+            scope.container = functions.into_iter().next().unwrap_or_default();
+            Ok(())
+        })?;
+        Ok(scope)
+    }
+
+    /// An entry in the site's own unit.
+    pub fn die(&self) -> Option<Die<'a>> {
+        self.own.first().copied()
+    }
+
+    pub fn convention(&self) -> &'static Convention {
+        Convention::of(self.catalog.target.arch())
+    }
+
+    /// The function's own variables: parameters in their order, then locals. An inner one hides an outer.
+    pub fn locals(&self) -> Result<Vec<Local<'a>>> {
+        let target = self.catalog.target;
+        match (&self.site.placement, &self.site.code, self.die()) {
+            (Ok(Placement::Tracepoint { group, name }), ..) => {
+                let fields = target.tracepoint_fields(group, name)?;
+                Ok(fields
+                    .into_iter()
+                    .map(|field| traced(field, None))
+                    .collect())
+            }
+            (_, _, Some(die)) => die
+                .debug
+                .reading(|| variables(&self.own, &Use::Variable, self.container.is_empty())),
+            (_, Some(code), None) => self.btf_parameters(code),
+            (_, None, None) => bail!(NotFound(format!(
+                "{} has no code, and so no variables",
+                self.site.function
+            ))),
+        }
+    }
+
+    /// The variables of the function around an inlined copy.
+    pub fn container_locals(&self) -> Result<Vec<Local<'a>>> {
+        match self.container.first() {
+            Some(die) => die
+                .debug
+                .reading(|| variables(&self.container, &Use::ContainerVariable, true)),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// The arguments of a system call, where the function takes only the caller's saved registers.
+    pub fn syscall_arguments(&self, locals: &[Local<'a>]) -> Result<Vec<Local<'a>>> {
+        let convention = self.convention();
+        let mut parameters = locals.iter().filter(|local| local.is_parameter);
+        let call = convention
+            .syscall_prefix
+            .and_then(|prefix| self.site.function.strip_prefix(prefix));
+        let (Some(call), Some(regs), None) = (call, parameters.next(), parameters.next()) else {
+            return Ok(Vec::new());
+        };
+        if regs.name != "regs" || self.site.code.as_ref().is_none_or(|code| !code.at_entry) {
+            return Ok(Vec::new());
+        }
+        let fields = match self
+            .catalog
+            .target
+            .tracepoint_fields("syscalls", &format!("sys_enter_{call}"))
+        {
+            Err(error) if error.is::<NotFound>() => return Ok(Vec::new()),
+            fields => fields?,
+        };
+        let regs = self.object(regs)?.storage.pointer(0, convention.word());
+        let argument = |(field, index): (TraceField, i64)| {
+            let slot = regs
+                .clone()
+                .map_or_else(Storage::Missing, |regs| Storage::Memory {
+                    address: regs.plus(index * 8),
+                    user: false,
+                    certain: true,
+                });
+            traced(field, Some(slot))
+        };
+        let fields = fields
+            .into_iter()
+            .filter(|field| field.name != "__syscall_nr");
+        Ok(fields.zip(convention.syscall_words).map(argument).collect())
+    }
+
+    pub fn object(&self, local: &Local<'a>) -> Result<Object<'a>> {
+        match &local.origin {
+            Origin::Known(ty, storage) => Ok(Object::new(ty.clone(), storage.clone())),
+            Origin::Traced(field, storage) => field.object(self.catalog, storage.clone()),
+            Origin::Dwarf { die, passed } => die
+                .debug
+                .reading(|| Ok(Object::new(Type::of(*die)?, self.locate(*die, *passed)?))),
+        }
+    }
+
+    fn locate(&self, variable: Die<'a>, passed: Option<usize>) -> Result<Storage> {
+        let (Some(code), Some(own)) = (&self.site.code, self.die()) else {
+            return Ok(Storage::missing("the function has no code"));
+        };
+        if let Some(address) = fixed_address(variable)? {
+            return storage_at(self.catalog.target, &code.image, address);
+        }
+        if self.site.is_return {
+            return Ok(Storage::missing(AT_RETURN));
+        }
+        let function = self.container.first().copied().unwrap_or(own);
+        let moment = try_once(&self.moment, || {
+            Moment::new(self.catalog.target, code, function, own)
+        })?;
+        let storage = moment.locate(variable, passed.is_some())?;
+        let Some(position) =
+            passed.filter(|_| moment.is_untouched() && !self.site.symbol.contains('.'))
+        else {
+            return Ok(storage);
+        };
+        // gcc renames every function whose parameters it changes. Others promise only what they store.
+        let stored_later = variable
+            .attr(gimli::DW_AT_location)?
+            .is_some_and(|it| it.exprloc_value().is_some());
+        if storage.exists()
+            || !keeps_convention(function)?
+            || !(stored_later || is_from_gcc(function)?)
+        {
+            return Ok(storage);
+        }
+        let places = self.convention().parameters(&signature(function)?)?;
+        Ok(places.into_iter().nth(position).unwrap_or(storage))
+    }
+
+    /// What BTF says of the function, unless that may be about another of the same name.
+    fn btf_signature(&self, code: &Code) -> Result<Result<Signature<'a>, String>> {
+        let name = crate::symbols::base_name(&self.site.function);
+        let Some(btf) = self.catalog.near()[0].btf()? else {
+            return Ok(Err(format!(
+                "{} has neither debug info nor BTF",
+                code.image.name
+            )));
+        };
+        if code.image.symbols.named(name).count() > 1 {
+            return Ok(Err(format!(
+                "BTF cannot tell the functions called {name} apart"
+            )));
+        }
+        Ok(btf
+            .signature(name)?
+            .ok_or_else(|| format!("BTF does not describe {name}")))
+    }
+
+    fn btf_parameters(&self, code: &Code) -> Result<Vec<Local<'a>>> {
+        let signature = self.btf_signature(code)?.map_err(|why| {
+            NotFound(format!(
+                "{why}\nhelp: install the kernel's debug package, or pass --debuginfod"
+            ))
+        })?;
+        let (places, why) = if self.site.is_return {
+            (Vec::new(), AT_RETURN)
+        } else if self.site.symbol.contains('.') {
+            (
+                Vec::new(),
+                "the compiler may have changed this copy's parameters, and only debug info says how",
+            )
+        } else if !code.at_entry {
+            (
+                Vec::new(),
+                "without debug info it is known only at the function's entry",
+            )
+        } else {
+            (
+                self.convention().parameters(&signature)?,
+                "only debug info says how it is passed",
+            )
+        };
+        let places = places
+            .into_iter()
+            .chain(std::iter::repeat(Storage::missing(why)));
+        let local = |((name, ty), storage): ((Option<&str>, _), _)| {
+            Some(Local {
+                name: name?.into(),
+                is_parameter: true,
+                used: Use::Variable,
+                origin: Origin::Known(ty, storage),
+            })
+        };
+        Ok(signature
+            .parameters
+            .into_iter()
+            .zip(places)
+            .filter_map(local)
+            .collect())
+    }
+
+    /// What the function takes and returns, if that is known.
+    pub fn signature(&self) -> Result<Option<Signature<'a>>> {
+        match (self.die(), &self.site.code) {
+            (Some(die), _) => die
+                .debug
+                .reading(|| is_typed(die)?.then(|| signature(die)).transpose()),
+            (None, Some(code)) => Ok(self.btf_signature(code)?.ok()),
+            (None, None) => Ok(None),
+        }
+    }
+
+    /// Where a result of the declared type is.
+    pub fn result(&self, ty: &Type) -> Result<Storage> {
+        let changed = self
+            .site
+            .symbol
+            .split('.')
+            .any(|suffix| matches!(suffix, "isra" | "part"));
+        let kept = self
+            .die()
+            .map_or(Ok(true), |die| die.debug.reading(|| keeps_convention(die)))?;
+        if changed || !kept || self.site.kind == Kind::Cold {
+            return Ok(Storage::missing(
+                "the compiler may have dropped or changed this copy's result",
+            ));
+        }
+        self.convention().result(ty)
+    }
+}
+
+fn traced<'a>(field: TraceField, storage: Option<Storage>) -> Local<'a> {
+    Local {
+        name: field.name.clone(),
+        is_parameter: true,
+        used: Use::Variable,
+        origin: Origin::Traced(field, storage),
+    }
+}
+
+/// An assembler's entries name functions, but say nothing of their types.
+fn is_typed(function: Die) -> Result<bool> {
+    let language = function.root().attr(gimli::DW_AT_language)?;
+    Ok(language
+        != Some(gimli::AttributeValue::Language(
+            gimli::DW_LANG_Mips_Assembler,
+        )))
+}
+
+fn keeps_convention(function: Die) -> Result<bool> {
+    Ok(function
+        .inherited(gimli::DW_AT_calling_convention)?
+        .is_none())
+}
+
+fn is_from_gcc(function: Die) -> Result<bool> {
+    let Some(producer) = function.root().attr(gimli::DW_AT_producer)? else {
+        return Ok(false);
+    };
+    Ok(function.unit().attr_string(producer)?.starts_with(b"GNU C"))
+}
+
+fn signature(function: Die<'_>) -> Result<Signature<'_>> {
+    let mut parameters = Vec::new();
+    for die in function.definition()?.children()? {
+        if die.tag()? == gimli::DW_TAG_formal_parameter {
+            parameters.push((die.name()?, Type::of(die)?));
+        }
+    }
+    Ok(Signature {
+        parameters,
+        result: Type::of(function)?,
+    })
+}
+
+/// The variables of a function and of its blocks. `concrete` says that it is no inlined copy.
+fn variables<'a>(scopes: &[Die<'a>], used: &Use, concrete: bool) -> Result<Vec<Local<'a>>> {
+    let mut locals = Vec::new();
+    let mut positions = foldhash::HashMap::default();
+    for &scope in scopes {
+        // A concrete entry may leave out some of what the source declares, or reorder it.
+        let declaration = scope.definition()?;
+        let mut dies = declaration.children()?;
+        let declared = dies.len();
+        if declaration.id() != scope.id() {
+            dies.extend(scope.children()?);
+        }
+        let mut parameters = 0..;
+        let mut passed = foldhash::HashMap::default();
+        let mut located = foldhash::HashSet::default();
+        for (at, die) in dies.into_iter().enumerate() {
+            let is_parameter = match die.tag()? {
+                gimli::DW_TAG_formal_parameter => true,
+                gimli::DW_TAG_variable if die.inherited(gimli::DW_AT_declaration)?.is_none() => {
+                    false
+                }
+                _ => continue,
+            };
+            let position = if is_parameter && at < declared {
+                parameters.next()
+            } else {
+                None
+            };
+            let Some(name) = die.name()? else { continue };
+            let position = *passed.entry(name).or_insert(position);
+            // The abstract entry stands in only until a concrete one is met that says where it is.
+            let says_where = die.attr(gimli::DW_AT_location)?.is_some()
+                || die.attr(gimli::DW_AT_const_value)?.is_some();
+            if at >= declared && says_where && !located.insert(name)
+                || !says_where && located.contains(name)
+            {
+                continue;
+            }
+            let is_static = fixed_address(die)?.is_some();
+            let local = Local {
+                name: name.into(),
+                is_parameter: is_parameter || position.is_some(),
+                used: if is_static {
+                    Use::Global(name.into())
+                } else {
+                    used.clone()
+                },
+                origin: Origin::Dwarf {
+                    die,
+                    passed: position.filter(|_| concrete),
+                },
+            };
+            match *positions.entry(name).or_insert(locals.len()) {
+                hidden if hidden < locals.len() => locals[hidden] = local,
+                _ => locals.push(local),
+            }
+        }
+    }
+    locals.sort_by_key(|local| !local.is_parameter);
+    Ok(locals)
+}

@@ -1,0 +1,229 @@
+//! Reads tracepoints from the tables that the kernel registers them from.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+
+use super::TraceField;
+use crate::elf::{Elf, damaged, little_endian};
+use crate::image::Image;
+use crate::types::Catalog;
+use crate::{NotFound, Target};
+
+/// The kernel has no event with nearly this many fields.
+const MAX_FIELDS: u64 = 1024;
+
+pub(super) struct Event {
+    pub group: String,
+    pub name: String,
+    pub module: String,
+    image: Arc<Image>,
+    /// The image address of its `struct trace_event_call`.
+    call: u64,
+}
+
+/// An image's data, read by the kernel's own description of its structs.
+struct Data<'a> {
+    file: &'a Elf,
+    catalog: Catalog<'a>,
+}
+
+/// Where a member lies in its struct, in bits.
+#[derive(Clone, Copy)]
+struct Slot {
+    offset: u64,
+    bits: u64,
+}
+
+impl<'a> Data<'a> {
+    fn new(target: &'a Target, file: &'a Elf) -> Self {
+        Self {
+            file,
+            catalog: Catalog::named(target, crate::image::KERNEL),
+        }
+    }
+
+    /// The size of a struct, and where some of its members are.
+    fn layout<const N: usize>(&self, name: &str, wanted: [&str; N]) -> Result<(u64, [Slot; N])> {
+        let word = self.catalog.word();
+        let ty = self
+            .catalog
+            .find(&name.parse().map_err(NotFound)?)
+            .map_err(|error| match error.is::<NotFound>() {
+                true => needs_tracefs(),
+                false => error,
+            })?;
+        let members = ty.members()?;
+        let mut slots = [Slot { offset: 0, bits: 0 }; N];
+        for (slot, wanted) in slots.iter_mut().zip(wanted) {
+            let field = &members
+                .iter()
+                .find(|member| member.name == wanted)
+                .ok_or_else(needs_tracefs)?
+                .field;
+            let bits = field
+                .bits
+                .map_or(field.ty.size(word)?.unwrap_or(0) * 8, u64::from);
+            *slot = Slot {
+                offset: field.bit_offset as u64,
+                bits: bits.clamp(1, 32),
+            };
+        }
+        Ok((ty.size(word)?.unwrap_or(0), slots))
+    }
+
+    fn broken(&self) -> anyhow::Error {
+        damaged("a tracepoint points outside the file")
+            .context(format!("cannot use {}", self.file.path.display()))
+    }
+
+    fn span(&self, address: u64, bytes: u64) -> Result<Range<u64>> {
+        Ok(address..address.checked_add(bytes).ok_or_else(|| self.broken())?)
+    }
+
+    fn pointer_at(&self, address: u64) -> Result<u64> {
+        let pointers = self
+            .file
+            .pointers(self.span(address, self.catalog.word().into())?)?;
+        pointers
+            .and_then(|mut pointers| pointers.pop())
+            .ok_or_else(|| self.broken())
+    }
+
+    fn pointer(&self, start: u64, slot: Slot) -> Result<u64> {
+        self.pointer_at(start.wrapping_add(slot.offset / 8))
+    }
+
+    fn number(&self, start: u64, slot: Slot) -> Result<u64> {
+        let shift = slot.offset % 8;
+        let span = self.span(
+            start.wrapping_add(slot.offset / 8),
+            (shift + slot.bits).div_ceil(8),
+        )?;
+        let bytes = self.file.table(span)?.ok_or_else(|| self.broken())?;
+        Ok(little_endian(bytes) >> shift & ((1 << slot.bits) - 1))
+    }
+
+    fn text(&self, address: u64) -> Result<String> {
+        let bytes = self.file.bytes_at(address).ok_or_else(|| self.broken())?;
+        let text = bytes[..bytes.len().min(256)]
+            .split(|&byte| byte == 0)
+            .next()
+            .unwrap_or_default();
+        Ok(String::from_utf8_lossy(text).into_owned())
+    }
+}
+
+fn needs_tracefs() -> anyhow::Error {
+    let help = "run as root on that kernel, or install its debug package";
+    NotFound(format!(
+        "the kernel's files do not describe its tracepoints\nhelp: {help}"
+    ))
+    .into()
+}
+
+pub(super) fn events(target: &Target) -> Result<Vec<Event>> {
+    let mut events = Vec::new();
+    for image in target.images()? {
+        let table = match image
+            .sections
+            .iter()
+            .find(|section| section.name == "_ftrace_events")
+        {
+            Some(section) => Some(section.range.clone()),
+            None => image
+                .symbols
+                .between("__start_ftrace_events", "__stop_ftrace_events"),
+        };
+        let (Some(file), Some(table)) = (image.binary(), table) else {
+            if image.is_kernel() {
+                bail!(needs_tracefs());
+            }
+            continue;
+        };
+        let data = Data::new(target, file);
+        let (_, [class, own_name]) = data.layout("struct trace_event_call", ["class", "name"])?;
+        let (_, [system]) = data.layout("struct trace_event_class", ["system"])?;
+        let tracepoints = image
+            .symbols
+            .data
+            .iter()
+            .filter_map(|it| Some((it.address, it.name.strip_prefix("__tracepoint_")?)));
+        let tracepoints: foldhash::HashMap<_, _> = tracepoints.collect();
+        for call in file.pointers(table)?.unwrap_or_default() {
+            let group = data.text(data.pointer(data.pointer(call, class)?, system)?)?;
+            // The member holds a tracepoint, or the name of an event that has none of its own.
+            let named = data.pointer(call, own_name)?;
+            let name = match tracepoints.get(&named) {
+                Some(&name) => name.to_owned(),
+                None if group == "syscalls" => data.text(named)?,
+                None => continue,
+            };
+            events.push(Event {
+                group,
+                name,
+                module: image.name.clone(),
+                image: image.clone(),
+                call,
+            });
+        }
+    }
+    Ok(events)
+}
+
+pub(super) fn fields(target: &Target, event: &Event) -> Result<Vec<TraceField>> {
+    let data = Data::new(
+        target,
+        event
+            .image
+            .binary()
+            .context("the tracepoint's file is gone")?,
+    );
+    let (_, [class, metadata]) = data.layout("struct trace_event_call", ["class", "data"])?;
+    let word = data.catalog.word();
+    let mut fields = Vec::new();
+    if event.group == "syscalls" && event.name.starts_with("sys_enter_") {
+        let (_, [count, types, names]) =
+            data.layout("struct syscall_metadata", ["nb_args", "types", "args"])?;
+        let metadata = data.pointer(event.call, metadata)?;
+        fields.push(TraceField::new("__syscall_nr", "int", 4, true));
+        for index in 0..data.number(metadata, count)?.min(MAX_FIELDS) {
+            let item = |list| {
+                data.text(
+                    data.pointer_at(
+                        data.pointer(metadata, list)?
+                            .wrapping_add(index * u64::from(word)),
+                    )?,
+                )
+            };
+            fields.push(TraceField::new(
+                &item(names)?,
+                &item(types)?,
+                word.into(),
+                false,
+            ));
+        }
+        return Ok(fields);
+    }
+    let (_, [array]) = data.layout("struct trace_event_class", ["fields_array"])?;
+    let (step, [ty, name, size, signed]) = data.layout(
+        "struct trace_event_fields",
+        ["type", "name", "size", "is_signed"],
+    )?;
+    let first = data.pointer(data.pointer(event.call, class)?, array)?;
+    for entry in (0..MAX_FIELDS).map(|index| first.wrapping_add(index * step)) {
+        let declared = match data.pointer(entry, ty)? {
+            0 => break,
+            text => data.text(text)?,
+        };
+        let name = data.text(data.pointer(entry, name)?)?;
+        fields.push(TraceField::new(
+            &name,
+            &declared,
+            data.number(entry, size)? as u16,
+            data.number(entry, signed)? != 0,
+        ));
+    }
+    Ok(fields)
+}

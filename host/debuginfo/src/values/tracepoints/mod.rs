@@ -1,0 +1,263 @@
+//! Tracepoints and their fields: from tracefs where it can be read, or else from the ELF files.
+
+mod elf;
+mod format;
+
+use std::sync::OnceLock;
+
+use anyhow::{Result, bail};
+
+use super::object::{Object, ObjectKind};
+use super::storage::Storage;
+use crate::error::did_you_mean;
+use crate::glob::Glob;
+use crate::image::KERNEL;
+use crate::live::names_in;
+use crate::types::{Catalog, Node, Type, TypeName};
+use crate::{NotFound, Target, try_once};
+
+/// The tracepoints in the ELF files, when tracefs cannot be asked.
+#[derive(Default)]
+pub(crate) struct Tracepoints(OnceLock<Vec<elf::Event>>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct TraceField {
+    pub name: String,
+    /// The C type, with any `[N]` and `__data_loc`.
+    declared: String,
+    bytes: u16,
+    signed: bool,
+    /// It is a system call's argument, so a pointer is the caller's.
+    from_user: bool,
+}
+
+impl Target {
+    /// The group, name and module of each tracepoint that matches.
+    pub(crate) fn tracepoints(
+        &self,
+        group: &str,
+        name: &str,
+    ) -> Result<Vec<(String, String, String)>> {
+        let (groups, names) = (Glob::new(group)?, Glob::new(name)?);
+        let mut found = self.tracepoints_in(&groups)?;
+        found.retain(|(_, name, _)| names.matches(name));
+        if found.is_empty() {
+            let all = self.tracepoints_in(&Glob::new("*")?)?;
+            let spelt = |(group, name, _): &(String, String, _)| format!("{group}:{name}");
+            let elsewhere = all
+                .iter()
+                .find(|(_, name, _)| names.matches(name))
+                .filter(|_| names.exact().is_some());
+            let all: Vec<_> = all.iter().map(spelt).collect();
+            let help = elsewhere.map(|it| format!("\nhelp: did you mean `{}`?", spelt(it)));
+            let help = help.or_else(|| {
+                did_you_mean(&format!("{group}:{name}"), all.iter().map(String::as_str))
+            });
+            bail!(NotFound(format!(
+                "no tracepoint matches `{group}:{name}`{}",
+                help.unwrap_or_default()
+            )));
+        }
+        found.sort();
+        let modules = if found.iter().any(|(.., module)| module.is_none()) {
+            self.tracepoint_modules()?
+        } else {
+            Default::default()
+        };
+        let with_module = |(group, name, module): (String, String, Option<String>)| {
+            let module = module
+                .unwrap_or_else(|| modules.get(name.as_str()).copied().unwrap_or(KERNEL).into());
+            (group, name, module)
+        };
+        Ok(found.into_iter().map(with_module).collect())
+    }
+
+    fn tracepoints_in(&self, groups: &Glob) -> Result<Vec<(String, String, Option<String>)>> {
+        let Some(tracefs) = &self.options.tracefs else {
+            let events = self
+                .events_in_files()?
+                .iter()
+                .filter(|event| groups.matches(&event.group));
+            return Ok(events
+                .map(|event| {
+                    (
+                        event.group.clone(),
+                        event.name.clone(),
+                        Some(event.module.clone()),
+                    )
+                })
+                .collect());
+        };
+        // Somebody's probe would hand over whatever it was defined to read, and may vanish at any time.
+        let defined = ["dynamic_events", "kprobe_events", "uprobe_events"]
+            .map(|list| std::fs::read_to_string(tracefs.join(list)).unwrap_or_default());
+        let probes: foldhash::HashSet<_> = defined
+            .iter()
+            .flat_map(|list| format::probe_groups(list))
+            .collect();
+        let mut found = Vec::new();
+        for group in names_in(&tracefs.join("events")) {
+            // The events of `ftrace` are the tracers' own records.
+            if groups.matches(&group) && group != "ftrace" && !probes.contains(group.as_str()) {
+                let names = names_in(&tracefs.join("events").join(&group));
+                let names = names
+                    .into_iter()
+                    .filter(|name| !matches!(name.as_str(), "enable" | "filter"));
+                found.extend(names.map(|name| (group.clone(), name, None)));
+            }
+        }
+        Ok(found)
+    }
+
+    /// The loaded modules' tracepoints, which tracefs does not tell from the kernel's.
+    fn tracepoint_modules(&self) -> Result<foldhash::HashMap<&str, &str>> {
+        let Some(live) = &self.live else {
+            return Ok(Default::default());
+        };
+        let has_some = |module: &String| live.section_address(module, "__tracepoints").is_some();
+        if !live.loaded_modules()?.iter().any(has_some) {
+            return Ok(Default::default());
+        }
+        let lines = live
+            .kallsyms()?
+            .lines
+            .iter()
+            .filter(|line| line.module != KERNEL);
+        Ok(lines
+            .filter_map(|line| Some((line.name.strip_prefix("__tracepoint_")?, line.module)))
+            .collect())
+    }
+
+    fn events_in_files(&self) -> Result<&[elf::Event]> {
+        Ok(try_once(&self.tracepoints.0, || elf::events(self))?)
+    }
+
+    pub(super) fn tracepoint_fields(&self, group: &str, name: &str) -> Result<Vec<TraceField>> {
+        let fields = match &self.options.tracefs {
+            Some(tracefs) => {
+                format::read(&tracefs.join("events").join(group).join(name).join("format"))?
+            }
+            None => {
+                let event = self
+                    .events_in_files()?
+                    .iter()
+                    .find(|event| event.group == group && event.name == name);
+                event.map(|event| elf::fields(self, event)).transpose()?
+            }
+        };
+        let Some(mut fields) = fields else {
+            bail!(NotFound(format!("there is no tracepoint {group}:{name}")));
+        };
+        fields
+            .iter_mut()
+            .for_each(|field| field.from_user = group == "syscalls");
+        Ok(fields)
+    }
+}
+
+impl TraceField {
+    fn new(name: &str, declared: &str, bytes: u16, signed: bool) -> Self {
+        Self {
+            name: name.into(),
+            declared: declared.trim().into(),
+            bytes,
+            signed,
+            from_user: false,
+        }
+    }
+
+    /// The field, in the record unless it is stored `elsewhere`.
+    pub fn object<'a>(
+        &self,
+        catalog: &'a Catalog,
+        elsewhere: Option<Storage>,
+    ) -> Result<Object<'a>> {
+        let located = ["__data_loc ", "__rel_loc "]
+            .iter()
+            .find_map(|mark| self.declared.strip_prefix(mark));
+        let (item, is_array) = match located.unwrap_or(&self.declared).split_once('[') {
+            Some((item, _)) => (item, true),
+            None => (located.unwrap_or(&self.declared), false),
+        };
+        let named = item.parse::<TypeName>().ok();
+        let known = named
+            .as_ref()
+            .map(|named| catalog.declared(named))
+            .transpose()?
+            .flatten();
+        let word = catalog.word();
+        let size = known
+            .as_ref()
+            .map(|ty| ty.size(word))
+            .transpose()?
+            .flatten()
+            .filter(|&size| size > 0);
+        let (bytes, mut storage) = (
+            u64::from(self.bytes),
+            Storage::Field {
+                name: self.name.clone(),
+                bytes: Some(self.bytes),
+            },
+        );
+        let ty = match (known, size) {
+            (Some(item), _) if located.is_some() && super::check::is_text(&item)? => {
+                storage = Storage::Field {
+                    name: self.name.clone(),
+                    bytes: None,
+                };
+                Node::Array { item, count: 0 }.into()
+            }
+            (item, _) if located.is_some() => {
+                storage = Storage::missing("it is an array of varying length");
+                Node::Array {
+                    item: item.unwrap_or(Type::integer(1, false)),
+                    count: 1,
+                }
+                .into()
+            }
+            (Some(item), Some(size)) if is_array => Node::Array {
+                item,
+                count: bytes / size,
+            }
+            .into(),
+            // A system call's arguments each take a whole word.
+            (Some(ty), Some(size)) if size == bytes || self.from_user && size < bytes => ty,
+            _ if item.contains('*') && bytes == u64::from(word) => Type::from(Node::Void).pointer(),
+            _ if matches!(bytes, 1 | 2 | 4 | 8) && !is_array => {
+                // Of a word, nothing says that it is no address.
+                let name = if bytes == u64::from(word) && !self.signed {
+                    "unsigned long"
+                } else {
+                    item
+                };
+                Node::Integer {
+                    name: name.to_owned().into(),
+                    bytes,
+                    signed: self.signed,
+                }
+                .into()
+            }
+            _ => {
+                let mut object = Object::new(
+                    Node::Array {
+                        item: Type::integer(1, false),
+                        count: bytes,
+                    }
+                    .into(),
+                    storage,
+                );
+                object.overlays.scratch = true;
+                return Ok(object);
+            }
+        };
+        let kind = if self.from_user {
+            ObjectKind::UserPointer
+        } else {
+            ObjectKind::Typed
+        };
+        Ok(Object {
+            kind,
+            ..Object::new(ty, elsewhere.unwrap_or(storage))
+        })
+    }
+}
