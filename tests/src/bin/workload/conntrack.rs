@@ -1,6 +1,8 @@
 //! Tracked traffic, on the loopback device of a network namespace that ends with the process.
 
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use probebox_tests::{command, vm};
@@ -11,7 +13,25 @@ const SERVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 7070);
 
 /// Opens and closes connections to [`SERVER`].
 pub fn connections(count: usize) -> Result<()> {
+    connect(&listen()?, count)
+}
+
+/// Sends SYNs into an established connection. Each makes one call of `nf_ct_l4proto_log_invalid`.
+pub fn invalid_syns(count: usize) -> Result<()> {
+    send_syns(&listen()?, count)
+}
+
+/// A steady trickle of both, for the demo.
+pub fn traffic() -> Result<()> {
     let listener = listen()?;
+    loop {
+        connect(&listener, 3)?;
+        send_syns(&listener, 1)?;
+        thread::sleep(Duration::from_millis(100));
+    }
+}
+
+fn connect(listener: &TcpListener, count: usize) -> Result<()> {
     for _ in 0..count {
         let _client = TcpStream::connect(SERVER)?;
         listener.accept()?;
@@ -19,9 +39,7 @@ pub fn connections(count: usize) -> Result<()> {
     Ok(())
 }
 
-/// Sends SYNs into an established connection. Each makes one call of `nf_ct_l4proto_log_invalid`.
-pub fn invalid_syns(count: usize) -> Result<()> {
-    let listener = listen()?;
+fn send_syns(listener: &TcpListener, count: usize) -> Result<()> {
     let client = TcpStream::connect(SERVER)?;
     let _server = listener.accept()?;
 

@@ -46,6 +46,7 @@ fn run(args: &[&str]) -> Result<()> {
         }
         ["syns", n] => conntrack::invalid_syns(n.parse()?),
         ["connections", n] => conntrack::connections(n.parse()?),
+        ["traffic"] => conntrack::traffic(),
         _ => bail!("no such workload: {args:?}"),
     }
 }
