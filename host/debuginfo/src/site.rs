@@ -102,7 +102,7 @@ impl Kind {
 }
 
 /// A site in terms that the kernel resolves to exactly one address.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Placement {
     /// `offset` bytes past a symbol whose name is unique.
     Code {
@@ -121,7 +121,7 @@ pub enum Placement {
 }
 
 /// What the mechanisms that attach to whole functions need to know.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Entry {
     /// No other function in the kernel or a loaded module has the site's symbol as its name.
     pub unique: bool,

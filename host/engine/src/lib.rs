@@ -1,1 +1,52 @@
 //! Drives one run, from a recipe's requests to the closing account.
+//!
+//! A `guest` makes each `request`, and gets each `event`. [`plan`], [`run`] and [`replay`] differ
+//! only in the `backend` behind it.
+
+mod backend;
+pub mod buckets;
+mod error;
+mod event;
+mod filter;
+mod guest;
+mod live;
+mod planning;
+mod recording;
+mod report;
+mod request;
+mod sudo;
+
+use std::path::PathBuf;
+
+use probebox_debuginfo::Target;
+use probebox_policy::{Budgets, Grants, Recipe};
+use probebox_sandbox::protocol::Value;
+use probebox_tracefs::Mechanism;
+
+pub use error::{OutputClosed, Usage};
+pub use event::shown::{Cell, Event};
+pub use live::capture::{Subject, Tracing};
+pub use live::command::Command;
+pub use live::run;
+pub use planning::{define, plan};
+pub use recording::{Recording, replay};
+pub use report::{Phase, Planned, Report, RunInfo, SiteInfo, Stopped, Summary};
+pub use sudo::invoking_ids;
+
+/// A recipe, and what it is run with.
+pub struct Job {
+    pub recipe: Recipe,
+    /// The recipe's arguments as they were typed, and as its manifest makes of them.
+    pub args: Vec<String>,
+    pub parameters: Vec<(String, Vec<Value>)>,
+    pub budgets: Budgets,
+    pub cache_dir: Option<PathBuf>,
+}
+
+/// What is probed, and what may be.
+pub struct Probing<'a> {
+    pub target: &'a Target,
+    pub grants: &'a Grants,
+    /// Overrides the planner's choice.
+    pub mechanism: Option<Mechanism>,
+}

@@ -1,13 +1,14 @@
 //! What a run has to say, for the command line to render.
 //!
 //! Every string in here may come from a recipe, a file or the kernel, and is not yet escaped.
+//! Recordings store the types that serde knows, by the names of their fields.
 
 use std::io;
 
 use probebox_sandbox::protocol::{Histogram, Layout, Table, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::events::Event;
+use crate::event::shown::Event;
 
 /// Receives a run's results and progress. A broken pipe ends the run normally.
 pub trait Report {
@@ -77,10 +78,18 @@ pub struct Planned {
 pub enum Phase {
     Compiling,
     Resolving,
-    Arming { done: usize, total: usize },
+    Arming {
+        done: usize,
+        total: usize,
+    },
     /// Every probe is armed, and recording is on.
-    Tracing { sites: usize },
-    Removing { done: usize, total: usize },
+    Tracing {
+        sites: usize,
+    },
+    Removing {
+        done: usize,
+        total: usize,
+    },
     Done,
 }
 
@@ -99,8 +108,23 @@ pub struct Summary {
     pub hottest: Vec<(String, u64)>,
 }
 
+impl Summary {
+    pub(crate) fn empty(stopped: Stopped) -> Self {
+        Self {
+            sites: 0,
+            skipped: 0,
+            hits: 0,
+            missed: 0,
+            lost: 0,
+            stopped,
+            hottest: Vec::new(),
+        }
+    }
+}
+
 /// Why a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Stopped {
     Planned,
     Duration,

@@ -1,0 +1,63 @@
+//! What differs between planning, tracing and replaying.
+
+use anyhow::Result;
+use probebox_sandbox::protocol::{Answer, Group, Lookup};
+
+use crate::error::Reply;
+use crate::event::router::Router;
+use crate::report::{Planned, Report, RunInfo, SiteInfo, Stopped, Summary};
+use crate::request::spec::Spec;
+
+/// The world behind a recipe's imports.
+pub(crate) trait Backend {
+    fn lookup(&mut self, lookup: &Lookup) -> Result<Answer>;
+
+    /// Adds the probe to `router`, to be armed by the next `commit`.
+    fn attach(&mut self, spec: &Spec, router: &mut Router) -> Reply<()>;
+
+    /// Called before `router` forgets the probe.
+    fn remove(&mut self, probe: u32, router: &mut Router) -> Result<()>;
+
+    /// What a tally has gained since it was last asked.
+    fn gained(&mut self, probe: u32, router: &mut Router) -> Result<Vec<Group>>;
+
+    /// What the operator has not been told yet.
+    fn notices(&mut self) -> Vec<Notice>;
+}
+
+/// A backend that has events to give.
+pub(crate) trait Source: Backend {
+    /// Arms the probes that `start` asked for, and starts recording.
+    fn begin(&mut self, router: &mut Router, report: &mut dyn Report) -> Result<RunInfo>;
+
+    /// Makes real what the recipe has asked for since.
+    fn commit(&mut self, router: &mut Router) -> Result<()>;
+
+    /// How many sites are armed.
+    fn armed(&self) -> usize;
+
+    /// Routes the next events. Without any, it waits a little, and not past the time `until`.
+    fn step(&mut self, until: u64, router: &mut Router) -> Result<Step>;
+
+    /// Stops recording, if that is still to do.
+    fn halt(&mut self);
+
+    fn account(&mut self, stopped: Stopped, router: &mut Router) -> Result<Summary>;
+}
+
+pub(crate) struct Step {
+    /// Every event before this time has been routed.
+    pub now: u64,
+    /// Set once there is nothing more to come.
+    pub stopped: Option<Stopped>,
+}
+
+pub(crate) enum Notice {
+    Site(SiteInfo, Planned),
+    Skip {
+        site: SiteInfo,
+        reason: String,
+        detail: String,
+    },
+    Warning(String),
+}

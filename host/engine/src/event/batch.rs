@@ -1,0 +1,183 @@
+//! Events as the recipe may see them: decoded, masked, and packed for reuse without allocating.
+
+/// What a slot holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    Null,
+    Bool,
+    Signed,
+    Unsigned,
+    Hex,
+    /// Stands for a kernel address: good for equality and nothing else.
+    Token,
+    Text,
+    /// A number with a name, such as an enum case.
+    Name,
+    /// A name whose number is a token or means nothing, such as a symbol.
+    Label,
+    Stack,
+}
+
+/// One value of one event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Datum<'a> {
+    pub kind: Kind,
+    pub number: u64,
+    pub text: &'a str,
+}
+
+impl<'a> Datum<'a> {
+    pub const NULL: Self = Self::number(Kind::Null, 0);
+
+    pub const fn number(kind: Kind, number: u64) -> Self {
+        Self {
+            kind,
+            number,
+            text: "",
+        }
+    }
+
+    pub const fn text(kind: Kind, text: &'a str) -> Self {
+        Self {
+            kind,
+            number: 0,
+            text,
+        }
+    }
+
+    /// The value, if it is one that may be ordered and added.
+    pub fn quantity(self) -> Option<i128> {
+        match self.kind {
+            Kind::Signed | Kind::Name => Some((self.number as i64).into()),
+            Kind::Bool | Kind::Unsigned | Kind::Hex => Some(self.number.into()),
+            _ => None,
+        }
+    }
+}
+
+/// What every event has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Head {
+    pub tap: u32,
+    pub time_ns: u64,
+    pub cpu: u32,
+    pub pid: u32,
+    pub tid: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    head: Head,
+    /// The command name runs from here to `comm_end`, and each slot's text from the end of the last.
+    text_start: u32,
+    comm_end: u32,
+    first_slot: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Slot {
+    number: u64,
+    text_end: u32,
+    kind: Kind,
+}
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    entries: Vec<Entry>,
+    slots: Vec<Slot>,
+    text: String,
+}
+
+impl Batch {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn clear(&mut self) {
+        self.entries.clear();
+        self.slots.clear();
+        self.text.clear();
+    }
+
+    /// Starts an event, to which `push` adds values.
+    pub fn begin(&mut self, head: Head, comm: &str) {
+        let text_start = self.text.len() as u32;
+        self.text.push_str(comm);
+        self.entries.push(Entry {
+            head,
+            text_start,
+            comm_end: self.text.len() as u32,
+            first_slot: self.slots.len() as u32,
+        });
+    }
+
+    pub fn push(&mut self, datum: Datum<'_>) {
+        self.text.push_str(datum.text);
+        self.slots.push(Slot {
+            number: datum.number,
+            text_end: self.text.len() as u32,
+            kind: datum.kind,
+        });
+    }
+
+    /// Keeps the first `len` events.
+    pub fn truncate(&mut self, len: usize) {
+        if let Some(first_gone) = self.entries.get(len) {
+            self.slots.truncate(first_gone.first_slot as usize);
+            self.text.truncate(first_gone.text_start as usize);
+            self.entries.truncate(len);
+        }
+    }
+
+    pub fn row(&self, index: usize) -> Row<'_> {
+        let entry = &self.entries[index];
+        let next = self.entries.get(index + 1);
+        let end = next.map_or(self.slots.len(), |next| next.first_slot as usize);
+        Row {
+            entry,
+            slots: &self.slots[entry.first_slot as usize..end],
+            text: &self.text,
+        }
+    }
+
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
+        (0..self.len()).map(|index| self.row(index))
+    }
+}
+
+/// One event of a batch.
+#[derive(Clone, Copy)]
+pub(crate) struct Row<'a> {
+    entry: &'a Entry,
+    slots: &'a [Slot],
+    text: &'a str,
+}
+
+impl<'a> Row<'a> {
+    pub fn head(self) -> Head {
+        self.entry.head
+    }
+
+    pub fn comm(self) -> &'a str {
+        &self.text[self.entry.text_start as usize..self.entry.comm_end as usize]
+    }
+
+    pub fn datum(self, index: usize) -> Datum<'a> {
+        let Some(slot) = self.slots.get(index) else {
+            return Datum::NULL;
+        };
+        let start = match index.checked_sub(1) {
+            Some(before) => self.slots[before].text_end,
+            None => self.entry.comm_end,
+        };
+        Datum {
+            kind: slot.kind,
+            number: slot.number,
+            text: &self.text[start as usize..slot.text_end as usize],
+        }
+    }
+
+    pub fn data(self) -> impl ExactSizeIterator<Item = Datum<'a>> {
+        (0..self.slots.len()).map(move |index| self.datum(index))
+    }
+}

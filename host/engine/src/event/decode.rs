@@ -1,0 +1,189 @@
+//! Turns what the kernel fetched into what the recipe may see.
+
+use std::fmt::Write;
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use foldhash::HashMap;
+use probebox_debuginfo::{Format, Frame, Shape, Target};
+use probebox_tracefs::Value as Raw;
+
+use crate::event::batch::{Batch, Datum, Kind};
+use crate::event::errno;
+use crate::event::mask::Mask;
+use crate::request::check::Fetch;
+
+const MAX_CACHED_SYMBOLS: usize = 1 << 16;
+
+pub(crate) struct Decoder<'a> {
+    target: &'a Target,
+    mask: Mask,
+    symbols: HashMap<u64, Option<Frame>>,
+    text: String,
+}
+
+/// The low `bits` of `word`, extended to 64.
+fn extend(word: u64, bits: u8, signed: bool) -> u64 {
+    let spare = 64 - u32::from(bits);
+    if signed {
+        ((word << spare) as i64 >> spare) as u64
+    } else {
+        word << spare >> spare
+    }
+}
+
+impl<'a> Decoder<'a> {
+    pub fn new(target: &'a Target) -> Self {
+        Self {
+            target,
+            mask: Mask::new(target.arch()),
+            symbols: HashMap::default(),
+            text: String::new(),
+        }
+    }
+
+    pub fn value(&mut self, fetch: &Fetch, raw: Option<Raw<'_>>, batch: &mut Batch) {
+        self.text.clear();
+        let (kind, number) = match (raw, fetch.access.shape) {
+            (Some(Raw::Int(word)), Shape::Scalar { bytes, signed }) => self.scalar(
+                fetch,
+                word.wrapping_add_signed(fetch.access.addend),
+                bytes * 8,
+                signed,
+            ),
+            (Some(Raw::Int(word)), Shape::Bits { width, signed, .. }) => {
+                self.scalar(fetch, word, width, signed)
+            }
+            (Some(Raw::Bytes(bytes)), Shape::String { .. }) => {
+                return batch.push(Datum::text(Kind::Text, &String::from_utf8_lossy(bytes)));
+            }
+            (Some(Raw::Bytes(items)), Shape::Array { bytes, signed, .. }) => {
+                self.array(fetch, items, bytes, signed);
+                (Kind::Label, 0)
+            }
+            _ => (Kind::Null, 0),
+        };
+        batch.push(Datum {
+            kind,
+            number,
+            text: &self.text,
+        });
+    }
+
+    /// Appends the value's name to `text`, if it has one.
+    fn scalar(&mut self, fetch: &Fetch, word: u64, bits: u8, signed: bool) -> (Kind, u64) {
+        let (unsigned, extended) = (extend(word, bits, false), extend(word, bits, signed));
+        let decimal = if signed { Kind::Signed } else { Kind::Unsigned };
+        let token = self.mask.token(unsigned, fetch.risk);
+        if fetch.format == Format::Symbol
+            && let Some(frame) = symbol(&mut self.symbols, self.target, unsigned)
+        {
+            self.text.push_str(&frame.symbol);
+            if frame.offset != 0 {
+                let _ = write!(self.text, "+{:#x}", frame.offset);
+            }
+            return (Kind::Label, token.unwrap_or(unsigned));
+        }
+        if let Some(token) = token {
+            return (Kind::Token, token);
+        }
+        let mut named = |name: Option<&str>, otherwise, number| {
+            self.text.push_str(name.unwrap_or_default());
+            (
+                if name.is_some() {
+                    Kind::Name
+                } else {
+                    otherwise
+                },
+                number,
+            )
+        };
+        match &fetch.format {
+            Format::Hex | Format::Pointer | Format::Symbol => (Kind::Hex, unsigned),
+            Format::Bool if unsigned <= 1 => (Kind::Bool, unsigned),
+            Format::Enum(cases) => {
+                let case = cases.iter().find(|(value, _)| *value == extended as i64);
+                named(case.map(|(_, name)| &**name), decimal, extended)
+            }
+            Format::Errno => match extend(word, bits, true) as i64 {
+                error if (-errno::MAX..0).contains(&error) => {
+                    named(errno::name(-error), Kind::Signed, error as u64)
+                }
+                _ => (Kind::Signed, 0),
+            },
+            Format::Char => {
+                let _ = write!(self.text, "{}", (unsigned as u8).escape_ascii());
+                (Kind::Name, extended)
+            }
+            Format::BigEndian => (
+                Kind::Unsigned,
+                unsigned.swap_bytes() >> (64 - bits.next_multiple_of(8)),
+            ),
+            Format::Ipv4 => {
+                let address = Ipv4Addr::from((unsigned as u32).to_le_bytes());
+                let _ = write!(self.text, "{address}");
+                (Kind::Name, address.to_bits().into())
+            }
+            Format::Decimal | Format::Bool | Format::Text | Format::Ipv6 => (decimal, extended),
+        }
+    }
+
+    fn array(&mut self, fetch: &Fetch, items: &[u8], bytes: u8, signed: bool) {
+        let _ = match (
+            &fetch.format,
+            <[u8; 4]>::try_from(items),
+            <[u8; 16]>::try_from(items),
+        ) {
+            (Format::Ipv4, Ok(octets), _) => write!(self.text, "{}", Ipv4Addr::from(octets)),
+            (Format::Ipv6, _, Ok(octets)) => write!(self.text, "{}", Ipv6Addr::from(octets)),
+            _ => {
+                self.text.push('[');
+                for (index, item) in items.chunks(bytes.into()).enumerate() {
+                    self.text.push_str(if index == 0 { "" } else { ", " });
+                    let word = item
+                        .iter()
+                        .rfold(0, |word, &byte| word << 8 | u64::from(byte));
+                    let (kind, number) = self.scalar(fetch, word, bytes * 8, signed);
+                    // A name is in the text already.
+                    let _ = write!(
+                        self.text,
+                        "{}",
+                        crate::Cell::from(Datum::number(kind, number))
+                    );
+                }
+                self.text.write_char(']')
+            }
+        };
+    }
+
+    /// `addresses` are return addresses, innermost first.
+    pub fn stack(&mut self, addresses: &[u64], batch: &mut Batch) {
+        self.text.clear();
+        for (depth, &address) in addresses.iter().enumerate() {
+            // A call that never returns may be its function's last instruction.
+            let inside = address.wrapping_sub((depth > 0).into());
+            let frame = symbol(&mut self.symbols, self.target, inside);
+            self.text.push_str(if depth == 0 { "" } else { "\n" });
+            self.text
+                .push_str(frame.map_or("[unknown]", |frame| &frame.symbol));
+        }
+        batch.push(if addresses.is_empty() {
+            Datum::NULL
+        } else {
+            Datum::text(Kind::Stack, &self.text)
+        });
+    }
+}
+
+fn symbol<'c>(
+    cache: &'c mut HashMap<u64, Option<Frame>>,
+    target: &Target,
+    address: u64,
+) -> Option<&'c Frame> {
+    if cache.len() >= MAX_CACHED_SYMBOLS {
+        cache.clear();
+    }
+    cache
+        .entry(address)
+        .or_insert_with(|| target.symbolize(address))
+        .as_ref()
+}

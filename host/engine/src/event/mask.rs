@@ -1,0 +1,78 @@
+//! Keeps kernel addresses from a recipe that was not granted them.
+
+use std::hash::{BuildHasher, RandomState};
+
+use probebox_debuginfo::{AddressRisk, Arch};
+
+use crate::event::errno;
+
+/// Tokens begin with the digit 1, which no address of a 64-bit machine does.
+const TOKEN_MARK: u64 = 1 << 60;
+
+/// The top of the address space is never moved by KASLR, and holds the usual negative numbers.
+const SMALL_NEGATIVE: i64 = 8 << 20;
+
+pub(crate) struct Mask {
+    arch: Arch,
+    /// A keyed hash gives equal tokens for equal addresses without remembering any.
+    key: RandomState,
+}
+
+impl Mask {
+    pub fn new(arch: Arch) -> Self {
+        Self {
+            arch,
+            key: RandomState::new(),
+        }
+    }
+
+    /// What the recipe sees in place of `word`, if it may not see that.
+    pub fn token(&self, word: u64, risk: AddressRisk) -> Option<u64> {
+        let (word, signed) = match self.arch {
+            Arch::Arm => (word & 0xffff_ffff, (word as i32).into()),
+            _ => (word, word as i64),
+        };
+        let telling = match risk {
+            AddressRisk::None => false,
+            _ if (-errno::MAX..=0).contains(&signed) => false,
+            AddressRisk::Part => true,
+            AddressRisk::Pointer => signed < 0 || self.in_kernel(word),
+            AddressRisk::IfInKernelRange => {
+                self.in_kernel(word) && !(-SMALL_NEGATIVE..0).contains(&signed)
+            }
+        };
+        telling.then(|| TOKEN_MARK | (self.key.hash_one(word) % TOKEN_MARK))
+    }
+
+    fn in_kernel(&self, word: u64) -> bool {
+        match self.arch {
+            Arch::X86_64 => word >> 56 == 0xff,
+            // The top byte may hold a tag.
+            Arch::Arm64 => word >> 60 == 0xf && (word >> 52) & 0xf == 0xf,
+            Arch::Ppc64le => word >> 56 == 0xc0,
+            // The lowest of the splits that can be configured, less the modules' area.
+            Arch::Arm => word >= 0x3f00_0000,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_kernel_addresses_become_tokens_and_each_run_has_its_own() {
+        let (mask, other) = (Mask::new(Arch::X86_64), Mask::new(Arch::X86_64));
+        let address = 0xffff_8880_0123_4560;
+        for risk in [AddressRisk::Pointer, AddressRisk::IfInKernelRange] {
+            let token = mask.token(address, risk).unwrap();
+            assert_eq!(mask.token(address, risk), Some(token));
+            assert_ne!(mask.token(address + 8, risk), Some(token));
+            assert_ne!(other.token(address, risk), Some(token));
+            for harmless in [0, 4096, 0x7ffd_1234_5678, -22i64 as u64] {
+                assert_eq!(mask.token(harmless, risk), None);
+            }
+        }
+        assert!(mask.token(0x0123_4560, AddressRisk::Part).is_some());
+    }
+}

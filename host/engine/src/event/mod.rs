@@ -1,0 +1,13 @@
+//! From the kernel's hits to what a recipe sees: `collect` decodes, masks and pairs them, and
+//! `router` filters them into a batch or a tally.
+
+pub mod batch;
+pub mod collect;
+mod decode;
+pub mod errno;
+mod mask;
+mod pairing;
+pub mod router;
+pub mod shown;
+pub mod tally;
+pub mod tap;

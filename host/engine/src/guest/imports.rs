@@ -1,0 +1,188 @@
+//! The supervisor's side of a recipe's imports.
+
+use anyhow::Result;
+use probebox_debuginfo::split_definition;
+use probebox_policy::Refusal;
+use probebox_sandbox::protocol::{Action, Answer, Definition, Host, Lookup, Question, Request};
+
+use crate::Job;
+use crate::backend::Backend;
+use crate::error::{Reply, invalid, reply};
+use crate::event::router::Router;
+use crate::event::shown::Cell;
+use crate::guest::output::Output;
+use crate::request::spec::Spec;
+
+const SHORTEST_TICK_NS: u64 = 10_000_000;
+/// Removed and failed requests count too, since something is kept of each.
+const MAX_REQUESTS: u32 = 16_384;
+
+pub(crate) struct Imports<'a, B> {
+    pub job: &'a Job,
+    pub backend: &'a mut B,
+    pub output: Output<'a>,
+    pub router: Router,
+    pub now: u64,
+    pub ticks: Option<Ticks>,
+    pub stop: bool,
+    /// The last error that the recipe was given, to know it again if the recipe returns it.
+    pub last_error: String,
+    requests: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Ticks {
+    pub interval: u64,
+    pub due: u64,
+}
+
+impl<'a, B: Backend> Imports<'a, B> {
+    pub fn new(job: &'a Job, backend: &'a mut B, output: Output<'a>) -> Self {
+        Self {
+            job,
+            backend,
+            output,
+            router: Router::default(),
+            now: 0,
+            ticks: None,
+            stop: false,
+            last_error: String::new(),
+            requests: 0,
+        }
+    }
+
+    fn attach(&mut self, request: Request) -> Reply<Answer> {
+        self.requests += 1;
+        if self.requests > MAX_REQUESTS {
+            let message = format!(
+                "the recipe passed the limit of {MAX_REQUESTS} requests for probes in one run"
+            );
+            return Err(Refusal::budget(message).into());
+        }
+        let spec = match Spec::parse(request) {
+            Ok(spec) => spec,
+            Err(error) => return Ok(Err(invalid(error))),
+        };
+        let probe = self.router.next_probe();
+        let attached = self.backend.attach(&spec, &mut self.router)?;
+        Ok(attached.map(|()| Answer::Number(probe.into())))
+    }
+
+    fn reply_to(&mut self, question: Question) -> Reply<Answer> {
+        // Errors quote these, and a line break in one would let the recipe write a line of its own.
+        if let Some(text) = names(&question)
+            .into_iter()
+            .find(|text| text.contains(char::is_control))
+        {
+            return Ok(Err(invalid(format!("{text:?} holds a control character"))));
+        }
+        let router = &mut self.router;
+        let column = |answer: Option<Answer>, field: &str| {
+            answer.ok_or_else(|| {
+                invalid(format!(
+                    "no probe has a field `{field}`\nhelp: read it in the request"
+                ))
+            })
+        };
+        Ok(match question {
+            Question::Parameter(name) => {
+                let found = self.job.parameters.iter().find(|(known, _)| *known == name);
+                Ok(Answer::Values(
+                    found.map(|(_, values)| values.clone()).unwrap_or_default(),
+                ))
+            }
+            Question::Now => Ok(Answer::Number(self.now)),
+            Question::Lookup(lookup) => Ok(self.backend.lookup(&lookup)?),
+            Question::Parse(text) => reply(split_definition(&text))?
+                .map(|(place, values)| Answer::Definition(Definition { place, values })),
+            Question::Attach(request) => self.attach(request)?,
+            Question::Groups { probe, take } if router.is_tally(probe) => {
+                let gained = self.backend.gained(probe, router)?;
+                router.settle(probe, &gained);
+                Ok(Answer::Groups(router.groups(probe, take)))
+            }
+            Question::Groups { probe, .. } => {
+                Err(invalid(format!("there is no tally with the id {probe}")))
+            }
+            Question::Remove(probe) if router.is_armed(probe) => {
+                self.backend.remove(probe, router)?;
+                router.remove(probe);
+                Ok(Answer::Done)
+            }
+            Question::Remove(probe) => {
+                Err(invalid(format!("there is no probe with the id {probe}")))
+            }
+            Question::Numbers(field) => column(
+                router
+                    .column(&field, |datum| datum.number as i64)
+                    .map(Answer::Numbers),
+                &field,
+            ),
+            Question::Texts(field) => column(
+                router
+                    .column(&field, |datum| Cell::from(datum).to_string())
+                    .map(Answer::Texts),
+                &field,
+            ),
+            Question::Values(field) => column(
+                router
+                    .column(&field, |datum| Cell::from(datum).into())
+                    .map(Answer::Values),
+                &field,
+            ),
+        })
+    }
+}
+
+impl<B: Backend> Host for Imports<'_, B> {
+    fn answer(&mut self, question: Question) -> Result<Answer> {
+        let answer = self.reply_to(question)?.unwrap_or_else(Answer::Failed);
+        if let Answer::Failed(error) = &answer {
+            self.last_error.clone_from(&error.message);
+        }
+        Ok(answer)
+    }
+
+    fn act(&mut self, action: Action) -> Result<()> {
+        match action {
+            Action::Stop => self.stop = true,
+            Action::TickEvery(0) => self.ticks = None,
+            Action::TickEvery(interval) => {
+                let interval = interval.max(SHORTEST_TICK_NS);
+                self.ticks = Some(Ticks {
+                    interval,
+                    due: self.now.saturating_add(interval),
+                });
+            }
+            _ => self.output.accept(action, &self.router, self.now)?,
+        }
+        Ok(())
+    }
+}
+
+/// The places, expressions and names in a question.
+fn names(question: &Question) -> Vec<&String> {
+    match question {
+        Question::Lookup(Lookup::Sites { query, .. }) => {
+            crate::request::catalog::texts(query).collect()
+        }
+        Question::Attach(request) => {
+            let of_tally = request
+                .tally
+                .iter()
+                .flat_map(|tally| tally.keys.iter().chain(&tally.measure));
+            request
+                .reads
+                .iter()
+                .chain(&request.filters)
+                .chain(of_tally)
+                .collect()
+        }
+        Question::Lookup(Lookup::Lines(text) | Lookup::Members(text))
+        | Question::Parse(text)
+        | Question::Numbers(text)
+        | Question::Texts(text)
+        | Question::Values(text) => vec![text],
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,181 @@
+//! A tracefs session with what surrounds it: the traced command, the watchdog and the clock.
+
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result};
+use probebox_policy::Budgets;
+use probebox_tracefs::{Hit, Plan, ProbeId, Scope, Session, SessionOptions, Tracefs};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::backend::Step;
+use crate::live::command::{Command, Held};
+use crate::live::watchdog::{Watch, Watchdog, catch_signals};
+use crate::report::{Phase, Report, Stopped};
+
+const BATCH: usize = 4096;
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
+/// How a run is carried out.
+pub struct Tracing<'a> {
+    pub tracefs: &'a Tracefs,
+    pub subject: Subject,
+    pub command: Option<Command>,
+    pub duration: Option<Duration>,
+    /// Where to keep a recording.
+    pub record: Option<PathBuf>,
+}
+
+/// Whose hits count, unless a command is traced.
+pub enum Subject {
+    Everything,
+    Process(u32),
+    Cgroup(PathBuf),
+}
+
+/// The fields drop in this order: the probes go while the watchdog still answers signals.
+pub(crate) struct Capture {
+    pub session: Session,
+    pub watchdog: Watchdog,
+    pub command: Option<Held>,
+    /// The kernel's time when recording began.
+    pub zero_ns: u64,
+    now: u64,
+    /// The last read left nothing behind.
+    idle: bool,
+}
+
+impl Capture {
+    pub fn open(tracing: &Tracing<'_>, budgets: &Budgets, worker: u32) -> Result<Self> {
+        let mut processes = Vec::new();
+        let mut scope = match &tracing.subject {
+            Subject::Everything => Scope::Everything,
+            Subject::Cgroup(path) => Scope::Cgroup(path.clone()),
+            &Subject::Process(pid) => {
+                let pidfd = i32::try_from(pid)
+                    .ok()
+                    .and_then(Pid::from_raw)
+                    .and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+                let pidfd = pidfd.with_context(|| format!("there is no process {pid}\nhelp: give the id of a process, not of one of its threads"))?;
+                processes.push((pidfd, Stopped::Process));
+                Scope::Process(pid)
+            }
+        };
+        // Forked first, so that it holds neither the run's lock nor its signal handlers.
+        let command = tracing.command.as_ref().map(Held::fork).transpose()?;
+        if let Some((held, command)) = command.as_ref().zip(tracing.command.as_ref()) {
+            processes.push((
+                pidfd_open(held.pid(), PidfdFlags::empty())?,
+                Stopped::Command,
+            ));
+            if !command.trace_all && matches!(scope, Scope::Everything) {
+                scope = Scope::Process(held.pid().as_raw_pid().unsigned_abs());
+            }
+        }
+        let signals = catch_signals()?;
+        let mut janitor = std::process::Command::new("/proc/self/exe");
+        std::os::unix::process::CommandExt::arg0(&mut janitor, "probebox").arg("__janitor");
+        let ignore = vec![std::process::id(), worker];
+        let session = Session::create(
+            tracing.tracefs,
+            SessionOptions {
+                scope,
+                ignore,
+                janitor,
+            },
+        )?;
+        processes.push((session.janitor_fd().try_clone_to_owned()?, Stopped::Failed));
+        let limits = [
+            (tracing.duration, Stopped::Duration),
+            (budgets.max_run_time, Stopped::MaxRunTime),
+        ];
+        let time_limit = limits
+            .into_iter()
+            .filter_map(|(limit, reason)| Some((limit?, reason)))
+            .min_by_key(|(limit, _)| *limit);
+        let watch = Watch {
+            control: session.control(),
+            signals,
+            processes,
+            time_limit,
+            max_rate: budgets.max_rate,
+        };
+        Ok(Self {
+            session,
+            watchdog: Watchdog::start(watch)?,
+            command,
+            zero_ns: 0,
+            now: 0,
+            idle: false,
+        })
+    }
+
+    pub fn stopped(&self) -> Option<Stopped> {
+        self.watchdog.state.stopped.get().map(|(reason, _)| *reason)
+    }
+
+    /// Gives up early if the run is stopped meanwhile.
+    pub fn arm(
+        &mut self,
+        plan: Plan,
+        progress: &mut dyn FnMut(Phase),
+    ) -> Result<Vec<Result<ProbeId, String>>> {
+        let state = &self.watchdog.state;
+        self.session.arm(plan, &mut |done, total| {
+            progress(Phase::Arming { done, total });
+            state
+                .stopped
+                .get()
+                .map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))
+        })
+    }
+
+    /// Turns recording on, and returns the wall-clock time of that in nanoseconds.
+    pub fn start(&mut self) -> Result<u64> {
+        let monotonic = clock_gettime(ClockId::Monotonic);
+        let wall_clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        self.zero_ns = Duration::try_from(monotonic)?.as_nanos() as u64;
+        let _ = self.watchdog.state.started.set(Instant::now());
+        if self.stopped().is_none() {
+            self.session.start()?;
+        }
+        Ok(wall_clock.as_nanos() as u64)
+    }
+
+    pub fn step(&mut self, until: u64, each: impl FnMut(&Hit<'_>)) -> Result<Step> {
+        if let (Some(command), None) = (&mut self.command, self.watchdog.state.stopped.get()) {
+            command.release()?;
+        }
+        if self.idle {
+            let wait = Duration::from_nanos(until.saturating_sub(self.now))
+                .clamp(Duration::from_millis(1), LONGEST_WAIT);
+            self.session.wait(wait, &[self.watchdog.stopped_fd()])?;
+        }
+        // Taken before the read, which is then sure to reach the very end.
+        let state = &self.watchdog.state;
+        let stopped = state.stopped.get().copied();
+        let progress = self.session.read(BATCH, each)?;
+        self.idle = !progress.more;
+        let ran = stopped
+            .zip(state.started.get())
+            .map(|((_, at), started)| at.duration_since(*started).as_nanos() as u64);
+        let now = match ran {
+            Some(ran) if self.idle => ran,
+            _ => progress.up_to_ns.saturating_sub(self.zero_ns),
+        };
+        self.now = self.now.max(now);
+        Ok(Step {
+            now: self.now,
+            stopped: stopped.filter(|_| self.idle).map(|(reason, _)| reason),
+        })
+    }
+
+    pub fn close(self, report: &mut dyn Report) -> Result<()> {
+        let _ = self.watchdog.state.closing.set(());
+        drop(self.command);
+        self.session
+            .close(&mut |done, total| report.phase(Phase::Removing { done, total }))
+    }
+}

@@ -1,0 +1,339 @@
+//! A run on the kernel that we are running on.
+
+mod audit;
+pub mod capture;
+pub mod command;
+mod watchdog;
+
+use anyhow::{Result, bail, ensure};
+use probebox_policy::{Budgets, Refusal};
+use probebox_sandbox::protocol::{Answer, Group, Lookup};
+use probebox_tracefs::{self as tracefs, ProbeId};
+
+use crate::backend::{Backend, Notice, Source, Step};
+use crate::error::{Reply, reply};
+use crate::event::collect::Collector;
+use crate::event::router::Router;
+use crate::guest::driver::{Driver, spawn_worker};
+use crate::live::capture::{Capture, Tracing};
+use crate::recording::Writer;
+use crate::report::{Phase, Report, RunInfo, Stopped, Summary};
+use crate::request::check::{Checked, REFUSED, Rejected};
+use crate::request::lower::{Lowered, lower};
+use crate::request::resolver::Resolver;
+use crate::request::spec::Spec;
+use crate::{Job, Probing};
+
+/// Runs the recipe until something ends the run. When this returns, its probes are gone.
+pub fn run(
+    job: &Job,
+    probing: &Probing<'_>,
+    tracing: Tracing<'_>,
+    report: &mut dyn Report,
+) -> Result<Summary> {
+    let worker = spawn_worker(job)?;
+    let mut live = Live {
+        job,
+        probing,
+        tracing: &tracing,
+        worker: worker.pid(),
+        resolver: Resolver::new(probing, &job.args, job.budgets.max_sites, false),
+        collector: Collector::new(probing.target),
+        capture: None,
+        checked: Vec::new(),
+        pending: Vec::new(),
+        leaving: Vec::new(),
+        roles: Vec::new(),
+        armed: 0,
+        ever_armed: 0,
+    };
+    let traced = match &tracing.record {
+        None => Driver::new(job, worker, &mut live, report).trace(),
+        Some(path) => {
+            let mut writer = Writer::create(path, job, probing.target, &mut live)?;
+            let traced = Driver::new(job, worker, &mut writer, report).trace();
+            traced.and_then(|summary| writer.close().map(|()| summary))
+        }
+    };
+    let closed = live.capture.map_or(Ok(()), |capture| capture.close(report));
+    report.phase(Phase::Done);
+    let summary = traced?;
+    closed?;
+    ensure!(
+        summary.stopped != Stopped::Failed,
+        "the janitor process was killed, so the run ended early"
+    );
+    broken_budget(summary.stopped, &job.budgets).map_or(Ok(summary), |refusal| Err(refusal.into()))
+}
+
+fn broken_budget(stopped: Stopped, budgets: &Budgets) -> Option<Refusal> {
+    Some(Refusal::budget(match stopped {
+        Stopped::MaxRate => format!(
+            "the probes passed the rate limit of {} hits a second on one CPU, and were disarmed\n\
+             help: leave out the hottest functions, or raise --max-rate",
+            budgets.max_rate
+        ),
+        Stopped::MaxRunTime => format!(
+            "the run reached its run-time limit of {:?}\n\
+             help: give --duration; a policy's max-run-time is the most that it can be",
+            budgets.max_run_time?
+        ),
+        _ => return None,
+    }))
+}
+
+struct Live<'a> {
+    job: &'a Job,
+    probing: &'a Probing<'a>,
+    tracing: &'a Tracing<'a>,
+    worker: u32,
+    resolver: Resolver<'a>,
+    collector: Collector<'a>,
+    /// Absent until `start` has returned.
+    capture: Option<Capture>,
+    /// By tap.
+    checked: Vec<Checked>,
+    pending: Vec<Lowered>,
+    leaving: Vec<ProbeId>,
+    /// By the kernel probe's id.
+    roles: Vec<Role>,
+    armed: usize,
+    ever_armed: u64,
+}
+
+/// What a kernel probe is for.
+struct Role {
+    tap: u32,
+    at_exit: bool,
+    armed: bool,
+    /// Of the kernel's running total, what has been routed; `None` when its hits come one by one.
+    counted: Option<u64>,
+}
+
+impl Live<'_> {
+    fn apply(&mut self, router: &Router, progress: &mut dyn FnMut(Phase)) -> Result<()> {
+        let Some(capture) = self
+            .capture
+            .as_mut()
+            .filter(|capture| capture.stopped().is_none())
+        else {
+            return Ok(());
+        };
+        if !self.leaving.is_empty() {
+            capture.session.remove(&std::mem::take(&mut self.leaving))?;
+        }
+        if self.pending.is_empty() {
+            return Ok(());
+        }
+        let first = self.roles.len();
+        let role = |&Lowered {
+                        tap,
+                        at_exit,
+                        ref probe,
+                    }| Role {
+            tap,
+            at_exit,
+            armed: false,
+            counted: probe.count_only.then_some(0),
+        };
+        self.roles.extend(self.pending.iter().map(role));
+        let probes = self
+            .pending
+            .drain(..)
+            .map(|lowered| lowered.probe)
+            .collect();
+        let plan = tracefs::plan(
+            probes,
+            self.tracing.tracefs.features(),
+            self.probing.mechanism,
+        )?;
+        let outcomes = match capture.arm(plan, progress) {
+            _ if capture.stopped().is_some() => return Ok(()),
+            outcomes => outcomes?,
+        };
+
+        let mut refused = Vec::new();
+        let mut outcomes = outcomes.into_iter();
+        // A pair is armed whole or not at all.
+        for halves in self.roles[first..].chunk_by_mut(|a, b| a.tap == b.tap) {
+            let outcomes: Vec<_> = outcomes.by_ref().take(halves.len()).collect();
+            if let Some(Err(why)) = outcomes.iter().find(|outcome| outcome.is_err()) {
+                refused.push((
+                    router.tap(halves[0].tap).site,
+                    Rejected {
+                        reason: REFUSED,
+                        detail: why.clone(),
+                    },
+                ));
+                self.leaving.extend(outcomes.iter().flatten());
+            } else {
+                halves.iter_mut().for_each(|half| half.armed = true);
+                self.armed += halves.len();
+                self.ever_armed += halves.len() as u64;
+            }
+        }
+        let first_refusal = refused.first().map(|(_, why)| why.detail.clone());
+        self.resolver.skip(refused)?;
+        match first_refusal {
+            Some(why) if self.ever_armed == 0 => bail!("no site could be armed: {why}"),
+            _ => Ok(()),
+        }
+    }
+
+    /// Routes what the kernel has counted since the last time.
+    fn fetch_totals(&mut self, router: &mut Router) -> Result<()> {
+        let counting = self
+            .roles
+            .iter()
+            .any(|role| role.armed && role.counted.is_some());
+        let Some(capture) = self.capture.as_mut().filter(|_| counting) else {
+            return Ok(());
+        };
+        for (id, total) in capture.session.counts()? {
+            if let Role {
+                tap,
+                counted: Some(counted),
+                armed: true,
+                ..
+            } = &mut self.roles[id.index()]
+            {
+                router.route_total(*tap, total.saturating_sub(*counted));
+                *counted = total.max(*counted);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Backend for Live<'_> {
+    fn lookup(&mut self, lookup: &Lookup) -> Result<Answer> {
+        self.resolver.lookup(lookup)
+    }
+
+    fn attach(&mut self, spec: &Spec, router: &mut Router) -> Reply<()> {
+        reply(self.resolver.attach(spec, router).map(|taps| {
+            for (tap, checked) in taps {
+                self.pending.extend(lower(spec, tap, &checked));
+                self.checked.push(checked);
+            }
+        }))
+    }
+
+    fn remove(&mut self, probe: u32, router: &mut Router) -> Result<()> {
+        self.fetch_totals(router)?;
+        self.resolver.remove(probe);
+        self.pending
+            .retain(|lowered| router.tap(lowered.tap).probe != probe);
+        for (id, role) in (0..).zip(&mut self.roles) {
+            if role.armed && router.tap(role.tap).probe == probe {
+                role.armed = false;
+                self.armed -= 1;
+                self.leaving.push(ProbeId(id));
+            }
+        }
+        Ok(())
+    }
+
+    fn gained(&mut self, probe: u32, router: &mut Router) -> Result<Vec<Group>> {
+        self.fetch_totals(router)?;
+        Ok(router.take_fresh(probe))
+    }
+
+    fn notices(&mut self) -> Vec<Notice> {
+        self.resolver.notices()
+    }
+}
+
+impl Source for Live<'_> {
+    fn begin(&mut self, router: &mut Router, report: &mut dyn Report) -> Result<RunInfo> {
+        let mut run = RunInfo {
+            host: rustix::system::uname().nodename().to_string_lossy().into(),
+            kernel: self.probing.target.release().into(),
+            recipe: self.job.recipe.manifest.name.clone(),
+            digest: self.job.recipe.digest.to_string(),
+            args: self.job.args.clone(),
+            grants: self.probing.grants.list(),
+            start_unix_ns: 0,
+        };
+        audit::log(&run);
+        self.capture = Some(Capture::open(self.tracing, &self.job.budgets, self.worker)?);
+        self.apply(router, &mut |phase| report.phase(phase))?;
+        if let Some(capture) = &mut self.capture {
+            run.start_unix_ns = capture.start()?;
+            self.collector.zero_ns = capture.zero_ns;
+        }
+        Ok(run)
+    }
+
+    fn commit(&mut self, router: &mut Router) -> Result<()> {
+        self.apply(router, &mut |_| {})
+    }
+
+    fn armed(&self) -> usize {
+        self.armed
+    }
+
+    fn step(&mut self, until: u64, router: &mut Router) -> Result<Step> {
+        let capture = self.capture.as_mut().expect("steps follow `begin`");
+        capture.step(until, |hit| {
+            if let &Role {
+                tap,
+                at_exit,
+                armed: true,
+                ..
+            } = &self.roles[hit.probe.index()]
+            {
+                self.collector
+                    .take(hit, tap, &self.checked[tap as usize], at_exit, router);
+            }
+        })
+    }
+
+    fn halt(&mut self) {
+        self.capture
+            .iter()
+            .for_each(|capture| capture.session.control().stop());
+    }
+
+    fn account(&mut self, stopped: Stopped, router: &mut Router) -> Result<Summary> {
+        self.fetch_totals(router)?;
+        let capture = self.capture.as_mut().expect("an account follows `begin`");
+        let losses = capture.session.losses()?;
+        if let Some(status) = capture
+            .command
+            .as_mut()
+            .and_then(|command| command.status())
+            .filter(|status| !status.success())
+        {
+            self.resolver
+                .warn(format!("the command ended with {status}"));
+        }
+        let name = |&(id, hits): &(ProbeId, u64)| {
+            Some((
+                router.tap(self.roles.get(id.index())?.tap).function.clone(),
+                hits,
+            ))
+        };
+        Ok(Summary {
+            sites: self.ever_armed,
+            skipped: self.resolver.skipped(),
+            hits: router.hits,
+            missed: losses.missed,
+            lost: losses.lost + self.collector.dropped(),
+            // A budget that stopped recording is the news, whatever became of the recipe afterwards.
+            stopped: capture
+                .stopped()
+                .filter(|reason| matches!(reason, Stopped::MaxRate | Stopped::MaxRunTime))
+                .unwrap_or(stopped),
+            hottest: capture
+                .watchdog
+                .state
+                .hottest
+                .get()
+                .into_iter()
+                .flatten()
+                .filter_map(name)
+                .collect(),
+        })
+    }
+}

@@ -1,0 +1,12 @@
+//! Recordings: all that a recipe saw of a run, to show it again without a kernel.
+
+mod format;
+mod frames;
+mod matching;
+mod reader;
+mod replay;
+mod writer;
+
+pub use reader::Recording;
+pub use replay::replay;
+pub(crate) use writer::Writer;

@@ -1,0 +1,176 @@
+//! Reads the pieces of a recording, which may come from anyone.
+
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::format::{Fact, Piece, load_datum};
+use super::frames;
+use crate::event::batch::{Batch, Head};
+
+const MAX_RECIPE_BYTES: usize = 256 << 20;
+const MAX_STEP_EVENTS: usize = 1 << 16;
+const MAX_STEP_BYTES: usize = 256 << 20;
+
+/// A recording, opened as far as its recipe.
+pub struct Recording {
+    pub(super) name: String,
+    pub(super) reader: Reader,
+    recipe: Vec<u8>,
+    args: Vec<String>,
+}
+
+impl Recording {
+    pub fn open(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let file = File::open(path).with_context(|| format!("cannot open {name}"))?;
+        Self::read(name, BufReader::new(file))
+    }
+
+    /// `name` is for messages.
+    pub fn read(name: String, input: impl Read + 'static) -> Result<Self> {
+        let mut reader = Reader {
+            input: Box::new(input),
+            frame: Vec::new(),
+            at: 0,
+            time_ns: 0,
+        };
+        let (args, recipe) = reader
+            .opening()
+            .with_context(|| format!("cannot replay {name}"))?;
+        Ok(Self {
+            name,
+            reader,
+            recipe,
+            args,
+        })
+    }
+
+    pub fn recipe_bytes(&self) -> &[u8] {
+        &self.recipe
+    }
+
+    /// The recipe's arguments, as they were typed.
+    pub fn args(&self) -> &[String] {
+        &self.args
+    }
+}
+
+pub(super) struct Reader {
+    input: Box<dyn Read>,
+    frame: Vec<u8>,
+    at: usize,
+    /// Of the last event.
+    pub time_ns: u64,
+}
+
+impl Reader {
+    /// Whether there is another piece.
+    pub fn has_more(&mut self) -> Result<bool> {
+        while self.at == self.frame.len() {
+            if !frames::read_frame(&mut self.input, &mut self.frame)? {
+                self.input = Box::new(std::io::empty());
+                return Ok(false);
+            }
+            self.at = 0;
+        }
+        Ok(true)
+    }
+
+    /// Consumes the next piece if `accept` makes something of it.
+    fn take<T>(&mut self, accept: impl FnOnce(Piece<'_>) -> Option<T>) -> Result<Option<T>> {
+        if !self.has_more()? {
+            return Ok(None);
+        }
+        let (piece, rest) = postcard::take_from_bytes(&self.frame[self.at..])?;
+        let accepted = accept(piece);
+        if accepted.is_some() {
+            self.at = self.frame.len() - rest.len();
+        }
+        Ok(accepted)
+    }
+
+    fn opening(&mut self) -> Result<(Vec<String>, Vec<u8>)> {
+        frames::read_header(&mut self.input)?;
+        let Some((Fact::Arguments(args), _)) = self.fact()? else {
+            bail!("it ends before its run began");
+        };
+        let mut recipe = Vec::new();
+        let chunk = |piece: Piece<'_>| match piece {
+            Piece::Recipe(chunk) => Some(chunk.to_vec()),
+            _ => None,
+        };
+        while let Some(chunk) = self.take(chunk)? {
+            recipe.extend(chunk);
+            ensure!(
+                recipe.len() <= MAX_RECIPE_BYTES,
+                "its recipe is larger than {} MiB",
+                MAX_RECIPE_BYTES >> 20
+            );
+        }
+        ensure!(self.has_more()?, "it ends before its run began");
+        Ok((args, recipe))
+    }
+
+    /// The next piece if it is a fact, with its size.
+    pub fn fact(&mut self) -> Result<Option<(Fact, usize)>> {
+        let parsed = self.take(|piece| match piece {
+            Piece::Fact(json) => Some(serde_json::from_slice(json).map(|fact| (fact, json.len()))),
+            _ => None,
+        })?;
+        Ok(parsed.transpose()?)
+    }
+
+    /// Reads the events of one step, and returns its time unless the recording is cut before that.
+    /// `widths` has each tap's number of fields.
+    pub fn step(&mut self, widths: &[usize], events: &mut Batch) -> Result<Option<u64>> {
+        let mut bytes = 0;
+        while self.has_more()? {
+            let (piece, mut rest) = postcard::take_from_bytes(&self.frame[self.at..])?;
+            match piece {
+                Piece::Step { now } => {
+                    self.at = self.frame.len() - rest.len();
+                    return Ok(Some(now));
+                }
+                Piece::Event {
+                    tap,
+                    after_ns,
+                    cpu,
+                    pid,
+                    tid,
+                    comm,
+                } => {
+                    self.time_ns = self.time_ns.wrapping_add(after_ns);
+                    events.begin(
+                        Head {
+                            tap,
+                            time_ns: self.time_ns,
+                            cpu,
+                            pid,
+                            tid,
+                        },
+                        comm,
+                    );
+                    for _ in 0..*widths
+                        .get(tap as usize)
+                        .context("an event is of an unknown probe")?
+                    {
+                        let (datum, after) = postcard::take_from_bytes(rest)?;
+                        events.push(load_datum(datum)?);
+                        rest = after;
+                    }
+                }
+                Piece::Fact(_) | Piece::Recipe(_) => bail!("a step is broken off"),
+            }
+            let end = self.frame.len() - rest.len();
+            bytes += end - std::mem::replace(&mut self.at, end);
+            ensure!(
+                events.len() <= MAX_STEP_EVENTS && bytes <= MAX_STEP_BYTES,
+                "a step is too large"
+            );
+        }
+        Ok(None)
+    }
+}

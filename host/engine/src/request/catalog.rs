@@ -1,0 +1,246 @@
+//! Answers a recipe's look-ups from the target, and numbers the sites that it finds.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use foldhash::HashMap;
+use probebox_debuginfo::{self as debuginfo, Invalid, Place, Site, Target};
+use probebox_policy::Refusal;
+use probebox_sandbox::protocol::{self as wit, Answer, Lookup, Query};
+
+use crate::report::SiteInfo;
+
+const PAGE: usize = 4096;
+const MAX_SITES: usize = 500_000;
+const MAX_QUERIES: usize = 16_384;
+const MAX_QUERY_BYTES: usize = 16_384;
+
+pub(crate) struct Catalog<'a> {
+    pub target: &'a Target,
+    /// What the operator should know about the searches so far.
+    pub notes: Vec<String>,
+    args: &'a [String],
+    sites: Vec<Site>,
+    found: HashMap<Query, Range<usize>>,
+}
+
+impl<'a> Catalog<'a> {
+    pub fn new(target: &'a Target, args: &'a [String]) -> Self {
+        Self {
+            target,
+            args,
+            notes: Vec::new(),
+            sites: Vec::new(),
+            found: HashMap::default(),
+        }
+    }
+
+    pub fn site(&self, id: u32) -> Result<&Site> {
+        let site = self.sites.get(id as usize);
+        site.ok_or_else(|| Invalid(format!("there is no site with the id {id}")).into())
+    }
+
+    pub fn answer(&mut self, lookup: &Lookup) -> Result<Answer> {
+        let target = self.target;
+        let source = |file: &str, line| wit::Source {
+            file: file.into(),
+            line,
+        };
+        Ok(match lookup {
+            Lookup::Release => Answer::Text(target.release().into()),
+            Lookup::Architecture => Answer::Text(target.arch().as_str().into()),
+            Lookup::Modules => Answer::Texts(target.modules()?),
+            Lookup::Sites { query, start } => {
+                let page = self.search(query)?.skip(*start as usize).take(PAGE);
+                Answer::Sites(
+                    page.map(|id| shown_to_recipe(id as u32, &self.sites[id]))
+                        .collect(),
+                )
+            }
+            Lookup::Sources(ids) if ids.len() > MAX_SITES => {
+                return Err(Invalid(format!(
+                    "sources are limited to {MAX_SITES} sites at a time"
+                ))
+                .into());
+            }
+            Lookup::Sources(ids) => {
+                let sites = ids
+                    .iter()
+                    .map(|&id| self.site(id))
+                    .collect::<Result<Vec<_>>>()?;
+                let sources = target.sources(&sites)?.into_iter();
+                Answer::Sources(
+                    sources
+                        .map(|found| found.map(|at| source(&at.file, at.line)))
+                        .collect(),
+                )
+            }
+            Lookup::Variables(id) => {
+                let convert = |variable: debuginfo::Variable| wit::Variable {
+                    name: variable.name,
+                    type_name: variable.type_name,
+                    parameter: variable.is_parameter,
+                    available: variable.available,
+                };
+                Answer::Variables(
+                    target
+                        .variables(self.site(*id)?)?
+                        .into_iter()
+                        .map(convert)
+                        .collect(),
+                )
+            }
+            Lookup::Lines(place) => {
+                let functions = target.lines(&debuginfo::Query::new(self.place(place)?))?;
+                let lines = functions
+                    .iter()
+                    .flat_map(|f| f.probeable.iter().map(|&line| source(&f.file, line)));
+                Answer::Lines(lines.collect())
+            }
+            Lookup::Members(name) => {
+                let (module, name) = name
+                    .split_once(':')
+                    .map_or((None, &**name), |(module, name)| (Some(module), name));
+                module.map_or(Ok(()), |module| self.may_open(module))?;
+                let convert = |debuginfo::Member {
+                                   name,
+                                   type_name,
+                                   value,
+                               }| wit::Member {
+                    name,
+                    type_name,
+                    value,
+                };
+                Answer::Members(
+                    target
+                        .members(module, name)?
+                        .into_iter()
+                        .map(convert)
+                        .collect(),
+                )
+            }
+        })
+    }
+
+    fn place(&self, text: &str) -> Result<Place> {
+        let place: Place = text.parse()?;
+        place
+            .module()
+            .map_or(Ok(()), |module| self.may_open(module))?;
+        if place.reads_source() {
+            self.typed_by_operator(text, "search source text")?;
+        }
+        Ok(place)
+    }
+
+    /// A file of the recipe's choosing would have root parse anything, and redefine what grants mean.
+    fn may_open(&self, module: &str) -> Result<()> {
+        match module.contains(['/', '.']) {
+            true => self.typed_by_operator(module, "name a file"),
+            false => Ok(()),
+        }
+    }
+
+    fn typed_by_operator(&self, text: &str, doing: &str) -> Result<()> {
+        let starts_with_it = |arg: &str| {
+            arg.strip_prefix(text)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with([':', ' ']))
+        };
+        let values = |arg: &'a String| {
+            [
+                Some(arg.as_str()),
+                arg.split_once('=').map(|(_, value)| value),
+            ]
+        };
+        if self
+            .args
+            .iter()
+            .flat_map(values)
+            .flatten()
+            .any(starts_with_it)
+        {
+            return Ok(());
+        }
+        let message = format!(
+            "a recipe may {doing} only as its arguments say, and `{text}` is not among them"
+        );
+        Err(Refusal::budget(message).into())
+    }
+
+    /// The same query always gives the same ids, which a replay relies on.
+    pub fn search(&mut self, query: &Query) -> Result<Range<usize>> {
+        if let Some(ids) = self.found.get(query) {
+            return Ok(ids.clone());
+        }
+        if texts(query).map(|text| text.len() + 1).sum::<usize>() > MAX_QUERY_BYTES {
+            return Err(Invalid(format!("a query is limited to {MAX_QUERY_BYTES} bytes")).into());
+        }
+        let found = self.target.sites(&debuginfo::Query {
+            place: self.place(&query.place)?,
+            at_return: query.at_return,
+            inlines: query.inlines,
+            exclude: query.exclude.clone(),
+            section: query.section.clone(),
+            file: query.file.clone(),
+            regex: query.regex.clone(),
+            taking: query.taking.clone(),
+            callees: query.callees,
+        })?;
+        let ids = self.sites.len()..self.sites.len() + found.sites.len();
+        if ids.end > MAX_SITES || self.found.len() == MAX_QUERIES {
+            let message = format!(
+                "the recipe passed the limit of {MAX_QUERIES} searches or {MAX_SITES} sites found"
+            );
+            return Err(Refusal::budget(message).into());
+        }
+        self.sites.extend(found.sites);
+        self.notes.extend(found.notes);
+        self.found.insert(query.clone(), ids.clone());
+        Ok(ids)
+    }
+}
+
+pub(crate) fn texts(query: &Query) -> impl Iterator<Item = &String> {
+    let lists = [&query.place]
+        .into_iter()
+        .chain(&query.exclude)
+        .chain(&query.taking);
+    lists
+        .chain(&query.section)
+        .chain(&query.file)
+        .chain(&query.regex)
+}
+
+fn shown_to_recipe(id: u32, site: &Site) -> wit::Site {
+    wit::Site {
+        id,
+        function: site.function.clone(),
+        symbol: site.symbol.clone(),
+        offset: site.offset,
+        module: site.module.clone(),
+        section: site.section.clone(),
+        kind: site.kind.as_str().into(),
+        returns: site.is_return,
+        skip: site
+            .placement
+            .as_ref()
+            .err()
+            .map(|skip| skip.reason.as_str().into()),
+    }
+}
+
+impl SiteInfo {
+    pub fn new(site: &Site, source: Option<debuginfo::Source>) -> Self {
+        Self {
+            function: site.function.clone(),
+            symbol: site.symbol.clone(),
+            offset: site.offset,
+            module: site.module.clone(),
+            section: site.section.clone(),
+            address: (site.address != 0 || !site.section.is_empty()).then_some(site.address),
+            kind: site.kind.as_str().into(),
+            returns: site.is_return,
+            source: source.map(|source| (source.file, source.line)),
+        }
+    }
+}

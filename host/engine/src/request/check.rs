@@ -1,0 +1,319 @@
+//! Resolves a request and holds it to the grants. Nothing else makes the [`Checked`] that gets armed.
+
+use anyhow::{Context, Result};
+use probebox_debuginfo::{
+    Access, AddressRisk, Base, Format, Invalid, NotFound, Placement, Shape, Site, Target, Use,
+    Value, ValueSpec,
+};
+use probebox_policy::{Grants, Need, Refusal, SiteNames, SiteVerdict};
+
+use crate::event::tap::Field;
+use crate::request::spec::{Spec, Subject};
+
+/// One site of one probe, with all that is read there, and all of it allowed.
+pub(crate) struct Checked {
+    site: Site,
+    exit: Option<Site>,
+    slots: Vec<(Field, Origin)>,
+}
+
+/// Where a field's value comes from.
+pub(crate) enum Origin {
+    Fetch(Fetch),
+    /// Always null here, for this reason.
+    Missing(String),
+    Comm,
+    Callers,
+    Duration,
+    Depth,
+}
+
+pub(crate) struct Fetch {
+    pub access: Access,
+    pub format: Format,
+    /// `None` when the recipe may see addresses.
+    pub risk: AddressRisk,
+    /// Read at the return of a paired call.
+    pub at_exit: bool,
+    /// A string may lie in the process's memory, which types do not tell.
+    pub user_too: bool,
+}
+
+impl Checked {
+    pub fn site(&self) -> &Site {
+        &self.site
+    }
+
+    /// The return that is paired with the site.
+    pub fn exit(&self) -> Option<&Site> {
+        self.exit.as_ref()
+    }
+
+    pub fn slots(&self) -> &[(Field, Origin)] {
+        &self.slots
+    }
+
+    /// What the kernel reads at the site, or at its paired return, in order.
+    pub fn fetches(&self, at_exit: bool) -> impl Iterator<Item = (&Field, &Fetch)> {
+        self.slots
+            .iter()
+            .filter_map(move |(field, origin)| match origin {
+                Origin::Fetch(fetch) if fetch.at_exit == at_exit => Some((field, fetch)),
+                _ => None,
+            })
+    }
+
+    pub fn origin(&self, name: &str) -> Option<&Origin> {
+        let slot = self.slots.iter().find(|(field, _)| *field.name == *name);
+        slot.map(|(_, origin)| origin)
+    }
+}
+
+/// A site that the grants allow, before its values are looked at.
+pub(crate) struct Admitted<'s> {
+    site: &'s Site,
+    exit: Option<Site>,
+}
+
+pub(crate) struct Rejected {
+    pub reason: &'static str,
+    pub detail: String,
+}
+
+pub(crate) const POLICY: &str = "policy";
+/// The kernel, or the mechanism that was asked for, does not take the probe.
+pub(crate) const REFUSED: &str = "refused";
+pub(crate) const UNAVAILABLE: &str = "unavailable";
+
+pub(crate) struct Checker<'a> {
+    target: &'a Target,
+    grants: &'a Grants,
+    spec: &'a Spec,
+    /// For each read: whether some site has it, and else why the first does not.
+    found: Vec<Result<(), Option<anyhow::Error>>>,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(target: &'a Target, grants: &'a Grants, spec: &'a Spec) -> Self {
+        Self {
+            target,
+            grants,
+            spec,
+            found: spec.reads.iter().map(|_| Err(None)).collect(),
+        }
+    }
+
+    pub fn admit<'s>(&self, site: &'s Site) -> Result<Result<Admitted<'s>, Rejected>> {
+        let exit = match self.spec.request.paired {
+            true if site.is_return => {
+                let message = format!(
+                    "`{}%return` cannot be paired\nhelp: name the function alone",
+                    site.function
+                );
+                return Err(Invalid(message).into());
+            }
+            true if site.placement.is_ok() => Some(self.target.return_site(site)?),
+            _ => None,
+        };
+        // What cannot be probed needs no grant.
+        if let Some(skip) = [site]
+            .into_iter()
+            .chain(&exit)
+            .find_map(|site| site.placement.as_ref().err())
+        {
+            return Ok(Err(Rejected {
+                reason: skip.reason.as_str(),
+                detail: skip.detail.clone(),
+            }));
+        }
+        for part in [site].into_iter().chain(&exit) {
+            if let SiteVerdict::Denied(detail) = self.verdict(part, part.container.is_some())? {
+                return Ok(Err(Rejected {
+                    reason: POLICY,
+                    detail,
+                }));
+            }
+        }
+        Ok(Ok(Admitted { site, exit }))
+    }
+
+    /// Judges the site as an inlined copy, or else as code of the symbol that it lies in.
+    fn verdict(&self, site: &Site, as_inlined: bool) -> Result<SiteVerdict, Refusal> {
+        let own = site
+            .container
+            .as_ref()
+            .filter(|_| !as_inlined)
+            .unwrap_or(&site.function);
+        let of_symbol = site
+            .aliases
+            .iter()
+            .chain([&site.symbol])
+            .filter(|_| !as_inlined);
+        let names: Vec<&str> = [own]
+            .into_iter()
+            .chain(of_symbol)
+            .map(String::as_str)
+            .collect();
+        self.grants.site(&SiteNames {
+            module: &site.module,
+            names: &names,
+            container: site.container.as_deref().filter(|_| as_inlined),
+            tracepoint: match &site.placement {
+                Ok(Placement::Tracepoint { group, name }) => Some((group, name)),
+                _ => None,
+            },
+            returns: site.is_return,
+        })
+    }
+
+    pub fn resolve(&mut self, Admitted { site, exit }: Admitted<'_>) -> Result<Checked> {
+        let mut slots = Vec::<(Field, Origin)>::new();
+        for (index, read) in self.spec.reads.iter().enumerate() {
+            let origins = match &read.subject {
+                Subject::Value(value) => self.values(index, value, site, exit.as_ref())?,
+                subject => {
+                    self.found[index] = Ok(());
+                    let origin = match subject {
+                        Subject::Callers => {
+                            self.grants.check(Need::Stacks).map(|()| Origin::Callers)?
+                        }
+                        Subject::Duration => Origin::Duration,
+                        _ => Origin::Depth,
+                    };
+                    vec![(None, origin)]
+                }
+            };
+            for (name, origin) in origins {
+                let name = name.map_or_else(|| read.field.name.clone(), Into::into);
+                // A value that is asked for by name takes the place of its namesake in `$params`.
+                let named = |other: &crate::request::spec::Read| {
+                    other.field.shown && other.field.name == name
+                };
+                let displaced = read.is_list() && self.spec.reads.iter().any(named);
+                if !displaced && slots.iter().all(|(field, _)| field.name != name) {
+                    slots.push((
+                        Field {
+                            name,
+                            ..read.field.clone()
+                        },
+                        origin,
+                    ));
+                }
+            }
+        }
+        Ok(Checked {
+            site: site.clone(),
+            exit,
+            slots,
+        })
+    }
+
+    /// The origins of one read, with their own names if it is a list.
+    fn values(
+        &mut self,
+        index: usize,
+        spec: &ValueSpec,
+        site: &Site,
+        exit: Option<&Site>,
+    ) -> Result<Vec<(Option<String>, Origin)>> {
+        let exit = exit.filter(|_| spec.needs_return());
+        let site = exit.unwrap_or(site);
+        match self.target.values(site, spec) {
+            Ok(values) => {
+                self.found[index] = Ok(());
+                let origin = |value: Value| {
+                    let name = spec.is_list().then(|| value.name.clone());
+                    Ok((name, self.origin(site, value, exit.is_some())?))
+                };
+                values.into_iter().map(origin).collect()
+            }
+            Err(error) if error.is::<NotFound>() || error.is::<Invalid>() => {
+                let missing = Origin::Missing(format!("{error:#}"));
+                if let Err(first) = &mut self.found[index] {
+                    first.get_or_insert(error);
+                }
+                Ok(if spec.is_list() {
+                    Vec::new()
+                } else {
+                    vec![(None, missing)]
+                })
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Fails if some value exists at none of the sites.
+    pub fn finish(self) -> Result<()> {
+        self.found
+            .into_iter()
+            .filter_map(|found| found.err().flatten())
+            .next()
+            .map_or(Ok(()), Err)
+    }
+
+    fn origin(&self, site: &Site, value: Value, at_exit: bool) -> Result<Origin> {
+        let what = || format!("`{}` at {}", value.name, site.function);
+        for used in &value.uses {
+            self.allow(site, used).with_context(what)?;
+        }
+        let access = match &value.access {
+            Ok(Access {
+                base: Base::Comm, ..
+            }) => return Ok(Origin::Comm),
+            Ok(access) => access.clone(),
+            Err(why) => return Ok(Origin::Missing(why.clone())),
+        };
+        let addresses = || self.grants.check(Need::Addresses);
+        let risk = match (value.address, access.shape) {
+            // Of a whole pointer, an errno shows only what is no address.
+            (AddressRisk::Pointer | AddressRisk::IfInKernelRange, _)
+                if value.format == Format::Errno =>
+            {
+                AddressRisk::None
+            }
+            (AddressRisk::None, _) => AddressRisk::None,
+            _ if addresses().is_ok() => AddressRisk::None,
+            (AddressRisk::Part, Shape::Scalar { bytes: 4.., .. })
+                if value.format != Format::Errno =>
+            {
+                AddressRisk::Part
+            }
+            // A token for a few bits could be told from the others by how often it comes.
+            (AddressRisk::Part, _) => {
+                addresses()
+                    .with_context(|| format!("{} may be part of a kernel address", what()))?;
+                AddressRisk::None
+            }
+            (risk, _) => risk,
+        };
+        let user_too = matches!(access.shape, Shape::String { .. })
+            && self.grants.check(Need::UserMemory).is_ok();
+        Ok(Origin::Fetch(Fetch {
+            access,
+            format: value.format,
+            risk,
+            at_exit,
+            user_too,
+        }))
+    }
+
+    fn allow(&self, site: &Site, used: &Use) -> Result<()> {
+        let need = match used {
+            Use::Variable => Need::Values,
+            Use::ContainerVariable => {
+                if let SiteVerdict::Denied(why) = self.verdict(site, false)? {
+                    return Err(Refusal::budget(why).into());
+                }
+                Need::Values
+            }
+            Use::Global(name) => Need::Global(name),
+            Use::Field { owner, field } => Need::Field { owner, field },
+            Use::Pointee(type_name) => Need::Pointee(type_name),
+            Use::KernelString => Need::Strings,
+            Use::UserMemory => Need::UserMemory,
+            Use::Cast { from, to } => Need::Cast { from, to },
+            Use::Raw(why) => return self.grants.check(Need::Raw).with_context(|| why.clone()),
+        };
+        Ok(self.grants.check(need)?)
+    }
+}

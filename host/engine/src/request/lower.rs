@@ -1,0 +1,173 @@
+//! Says a checked site in the words of tracefs.
+
+use probebox_debuginfo::{self as debuginfo, Format, Placement, Site};
+use probebox_tracefs::{Base, Function, Hop, Place, Probe, Read, Shape};
+
+use crate::request::check::{Checked, Fetch, Origin};
+use crate::request::prefilter;
+use crate::request::spec::Spec;
+
+/// One probe for the kernel, and the tap that it serves.
+pub(crate) struct Lowered {
+    pub tap: u32,
+    pub at_exit: bool,
+    pub probe: Probe,
+}
+
+/// The site's probe, then that of its paired return.
+pub(crate) fn lower(spec: &Spec, tap: u32, checked: &Checked) -> Vec<Lowered> {
+    let paired = checked.exit().is_some();
+    let halves = [(checked.site(), false)]
+        .into_iter()
+        .chain(checked.exit().map(|exit| (exit, true)));
+    let lower_half = |(site, at_exit): (&Site, bool)| {
+        let mut probe = at(site);
+        probe.reads = checked
+            .fetches(at_exit)
+            .map(|(field, fetch)| read(&field.name, fetch))
+            .collect();
+        probe.stack = !at_exit
+            && checked
+                .slots()
+                .iter()
+                .any(|(_, origin)| matches!(origin, Origin::Callers));
+        probe.count_only = spec.needs_only_totals();
+        if paired {
+            let shape = Shape::Scalar {
+                bytes: size_of::<usize>() as u8,
+                signed: false,
+            };
+            probe.reads.push(Read {
+                name: "sp".into(),
+                base: Base::Stack,
+                hops: Vec::new(),
+                shape,
+            });
+        } else {
+            // Half of a pair cannot be left out: the other half, and the depth of the rest, need it.
+            probe.filter = spec
+                .condition
+                .as_ref()
+                .and_then(|condition| prefilter::of(condition, checked));
+        }
+        Lowered {
+            tap,
+            at_exit,
+            probe,
+        }
+    };
+    halves.map(lower_half).collect()
+}
+
+fn at(site: &Site) -> Probe {
+    let placement = site
+        .placement
+        .clone()
+        .expect("a checked site has a placement");
+    let (place, function) = match placement {
+        Placement::Code {
+            module,
+            anchor,
+            offset,
+            entry,
+        } => {
+            let function = entry.map(|entry| Function {
+                names: [&site.symbol]
+                    .into_iter()
+                    .chain(&site.aliases)
+                    .cloned()
+                    .collect(),
+                module: (site.module != "vmlinux").then(|| site.module.clone()),
+                address: entry.address,
+            });
+            (
+                Place::Code {
+                    module,
+                    anchor,
+                    offset,
+                },
+                function,
+            )
+        }
+        Placement::Address(address) => (Place::Address(address), None),
+        Placement::Tracepoint { group, name } => (Place::Tracepoint { group, name }, None),
+    };
+    Probe {
+        returns: site.is_return,
+        function,
+        ..Probe::new(&site.function, place)
+    }
+}
+
+fn read(
+    name: &str,
+    Fetch {
+        access,
+        format,
+        user_too,
+        ..
+    }: &Fetch,
+) -> Read {
+    // The kernel's filters must take the number as ours do.
+    let sign = |signed| match format {
+        Format::Errno => true,
+        Format::Hex | Format::Pointer | Format::Symbol => false,
+        _ => signed,
+    };
+    let base = match access.base.clone() {
+        debuginfo::Base::Register(name) => Base::Register(name),
+        debuginfo::Base::Stack => Base::Stack,
+        debuginfo::Base::Argument(number) => Base::Argument(number),
+        debuginfo::Base::Retval => Base::Retval,
+        debuginfo::Base::Constant(value) => Base::Constant(value),
+        debuginfo::Base::Symbol { name, offset } => Base::Symbol { name, offset },
+        debuginfo::Base::Address(address) => Base::Address(address),
+        debuginfo::Base::Field { name, offset } => Base::Field { name, offset },
+        debuginfo::Base::Comm => Base::Comm,
+    };
+    let shape = match access.shape {
+        debuginfo::Shape::Scalar { bytes, signed } => Shape::Scalar {
+            bytes,
+            signed: sign(signed),
+        },
+        debuginfo::Shape::Bits {
+            bytes,
+            shift,
+            width,
+            signed,
+        } => Shape::Bits {
+            bytes,
+            shift,
+            width,
+            signed: sign(signed),
+        },
+        debuginfo::Shape::Array {
+            bytes,
+            signed,
+            count,
+        } => Shape::Array {
+            bytes,
+            signed,
+            count,
+        },
+        debuginfo::Shape::String { limit } => Shape::String {
+            limit,
+            user_too: *user_too,
+        },
+    };
+    let hop = |&debuginfo::Hop {
+                   offset,
+                   user,
+                   certain,
+               }| Hop {
+        offset,
+        user,
+        certain,
+    };
+    Read {
+        name: name.into(),
+        base,
+        hops: access.hops.iter().map(hop).collect(),
+        shape,
+    }
+}

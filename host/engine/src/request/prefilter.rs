@@ -1,0 +1,140 @@
+//! The part of a condition that the kernel can test, to spare it recording what would be dropped.
+//!
+//! It passes every hit that the condition does. `None` passes all.
+
+use probebox_debuginfo::{AddressRisk, Format, Shape};
+use probebox_tracefs::{Filter, Literal as KernelLiteral, Op, Operand};
+
+use crate::event::batch::{Datum, Kind};
+use crate::event::errno;
+use crate::event::tap::Selector;
+use crate::filter::{Comparison, Condition, Literal, Node};
+use crate::request::check::{Checked, Fetch};
+
+pub(crate) fn of(condition: &Condition, tap: &Checked) -> Option<Filter> {
+    node(&condition.root, true, condition, tap)
+}
+
+/// Passes the hits for which `part` comes out as `outcome`.
+fn node(part: &Node, outcome: bool, condition: &Condition, tap: &Checked) -> Option<Filter> {
+    let inner = |part| node(part, outcome, condition, tap);
+    match (part, outcome) {
+        (Node::Compare(comparison), _) => compare(
+            comparison,
+            outcome,
+            &condition.fields[comparison.field],
+            tap,
+        ),
+        (Node::Not(part), _) => node(part, !outcome, condition, tap),
+        (Node::All(parts), true) | (Node::Any(parts), false) => {
+            let tests: Vec<_> = parts.iter().filter_map(inner).collect();
+            (!tests.is_empty()).then_some(Filter::And(tests))
+        }
+        (Node::All(parts), false) | (Node::Any(parts), true) => parts
+            .iter()
+            .map(inner)
+            .collect::<Option<_>>()
+            .map(Filter::Or),
+    }
+}
+
+fn compare(comparison: &Comparison, outcome: bool, name: &str, tap: &Checked) -> Option<Filter> {
+    let (operand, fetch) = match Selector::common(name) {
+        Some(Selector::Tid) => (Operand::Tid, None),
+        Some(Selector::Cpu) => (Operand::Cpu, None),
+        Some(Selector::Comm) => (Operand::Comm, None),
+        Some(_) => return None,
+        None => {
+            let (index, (_, fetch)) = tap
+                .fetches(false)
+                .enumerate()
+                .find(|(_, (field, _))| *field.name == *name)?;
+            (Operand::Read(index), Some(fetch))
+        }
+    };
+    let test = |op, value| Filter::Compare { operand, op, value };
+    if fetch.is_some_and(|fetch| fetch.access.addend != 0) {
+        return None;
+    }
+    if fetch.is_some_and(|fetch| fetch.format == Format::Errno) {
+        // Whatever is no error counts as zero.
+        let passes_zero = comparison.truth(Datum::number(Kind::Signed, 0)) == Some(outcome);
+        let bounds = [(Op::Ge, -errno::MAX), (Op::Lt, 0)];
+        return (!passes_zero).then(|| {
+            Filter::And(
+                bounds
+                    .map(|(op, bound)| test(op, KernelLiteral::Int(bound.into())))
+                    .into(),
+            )
+        });
+    }
+    let op = if outcome {
+        comparison.op
+    } else {
+        opposite(comparison.op)?
+    };
+    let is_text = fetch.map_or(operand == Operand::Comm, |fetch| {
+        matches!(fetch.access.shape, Shape::String { limit: None })
+    });
+    let value = match &comparison.literal {
+        &Literal::Int(number) if !is_text && fetch.is_none_or(|fetch| takes(fetch, op, number)) => {
+            KernelLiteral::Int(number)
+        }
+        Literal::Text(text) if is_text && text.is_ascii() => KernelLiteral::Text(text.clone()),
+        // The kernel's globs have more syntax than ours, and its `?` is a byte.
+        Literal::Glob(glob) if is_text => {
+            let pattern = glob.pattern();
+            KernelLiteral::Text(
+                Some(pattern)
+                    .filter(|text| text.is_ascii() && !text.contains(['?', '[', '\\', '!']))?,
+            )
+        }
+        Literal::Text(text) => {
+            let Format::Enum(cases) = &fetch?.format else {
+                return None;
+            };
+            let &(number, _) = cases.iter().find(|(_, case)| case == text)?;
+            // Of two names for a value, events have the first.
+            let is_shown = cases.iter().find(|(other, _)| *other == number)?.1 == *text;
+            (is_shown && takes(fetch?, op, number.into()))
+                .then_some(KernelLiteral::Int(number.into()))?
+        }
+        _ => return None,
+    };
+    Some(test(op, value))
+}
+
+/// Whether the kernel's test of the fetched bytes is the same as ours, and tells no more.
+fn takes(fetch: &Fetch, op: Op, number: i128) -> bool {
+    let (Shape::Scalar { .. } | Shape::Bits { .. }) = fetch.access.shape else {
+        return false;
+    };
+    let same_number = match fetch.format {
+        Format::Decimal | Format::Bool | Format::Enum(_) => true,
+        Format::Hex | Format::Pointer => number >= 0,
+        _ => false,
+    };
+    // Even a hit that is dropped later shows in the run's timing, so the kernel is asked only what
+    // comes out alike for every address.
+    same_number
+        && match fetch.risk {
+            AddressRisk::None => true,
+            AddressRisk::IfInKernelRange => {
+                op != Op::BitAnd && (-errno::MAX as i128..1 << 29).contains(&number)
+            }
+            AddressRisk::Pointer => matches!(op, Op::Eq | Op::Ne) && number == 0,
+            AddressRisk::Part => false,
+        }
+}
+
+fn opposite(op: Op) -> Option<Op> {
+    Some(match op {
+        Op::Eq => Op::Ne,
+        Op::Ne => Op::Eq,
+        Op::Lt => Op::Ge,
+        Op::Le => Op::Gt,
+        Op::Gt => Op::Le,
+        Op::Ge => Op::Lt,
+        Op::BitAnd | Op::Glob => return None,
+    })
+}

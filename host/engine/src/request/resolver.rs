@@ -1,0 +1,286 @@
+//! Turns a recipe's requests into checked sites, within the site budget.
+
+use anyhow::Result;
+use foldhash::HashSet;
+use probebox_debuginfo::{AddressRisk, Format, Site};
+use probebox_policy::{Grants, Refusal};
+use probebox_sandbox::protocol::{Answer, Lookup, Query};
+
+use crate::Probing;
+use crate::backend::Notice;
+use crate::error::{Unavailable, reply};
+use crate::event::router::Router;
+use crate::event::tap::Tap;
+use crate::report::SiteInfo;
+use crate::request::catalog::Catalog;
+use crate::request::check::{Checked, Checker, Origin, POLICY, Rejected, UNAVAILABLE};
+use crate::request::spec::Spec;
+use crate::request::usage;
+
+/// Something is kept of each site that was ever armed, so adding and removing has an end too.
+const MAX_TAPS: usize = 250_000;
+const MAX_WARNINGS: usize = 256;
+
+pub(crate) struct Resolver<'a> {
+    catalog: Catalog<'a>,
+    grants: &'a Grants,
+    max_sites: usize,
+    /// How much of the site budget each probe holds.
+    held: Vec<usize>,
+    /// Look up where skipped sites are in the source, which takes DWARF.
+    with_sources: bool,
+    skipped: HashSet<(u32, &'static str)>,
+    warned: HashSet<String>,
+    notices: Vec<Notice>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(
+        probing: &Probing<'a>,
+        args: &'a [String],
+        max_sites: usize,
+        with_sources: bool,
+    ) -> Self {
+        Self {
+            catalog: Catalog::new(probing.target, args),
+            grants: probing.grants,
+            max_sites,
+            held: Vec::new(),
+            with_sources,
+            skipped: HashSet::default(),
+            warned: HashSet::default(),
+            notices: Vec::new(),
+        }
+    }
+
+    pub fn lookup(&mut self, lookup: &Lookup) -> Result<Answer> {
+        Ok(reply(self.catalog.answer(lookup))?.unwrap_or_else(Answer::Failed))
+    }
+
+    pub fn search(&mut self, query: &Query) -> Result<Vec<u32>> {
+        Ok(self.catalog.search(query)?.map(|id| id as u32).collect())
+    }
+
+    /// Adds the probe to the router, and returns its taps by their ids there.
+    pub fn attach(&mut self, spec: &Spec, router: &mut Router) -> Result<Vec<(u32, Checked)>> {
+        let mut rejected = Vec::new();
+        let checked = self.check(spec, router, &mut rejected);
+        self.skip(rejected)?;
+        let (sites, checked): (Vec<u32>, Vec<Checked>) = checked?.into_iter().unzip();
+        self.warn_of_values(spec, &checked);
+        let tap = |(site, checked): (u32, &Checked)| Tap {
+            probe: router.next_probe(),
+            site,
+            function: checked.site().function.clone(),
+            module: checked.site().module.clone(),
+            returns: checked.site().is_return,
+            fields: checked
+                .slots()
+                .iter()
+                .map(|(field, _)| field.clone())
+                .collect(),
+        };
+        let taps = sites.into_iter().zip(&checked).map(tap).collect();
+        let first = router.next_tap();
+        router.add(spec, taps);
+        self.held.push(cost(spec, checked.len()));
+        Ok((first..).zip(checked).collect())
+    }
+
+    pub fn remove(&mut self, probe: u32) {
+        self.held[probe as usize] = 0;
+    }
+
+    fn check(
+        &self,
+        spec: &Spec,
+        router: &Router,
+        rejected: &mut Vec<(u32, Rejected)>,
+    ) -> Result<Vec<(u32, Checked)>> {
+        let mut checker = Checker::new(self.catalog.target, self.grants, spec);
+        let mut seen = HashSet::default();
+        let mut admitted = Vec::new();
+        for &id in &spec.request.sites {
+            let site = self.catalog.site(id)?;
+            // Two searches may find the same site, and one call is one hit.
+            let identity = (
+                &site.module,
+                &site.symbol,
+                site.offset,
+                site.address,
+                site.is_return,
+                site.placement.as_ref().ok(),
+            );
+            if seen.insert((identity, site.container.as_ref().map(|_| &site.function))) {
+                match checker.admit(site)? {
+                    Ok(site) => admitted.push((id, site)),
+                    Err(why) => rejected.push((id, why)),
+                }
+            }
+        }
+        let wanted = self.held.iter().sum::<usize>() + cost(spec, admitted.len());
+        if wanted > self.max_sites {
+            return Err(Refusal::budget(format!(
+                "the recipe asks for {wanted} sites, and the limit is {}\nhelp: narrow the pattern, or give --max-sites {wanted}",
+                self.max_sites
+            ))
+            .into());
+        }
+        if router.next_tap() as usize + admitted.len() > MAX_TAPS.max(self.max_sites) {
+            return Err(Refusal::budget(format!(
+                "the recipe passed the limit of {MAX_TAPS} sites armed in one run"
+            ))
+            .into());
+        }
+        let (ids, admitted): (Vec<u32>, Vec<_>) = admitted.into_iter().unzip();
+        let checked = admitted
+            .into_iter()
+            .map(|site| checker.resolve(site))
+            .collect::<Result<Vec<_>>>()?;
+        checker.finish()?;
+        usage::check(spec, &checked, self.grants)?;
+        let mut useful = Vec::new();
+        for (id, tap) in ids.into_iter().zip(checked) {
+            match never_passes(spec, &tap) {
+                Some(detail) => rejected.push((
+                    id,
+                    Rejected {
+                        reason: UNAVAILABLE,
+                        detail,
+                    },
+                )),
+                None => useful.push((id, tap)),
+            }
+        }
+        if useful.is_empty() {
+            return Err(self.nothing_left(rejected)?);
+        }
+        Ok(useful)
+    }
+
+    /// The error for a request whose every site was rejected.
+    fn nothing_left(&self, rejected: &[(u32, Rejected)]) -> Result<anyhow::Error> {
+        let denied = rejected.iter().find(|(_, why)| why.reason == POLICY);
+        let (id, why) = denied.unwrap_or(&rejected[0]);
+        let function = &self.catalog.site(*id)?.function;
+        let message = match rejected.len() {
+            1 => format!("{function} cannot be probed: {}", why.detail),
+            all => format!(
+                "none of the {all} sites can be probed; at {function}: {}",
+                why.detail
+            ),
+        };
+        Ok(if denied.is_some() {
+            Refusal::budget(message).into()
+        } else {
+            Unavailable(message).into()
+        })
+    }
+
+    /// Reports sites that will not be probed, each once.
+    pub fn skip(&mut self, mut rejected: Vec<(u32, Rejected)>) -> Result<()> {
+        rejected.retain(|(id, why)| self.skipped.insert((*id, why.reason)));
+        let sites = rejected
+            .iter()
+            .map(|(id, _)| self.catalog.site(*id))
+            .collect::<Result<Vec<_>>>()?;
+        for (site, (_, Rejected { reason, detail })) in
+            self.describe(&sites)?.into_iter().zip(rejected)
+        {
+            self.notices.push(Notice::Skip {
+                site,
+                reason: reason.into(),
+                detail,
+            });
+        }
+        Ok(())
+    }
+
+    pub fn describe(&self, sites: &[&Site]) -> Result<Vec<SiteInfo>> {
+        let sources = match self.with_sources {
+            true => self.catalog.target.sources(sites)?,
+            false => vec![None; sites.len()],
+        };
+        Ok(sites
+            .iter()
+            .zip(sources)
+            .map(|(site, source)| SiteInfo::new(site, source))
+            .collect())
+    }
+
+    pub fn skipped(&self) -> u64 {
+        self.skipped.len() as u64
+    }
+
+    fn warn_of_values(&mut self, spec: &Spec, checked: &[Checked]) {
+        for read in &spec.reads {
+            let of_read = |tap: &'_ Checked| -> Option<String> {
+                tap.slots().iter().find_map(|(field, origin)| match origin {
+                    Origin::Missing(why) if field.expression == read.field.expression => {
+                        let why = why.lines().next().unwrap_or_default();
+                        Some(format!(
+                            "`{}` is null at {}: {why}",
+                            field.name,
+                            tap.site().function
+                        ))
+                    }
+                    _ => None,
+                })
+            };
+            let mut missing = checked.iter().filter_map(of_read);
+            match (missing.next(), missing.count()) {
+                (None, _) => {}
+                (Some(first), 0) => self.warn(first),
+                (Some(first), more) => self.warn(format!(
+                    "{first} (and at {more} more of {} sites)",
+                    checked.len()
+                )),
+            }
+        }
+        let shows_token = |(field, origin): &(crate::event::tap::Field, Origin)| {
+            let is_token = matches!(origin, Origin::Fetch(fetch) if fetch.risk == AddressRisk::Pointer && fetch.format != Format::Symbol);
+            field.shown && is_token
+        };
+        if checked.iter().flat_map(Checked::slots).any(shows_token) {
+            self.warn("kernel addresses are shown as tokens, which begin with 0x1; --allow addresses shows them".into());
+        }
+    }
+
+    pub fn warn(&mut self, text: String) {
+        if self.warned.len() < MAX_WARNINGS && self.warned.insert(text.clone()) {
+            self.notices.push(Notice::Warning(text));
+        }
+    }
+
+    pub fn notices(&mut self) -> Vec<Notice> {
+        for note in std::mem::take(&mut self.catalog.notes) {
+            self.warn(note);
+        }
+        std::mem::take(&mut self.notices)
+    }
+}
+
+/// A return is a site of its own.
+fn cost(spec: &Spec, sites: usize) -> usize {
+    sites * (1 + usize::from(spec.request.paired))
+}
+
+/// Why the filter can hold for no hit at this site, if it cannot.
+fn never_passes(spec: &Spec, tap: &Checked) -> Option<String> {
+    let condition = spec.condition.as_ref()?;
+    let missing = |name: &String| match tap.origin(name) {
+        Some(Origin::Missing(why)) => Some(format!(
+            "the filter needs `{name}`: {}",
+            why.lines().next()?
+        )),
+        _ => None,
+    };
+    let can_pass = condition
+        .root
+        .can_be(true, &|field| missing(&condition.fields[field]).is_some());
+    condition
+        .fields
+        .iter()
+        .filter(|_| !can_pass)
+        .find_map(missing)
+}

@@ -1,0 +1,119 @@
+//! Checks that filters and measures suit the types of their fields, and do no sums on tokens.
+
+use anyhow::{Context, Result};
+use probebox_debuginfo::{AddressRisk, Format, Invalid, Shape};
+use probebox_policy::{Grants, Need};
+
+use crate::event::errno;
+use crate::event::tap::Selector;
+use crate::filter::{Comparison, Literal, Op};
+use crate::request::check::{Checked, Fetch, Origin};
+use crate::request::spec::Spec;
+
+pub(crate) fn check(spec: &Spec, taps: &[Checked], grants: &Grants) -> Result<()> {
+    if let Some(condition) = &spec.condition {
+        for comparison in condition.root.comparisons() {
+            let name = &condition.fields[comparison.field];
+            let Literal::Int(number) = comparison.literal else {
+                check_text(name, comparison, taps)?;
+                continue;
+            };
+            // A token is equal to no constant, so only a test for null or an error means anything.
+            let harmless =
+                matches!(comparison.op, Op::Eq | Op::Ne) && (number as i64) >= -errno::MAX;
+            check_number(name, taps, (!harmless).then_some(grants))?;
+        }
+    }
+    match spec
+        .request
+        .tally
+        .as_ref()
+        .and_then(|tally| tally.measure.as_ref())
+    {
+        Some(measure) => check_number(measure, taps, Some(grants)),
+        None => Ok(()),
+    }
+}
+
+/// Whether `fits` holds at some site. A value that no site can read fits anything.
+fn fits_somewhere(name: &str, taps: &[Checked], fits: impl Fn(&Origin) -> bool) -> bool {
+    let origins = taps.iter().filter_map(|tap| tap.origin(name));
+    let mut readable = origins
+        .filter(|origin| !matches!(origin, Origin::Missing(_)))
+        .peekable();
+    readable.peek().is_none() || readable.any(fits)
+}
+
+fn is_text(selector: Selector) -> bool {
+    matches!(
+        selector,
+        Selector::Comm | Selector::Function | Selector::Module
+    )
+}
+
+/// With `grants`, the use is one that a token does not allow.
+fn check_number(name: &str, taps: &[Checked], grants: Option<&Grants>) -> Result<()> {
+    let is_number = |origin: &Origin| match origin {
+        Origin::Fetch(fetch) => matches!(
+            fetch.access.shape,
+            Shape::Scalar { .. } | Shape::Bits { .. }
+        ),
+        other => matches!(other, Origin::Duration | Origin::Depth),
+    };
+    if !Selector::common(name).map_or_else(
+        || fits_somewhere(name, taps, is_number),
+        |common| !is_text(common),
+    ) {
+        return Err(Invalid(format!(
+            "`{name}` is not a number\nhelp: compare it with quoted text"
+        ))
+        .into());
+    }
+    let is_token = |tap: &Checked| {
+        matches!(
+            tap.origin(name),
+            Some(Origin::Fetch(Fetch {
+                risk: AddressRisk::Pointer | AddressRisk::Part,
+                ..
+            }))
+        )
+    };
+    if let Some(grants) = grants.filter(|_| taps.iter().any(is_token)) {
+        let why = || {
+            format!(
+                "`{name}` is masked, and can only be a key or be compared with null or an error"
+            )
+        };
+        grants.check(Need::Addresses).with_context(why)?;
+    }
+    Ok(())
+}
+
+fn check_text(name: &str, comparison: &Comparison, taps: &[Checked]) -> Result<()> {
+    let wanted = match &comparison.literal {
+        Literal::Text(text) => Some(text),
+        _ => None,
+    };
+    let may_be = |origin: &Origin| match origin {
+        Origin::Fetch(fetch) => match &fetch.format {
+            _ if matches!(fetch.access.shape, Shape::Array { .. }) => true,
+            Format::Enum(cases) => {
+                wanted.is_none_or(|text| cases.iter().any(|(_, case)| case == text))
+            }
+            Format::Errno => wanted.is_none_or(|text| errno::is_name(text)),
+            Format::Text | Format::Char | Format::Symbol | Format::Ipv4 | Format::Ipv6 => true,
+            Format::Decimal | Format::Hex | Format::Pointer | Format::Bool | Format::BigEndian => {
+                false
+            }
+        },
+        other => matches!(other, Origin::Comm | Origin::Callers),
+    };
+    if Selector::common(name).map_or_else(|| fits_somewhere(name, taps, may_be), is_text) {
+        return Ok(());
+    }
+    Err(Invalid(match wanted {
+        Some(text) => format!("`{name}` can never be `{text}`\nhelp: compare it with a number, or a name that its type has"),
+        None => format!("`{name}` is a number, which `~` cannot match"),
+    })
+    .into())
+}
