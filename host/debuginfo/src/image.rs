@@ -13,6 +13,7 @@ use anyhow::Result;
 use crate::dwarf::Debug;
 use crate::elf::{Elf, Section};
 use crate::kallsyms::Kallsyms;
+use crate::live::Live;
 use crate::locate::Locator;
 use crate::rules::Tables;
 use crate::symbols::{Symbol, Symbols};
@@ -92,20 +93,20 @@ impl Image {
         })
     }
 
-    /// `starts` are the run-time addresses of a module's sections, or `None` if the list is a System.map.
+    /// From the running kernel's kallsyms or, without `live`, from a System.map.
     pub fn from_list(
         name: &str,
         arch: Arch,
         list: &Kallsyms,
-        starts: Option<&[(&'static str, u64)]>,
+        live: Option<&Live>,
         refused: Vec<String>,
     ) -> Self {
-        let origin = match starts {
-            None => Origin::SystemMap,
-            Some(_) if list.hidden => Origin::HiddenKallsyms,
-            Some(_) => Origin::Kallsyms,
+        let (origin, starts, traceable) = match live {
+            None => (Origin::SystemMap, Vec::new(), None),
+            Some(live) if list.hidden => (Origin::HiddenKallsyms, Vec::new(), live.traceable(name)),
+            Some(live) => (Origin::Kallsyms, live.section_addresses(name), None),
         };
-        let (sections, symbols) = list.symbols(name, arch, starts.unwrap_or_default());
+        let (sections, symbols) = list.symbols(name, arch, starts, &traceable.unwrap_or_default());
         Self::new(name, origin, sections, symbols, refused)
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::{HashMap, HashMapExt, HashSet};
 
 use crate::Arch;
 use crate::elf::Section;
@@ -109,7 +109,8 @@ impl Kallsyms {
         &self,
         module: &str,
         arch: Arch,
-        starts: &[(&'static str, u64)],
+        mut starts: Vec<(&'static str, u64)>,
+        traceable: &[&str],
     ) -> (Vec<Section>, Symbols) {
         let mut symbols = Symbols::default();
         for (at, line) in self
@@ -143,9 +144,11 @@ impl Kallsyms {
                 _ => symbols.data.push(symbol),
             }
         }
+        if self.hidden {
+            join_system_calls(&mut symbols.functions, traceable);
+        }
         symbols.sort();
 
-        let mut starts = starts.to_vec();
         for (name, label) in [
             (".head.text", "_text"),
             (".text", "_stext"),
@@ -194,5 +197,33 @@ impl Kallsyms {
                     - 1;
         }
         (sections, symbols)
+    }
+}
+
+/// Finds, without addresses, the aliases that users meet: the wrappers of a system call that has no
+/// arguments are one function, so they are listed side by side, and ftrace knows only one of them.
+fn join_system_calls(functions: &mut [Symbol], traceable: &[&str]) {
+    let call = |name: &'static str| {
+        name.strip_prefix("__")?
+            .split_once("_sys_")
+            .map(|(_, call)| call)
+    };
+    let traceable: HashSet<_> = traceable
+        .iter()
+        .filter(|name| name.contains("_sys_"))
+        .collect();
+    for run in functions
+        .chunk_by_mut(|one, next| call(one.name).is_some() && call(one.name) == call(next.name))
+    {
+        if run.len() > 1
+            && run
+                .iter()
+                .filter(|symbol| traceable.contains(&symbol.name))
+                .count()
+                == 1
+        {
+            let address = run[0].address;
+            run.iter_mut().for_each(|symbol| symbol.address = address);
+        }
     }
 }

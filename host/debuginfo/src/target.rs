@@ -22,7 +22,7 @@ pub struct Options {
     /// Without `root` and `tracefs`, a file of another build is examined in place of the running kernel.
     pub vmlinux: Option<PathBuf>,
     pub modules: Vec<PathBuf>,
-    /// Where indexes are kept between runs. Without it, none is kept.
+    /// Where indexes are kept between runs, if anywhere. No other user may be able to swap it.
     pub cache_dir: Option<PathBuf>,
     /// The top folder of the source, if it is not in one of the usual places.
     pub source: Option<PathBuf>,
@@ -304,7 +304,7 @@ impl Target {
                 KERNEL,
                 self.arch,
                 live.kallsyms()?,
-                Some(&[]),
+                Some(live),
                 search.refused,
             )),
         }
@@ -323,7 +323,7 @@ impl Target {
                 name,
                 self.arch,
                 live.kallsyms()?,
-                Some(&live.section_addresses(name)),
+                Some(live),
                 search.refused,
             ),
             (None, None) if self.locator.built_in(name).is_some() => return self.image(None),

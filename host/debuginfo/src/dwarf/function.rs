@@ -50,6 +50,20 @@ impl Debug {
             .transpose()
     }
 
+    /// The one definition of a name, if it has no body: gcc gives none to a function that is
+    /// identical to another, although it keeps its code.
+    pub fn folded(&self, name: &str) -> Result<Option<Die<'_>>> {
+        let [id] = self.definitions(name)?[..] else {
+            return Ok(None);
+        };
+        let definition = self.die(id)?;
+        Ok(definition
+            .instances()?
+            .iter()
+            .all(|instance| instance.inlined)
+            .then_some(definition))
+    }
+
     /// The inlined copy or the body that a site stands for.
     pub fn instance_of(&self, code: &Code) -> Result<Option<Die<'_>>> {
         code.die
@@ -209,7 +223,8 @@ impl<'a> Instance<'a> {
     /// Whether an inlined copy is no call of its own.
     ///
     /// One that was optimised to nothing can sit just past its container. And gcc describes a tail
-    /// that it split off and inlined again as a copy of the function, called from its own declaration.
+    /// that it split off and inlined again as a copy of the function, called from its own
+    /// declaration; where two functions' tails are alike, even as a copy of the wrong one.
     fn is_stray(&self, definition: Die<'a>) -> Result<bool> {
         let Some(body) = self.die.debug.function_at(self.entry)? else {
             return Ok(true);
@@ -229,9 +244,19 @@ impl<'a> Instance<'a> {
         {
             return Ok(false);
         }
+        let caller = self
+            .die
+            .number(dw::DW_AT_call_file)?
+            .map(|index| self.die.file(index))
+            .transpose()?;
+        if caller.flatten() != definition.source()?.map(|source| source.file) {
+            return Ok(false);
+        }
         for scope in body.path_to(self.die.id())?.into_iter().rev().skip(1) {
             if scope.tag()? != dw::DW_TAG_lexical_block {
-                return Ok(scope.definition()?.id() == definition.id());
+                // One macro can make a function and its caller, at the same line and column.
+                let is_other = scope.definition()?.id() != definition.id();
+                return Ok(!(is_other && scope.source()? == definition.source()?));
             }
         }
         Ok(false)

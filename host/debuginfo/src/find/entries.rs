@@ -31,7 +31,7 @@ impl Search<'_> {
         }
         let has_body = !sites.is_empty();
         // The definitions that some site enters.
-        let mut entered = Vec::new();
+        let mut entered = foldhash::HashSet::default();
         let debug = image
             .debug()?
             .filter(|_| self.name.exact().is_some() || self.query.inlines);

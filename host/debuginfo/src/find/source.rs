@@ -15,7 +15,9 @@ impl Target {
     /// For a line or an offset, that line; for any other site, the declaration of its function.
     pub fn sources(&self, sites: &[&Site]) -> Result<Vec<Option<Source>>> {
         each_instance(sites, |site, code, die| match (site.kind, code.line) {
-            (Kind::Offset, _) if code.pc != code.start => die.source_at(code.pc),
+            (Kind::Offset, _) if die.debug.function_at(code.pc)?.is_some() => {
+                die.source_at(code.pc)
+            }
             (_, Some(line)) => Ok(die.source()?.map(|source| Source { line, ..source })),
             _ => die.source(),
         })
@@ -81,10 +83,11 @@ fn each_instance<T: Send>(
         let Some(debug) = code.image.debug()? else {
             return Ok(None);
         };
-        debug.reading(|| {
-            debug
-                .instance_of(code)?
-                .map_or(Ok(None), |die| ask(site, code, die))
+        debug.reading(|| match debug.instance_of(code)? {
+            Some(die) => ask(site, code, die),
+            None => debug
+                .folded(&site.function)?
+                .map_or(Ok(None), |die| ask(site, code, die)),
         })
     };
     sites.par_iter().map(one).collect()

@@ -35,12 +35,7 @@ pub(super) fn objection(
             .as_ref()
             .is_some_and(|sites| sites.binary_search(&pc).is_ok());
     let why = match arch {
-        Arch::X86_64
-            if tables
-                .alternatives
-                .iter()
-                .any(|range| range.start < pc && pc < range.end) =>
-        {
+        Arch::X86_64 if tables.is_inside_alternative(pc) => {
             "it is inside code that the kernel replaces at boot"
         }
         Arch::X86_64 => match x86::at(code?, offset) {

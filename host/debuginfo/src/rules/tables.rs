@@ -18,7 +18,7 @@ pub(crate) struct Tables {
     /// Instructions that the kernel rewrites or recovers from, and what they are.
     pub reserved: Vec<(u64, &'static str)>,
     /// On x86, code that is replaced at boot by instructions of other lengths.
-    pub alternatives: Vec<Range<u64>>,
+    alternatives: Vec<Range<u64>>,
 }
 
 impl Tables {
@@ -68,25 +68,18 @@ impl Tables {
             .extend(forbidden_text(target.arch(), image));
 
         tables.ftrace.iter_mut().for_each(|sites| sites.sort());
-        tables.blacklist.sort_by_key(|range| range.start);
-        tables.blacklist.dedup_by(|next, merged| {
-            let overlaps = next.start <= merged.end;
-            merged.end = if overlaps {
-                merged.end.max(next.end)
-            } else {
-                merged.end
-            };
-            overlaps
-        });
+        merge(&mut tables.blacklist);
         tables.reserved.sort_by_key(|(address, _)| *address);
+        merge(&mut tables.alternatives);
         Ok(tables)
     }
 
     pub fn is_blacklisted(&self, address: u64) -> bool {
-        let before = &self.blacklist[..self
-            .blacklist
-            .partition_point(|range| range.start <= address)];
-        before.last().is_some_and(|range| range.contains(&address))
+        range_at(&self.blacklist, address).is_some()
+    }
+
+    pub fn is_inside_alternative(&self, address: u64) -> bool {
+        range_at(&self.alternatives, address).is_some_and(|range| range.start != address)
     }
 
     pub fn has_ftrace_site(&self, symbol: &Symbol) -> Option<bool> {
@@ -94,6 +87,23 @@ impl Tables {
         let next = sites.get(sites.partition_point(|site| *site < symbol.address));
         Some(next.is_some_and(|site| symbol.range().contains(site)))
     }
+}
+
+/// Sorts ranges, and joins those that overlap.
+fn merge(ranges: &mut Vec<Range<u64>>) {
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, merged| {
+        let overlaps = next.start < merged.end;
+        if overlaps {
+            merged.end = merged.end.max(next.end);
+        }
+        overlaps
+    });
+}
+
+fn range_at(merged: &[Range<u64>], address: u64) -> Option<&Range<u64>> {
+    let before = &merged[..merged.partition_point(|range| range.start <= address)];
+    before.last().filter(|range| range.contains(&address))
 }
 
 /// The addresses of listed functions. The lists are in address order, which tells namesakes apart.

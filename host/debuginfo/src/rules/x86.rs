@@ -111,3 +111,49 @@ fn addressing_length(operands: &[u8]) -> Option<usize> {
     };
     Some(1 + usize::from(has_sib) + displacement)
 }
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lengths_agree_with_objdump_on_a_whole_program() {
+        let program = std::env::current_exe().unwrap();
+        let mut objdump = std::process::Command::new("objdump");
+        let output = objdump
+            .args(["-d", "-j", ".text", "--insn-width=15"])
+            .arg(program)
+            .output()
+            .unwrap();
+        let mut checked = 0;
+        for line in String::from_utf8(output.stdout).unwrap().lines() {
+            let [_, bytes, text] = line.split('\t').collect::<Vec<_>>()[..] else {
+                continue;
+            };
+            let code = hex::decode(bytes.replace(' ', "")).unwrap();
+            // objdump joins `fwait` to the instruction after it.
+            if !text.contains("(bad)") && code[0] != 0x9b {
+                assert_eq!(
+                    decode(&code).map(|(length, _)| length),
+                    Some(code.len()),
+                    "{line}"
+                );
+                checked += 1;
+            }
+        }
+        assert!(checked > 10_000);
+    }
+
+    #[test]
+    fn an_offset_is_an_instruction_only_at_its_first_byte() {
+        // mov $1, %eax; ud2; call *8(%rax)
+        let code = [0xb8, 1, 0, 0, 0, 0x0f, 0x0b, 0xff, 0x50, 0x08];
+        let found: Vec<_> = (0..12)
+            .filter_map(|offset| Some((offset, at(&code, offset)?)))
+            .collect();
+        assert_eq!(
+            found,
+            [(0, Class::Plain), (5, Class::Trap), (7, Class::Special)]
+        );
+    }
+}
