@@ -1,3 +1,4 @@
 //! Tests that need no privileges and no running kernel: they look at kernels' files through `--root`.
 
 mod harness;
+mod places;

@@ -4,6 +4,7 @@
 
 mod command;
 mod kernel;
+pub mod listing;
 mod output;
 mod running;
 pub mod symbols;

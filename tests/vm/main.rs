@@ -1,6 +1,7 @@
 //! Tests that need a real kernel. `tests/run` boots one and runs them there, each in its own process.
 
 mod harness;
+mod places;
 
 /// Runs before `main`, so that no test, whatever it does, can start on a developer's own kernel.
 #[used]

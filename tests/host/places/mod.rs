@@ -1,0 +1,7 @@
+//! Finding the place, offline.
+
+mod files;
+mod fixture;
+mod kernels;
+mod processors;
+mod selecting;
