@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
 use foldhash::{HashMap, HashMapExt};
@@ -72,10 +73,10 @@ pub(crate) fn base_name(name: &str) -> &str {
         .unwrap_or(name)
 }
 
-/// Padding before a function, or a mark that tells a disassembler code from data.
+/// Padding before a function, a mark for the disassembler, or one of the many labels of the export table.
 pub(crate) fn is_noise(name: &str) -> bool {
     name.is_empty()
-        || ["__pfx_", "__cfi_", "$", ".L"]
+        || ["__pfx_", "__cfi_", "$", ".L", "__kstrtab", "__ksymtab_"]
             .iter()
             .any(|start| name.starts_with(start))
 }
@@ -88,6 +89,7 @@ pub(crate) struct Symbols {
     pub labels: Vec<Symbol>,
     pub data: Vec<Symbol>,
     by_name: OnceLock<Chains>,
+    scans: AtomicUsize,
 }
 
 /// Each name's first position in [`Symbols::all`], and each position's next namesake: no allocation per name.
@@ -131,6 +133,7 @@ impl Symbols {
             .map(|(at, section)| (section.name, at))
             .collect();
         let nested = !std::ptr::eq(owner, &file.object);
+        let is_module = file.is_module();
         for symbol in symbols {
             let SymbolFlags::Elf { st_info, st_other } = symbol.flags() else {
                 continue;
@@ -156,11 +159,7 @@ impl Symbols {
             if is_noise(name) || section.range.end == 0 {
                 continue;
             }
-            let base = if file.is_module() {
-                section.range.start
-            } else {
-                0
-            };
+            let base = if is_module { section.range.start } else { 0 };
             let mut found = Symbol {
                 name,
                 address: base.wrapping_add(symbol.address()),
@@ -201,8 +200,13 @@ impl Symbols {
 
     /// The symbols that have a name: functions first, by address.
     pub fn named(&self, name: &str) -> impl Iterator<Item = &Symbol> + use<'_> {
+        // Building the map costs as much as this many scans, and most runs ask for fewer names.
+        const MAX_SCANS: usize = 24;
+        if self.scans.fetch_add(1, Ordering::Relaxed) < MAX_SCANS {
+            return Vec::from_iter(self.all().filter(|symbol| symbol.name == name)).into_iter();
+        }
         let (first, next) = self.by_name.get_or_init(|| {
-            let count = self.functions.len() + self.labels.len() + self.data.len();
+            let count = self.all().count();
             let (mut first, mut next) = (HashMap::with_capacity(count), vec![None; count]);
             for (at, symbol) in (0..count).rev().zip(self.all().rev()) {
                 next[at] = first.insert(symbol.name, at as u32);
@@ -210,7 +214,7 @@ impl Symbols {
             (first, next)
         });
         let positions = std::iter::successors(first.get(name).copied(), |at| next[*at as usize]);
-        positions.filter_map(|at| self.all().nth(at as usize))
+        Vec::from_iter(positions.filter_map(|at| self.all().nth(at as usize))).into_iter()
     }
 
     pub fn label(&self, name: &str) -> Option<u64> {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
+use foldhash::HashSet;
 use rayon::prelude::*;
 
 use crate::elf::Elf;
@@ -44,9 +45,10 @@ pub struct Target {
     given: BTreeMap<String, Arc<Elf>>,
     /// By name, or by the path in a place.
     images: Mutex<BTreeMap<String, Arc<Image>>>,
-    config: OnceLock<String>,
     pub(crate) btf: crate::types::LoadedBtf,
     pub(crate) tracepoints: crate::values::Tracepoints,
+    /// The options that are set to `y`.
+    config: OnceLock<HashSet<String>>,
 }
 
 impl Target {
@@ -64,6 +66,7 @@ impl Target {
             .root
             .is_none()
             .then(|| Live::new(options.tracefs.clone()));
+        // A kernel of another build is examined offline.
         if let Some(file) = &kernel_file {
             let path = file.path.display();
             ensure!(
@@ -82,10 +85,20 @@ impl Target {
                 None => {}
             }
         }
+        // So is a module of another kernel, when nothing is going to be armed.
+        let running = uname()?.0;
+        let other_release = given
+            .values()
+            .filter_map(|file| release_of_module(file))
+            .find(|release| *release != running);
+        if other_release.is_some() && kernel_file.is_none() && options.tracefs.is_none() {
+            live = None;
+        }
         let release = match (&live, &kernel_file, &options.root) {
             (None, Some(file), _) => release_in(file).unwrap_or_else(|| "unknown".to_owned()),
             (None, None, Some(root)) => only_release(root)?,
-            _ => uname()?.0,
+            (None, None, None) => other_release.map_or(running, str::to_owned),
+            (Some(_), ..) => running,
         };
         let locator = Arc::new(Locator::new(&options, release));
 
@@ -204,10 +217,15 @@ impl Target {
 
     /// Whether the kernel was built with an option. False if its configuration is not installed.
     pub(crate) fn has_config(&self, option: &str) -> bool {
-        let text = self
-            .config
-            .get_or_init(|| self.locator.boot_files("config").next().unwrap_or_default());
-        text.contains(&format!("\nCONFIG_{option}=y"))
+        let options = self.config.get_or_init(|| {
+            let text = self.locator.boot_files("config").next().unwrap_or_default();
+            text.lines()
+                .filter_map(|line| {
+                    Some(line.strip_prefix("CONFIG_")?.strip_suffix("=y")?.to_owned())
+                })
+                .collect()
+        });
+        options.contains(option)
     }
 
     /// The kernel, then the loaded modules and those given as files.
@@ -349,6 +367,15 @@ impl Target {
     }
 
     fn given_module(&self, name: &str, file: Arc<Elf>) -> Result<Arc<Image>> {
+        if let Some(other) = release_of_module(&file).filter(|release| {
+            self.options.tracefs.is_some() && self.is_live() && *release != self.release()
+        }) {
+            bail!(
+                "{} is built for kernel {}, not the running one\nhelp: pass that kernel's files with --root",
+                file.path.display(),
+                other.escape_debug()
+            );
+        }
         let loaded = self.live.as_ref().and_then(|live| live.build_id(name));
         if let Some(why) = loaded.and_then(|id| other_build(&file, &id)) {
             bail!(
@@ -379,6 +406,10 @@ fn name_of_module(file: &Elf) -> Result<String> {
             file.path.display()
         ))),
     }
+}
+
+fn release_of_module(file: &Elf) -> Option<&'static str> {
+    file.modinfo("vermagic")?.split(' ').next()
 }
 
 /// The release in a kernel's banner, `Linux version RELEASE ...`.

@@ -61,11 +61,11 @@ fn word(code: &[u8], offset: usize) -> Option<u32> {
 fn arm64(code: &[u8], offset: usize) -> Option<&'static str> {
     let instruction = word(code, offset)?;
     let is = |mask: u32, value: u32| instruction & mask == value;
-    // Of the hints, only the no-op, pointer authentication and landing pads can be stepped.
+    // Of the hints, only the no-op, pointer signing and landing pads can be stepped.
     let is_other_hint = is(0xffff_f01f, 0xd503_201f)
         && !matches!(
             instruction >> 5 & 0x7f,
-            0 | 7 | 8 | 10 | 12 | 14 | 24..=32 | 34 | 36 | 38
+            0 | 7 | 8 | 10 | 24..=27 | 32 | 34 | 36 | 38
         );
     let writes_system_register = is(0xfff0_0000, 0xd510_0000) || is(0xfff8_f01f, 0xd500_401f);
     let reads_interrupt_mask = is(0xffff_ffe0, 0xd53b_4220);
