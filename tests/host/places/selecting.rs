@@ -11,7 +11,7 @@ fn functions_are_selected_by_file_section_and_name() {
     let symbols = |args: &[&str]| each(&fixture.funcs(args), |site| &site.symbol);
     assert_eq!(
         symbols(&["--file", "sec*.c", "-x", "split", "*"]),
-        "outermost twin weak_overridden"
+        "outermost threaded twin weak_overridden"
     );
     assert_eq!(symbols(&["--section", ".init*", "*"]), "at_start");
     assert_eq!(
@@ -102,6 +102,26 @@ fn lines_marks_exactly_the_lines_that_resolve() {
     fixture
         .probebox("funcs", &["ordinary:40"])
         .fails(1, &["no statement", "the nearest"]);
+}
+
+#[test]
+fn a_line_has_one_site_on_each_path() {
+    let fixture = Fixture::build(GCC);
+    let at = |text| fixture.funcs(&[&format!("second.c:{}", line_of("second.c", text))]);
+    let listing = fixture.sh(&format!("objdump --disassemble=threaded {VMLINUX}"));
+    let stores = listing.lines().filter(|line| line.contains("$0x222"));
+    let stores: Vec<_> = stores
+        .map(|line| u64::from_str_radix(line.split(':').next().unwrap().trim(), 16).ok())
+        .collect();
+    assert_eq!(stores.len(), 2, "{listing}");
+    assert_eq!(
+        at("the duplicated line")
+            .iter()
+            .map(|site| site.address)
+            .collect::<Vec<_>>(),
+        stores
+    );
+    assert_eq!(at("THREE_STATEMENTS(value);").len(), 1);
 }
 
 #[test]

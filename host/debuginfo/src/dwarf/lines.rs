@@ -14,12 +14,13 @@ use crate::glob::Glob;
 use crate::{Source, try_once};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Row {
-    pub address: u64,
-    pub file: u64,
-    pub line: u32,
+pub(super) struct Row {
+    address: u64,
+    file: u64,
+    line: u32,
+    column: u32,
     /// Whether a statement starts here.
-    pub is_statement: bool,
+    is_statement: bool,
 }
 
 /// Where one of a unit's functions is written.
@@ -114,6 +115,10 @@ impl<'a> Die<'a> {
                         address,
                         file,
                         line: line.get() as u32,
+                        column: match row.column() {
+                            gimli::ColumnType::LeftEdge => 0,
+                            gimli::ColumnType::Column(column) => column.get() as u32,
+                        },
                         is_statement: row.is_stmt(),
                     });
                 }
@@ -122,6 +127,17 @@ impl<'a> Die<'a> {
             Ok(found)
         })?;
         Ok(rows)
+    }
+
+    /// Optimising gcc marks where each statement starts. Other compilers mark each return to a line.
+    fn marks_each_statement_once(self) -> Result<bool> {
+        let producer = self
+            .root()
+            .attr(dw::DW_AT_producer)?
+            .map(|value| self.unit().attr_string(value))
+            .transpose()?;
+        let is_gcc = producer.is_some_and(|producer| producer.starts_with(b"GNU"));
+        Ok(is_gcc && self.rows()?.iter().any(|row| !row.is_statement))
     }
 
     /// The line that the instruction at an address was compiled from.
@@ -174,14 +190,48 @@ impl<'a> Die<'a> {
 }
 
 impl Instance<'_> {
+    /// Each line that has code in this instance, with the addresses that together see every pass once.
+    pub fn lines(&self, extent: &Extent) -> Result<BTreeMap<u32, Vec<u64>>> {
+        let mut statements = BTreeMap::<u32, Vec<Row>>::new();
+        for row in self.rows(extent)? {
+            statements
+                .entry(row.line)
+                .or_default()
+                .extend(row.is_statement.then_some(row));
+        }
+        let is_exact = self.die.marks_each_statement_once()?;
+        let starts = |mut rows: Vec<Row>| {
+            if let Some(column) = rows.iter().map(|row| row.column).min().filter(|_| is_exact) {
+                rows.retain(|row| row.column == column);
+            }
+            // Further marks of one statement are its duplicates, each on another path; unless it
+            // is a macro, whose own statements all have its column, and start together.
+            let is_macro = rows
+                .windows(2)
+                .any(|pair| pair[0].address == pair[1].address);
+            let has_column = rows.iter().all(|row| row.column != 0);
+            rows.truncate(if is_exact && has_column && !is_macro {
+                usize::MAX
+            } else {
+                1
+            });
+            rows.iter().map(|row| row.address).collect()
+        };
+        Ok(statements
+            .into_iter()
+            .map(|(line, rows)| (line, starts(rows)))
+            .collect())
+    }
+
     /// The rows of this instance that are lines of its own function, its likely code first.
-    pub fn rows(&self, extent: &Extent) -> Result<Vec<Row>> {
+    fn rows(&self, extent: &Extent) -> Result<Vec<Row>> {
         let rows = self.die.rows()?;
         let mut is_own_file = BTreeMap::new();
         let mut found = Vec::new();
         // A copy's first statements may have no code, and so lie outside its ranges.
         let entry = self.entry..self.entry.saturating_add(1);
-        for range in [&entry].into_iter().chain(&self.ranges) {
+        let is_outside = !self.ranges.iter().any(|range| range.contains(&self.entry));
+        for range in is_outside.then_some(&entry).into_iter().chain(&self.ranges) {
             let rest = &rows[rows.partition_point(|row| row.address < range.start)..];
             for row in rest
                 .iter()

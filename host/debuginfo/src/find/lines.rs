@@ -104,9 +104,7 @@ impl Search<'_> {
         Ok(sites)
     }
 
-    /// One site for each wanted line in each instance of a function, and the last line that has code.
-    ///
-    /// A line's code is often in several pieces. Only the first is taken, so that one pass is one hit.
+    /// The sites of the wanted lines in each instance of a function, and the last line that has code.
     fn statements(
         &self,
         image: &Arc<Image>,
@@ -122,28 +120,19 @@ impl Search<'_> {
                 continue;
             };
             let copy = instance.inlined.then(|| instance.die.id());
-            let rows = instance.rows(extent)?;
-            last = rows.iter().map(|row| row.line).fold(last, u32::max);
-
-            let mut starts = BTreeMap::new();
+            let mut lines = instance.lines(extent)?;
+            last = lines.keys().copied().fold(last, u32::max);
             // The declaration stands for the entry, which a split-off tail is not.
-            if instance.inlined || !entered.is_fragment() {
-                starts.insert(
-                    first,
-                    if instance.inlined {
-                        instance.entry
-                    } else {
-                        entered.entry()
-                    },
-                );
-            }
-            for row in rows
+            let entry = match instance.inlined {
+                true => Some(instance.entry),
+                false => (!entered.is_fragment()).then(|| entered.entry()),
+            };
+            lines.insert(first, Vec::from_iter(entry));
+            lines.retain(|line, _| wanted(*line));
+            for (line, pc) in lines
                 .iter()
-                .filter(|row| row.is_statement && row.line != first)
+                .flat_map(|(line, starts)| starts.iter().map(|pc| (*line, *pc)))
             {
-                starts.entry(row.line).or_insert(row.address);
-            }
-            for (line, pc) in starts.into_iter().filter(|(line, _)| wanted(*line)) {
                 let Some(symbol) = image.symbols.containing(pc) else {
                     continue;
                 };
