@@ -167,12 +167,8 @@ impl Image {
         Ok(None)
     }
 
-    pub fn debug(&self) -> Result<Option<&Debug>> {
-        Ok(self.debug.as_ref())
-    }
-
-    pub fn has_debug(&self) -> bool {
-        self.debug.is_some()
+    pub fn debug(&self) -> Option<&Debug> {
+        self.debug.as_ref()
     }
 
     /// The DWARF, without which `what` cannot be had.

@@ -82,14 +82,10 @@ impl Debug {
         if code.at_entry || (code.die.is_some() && code.line.is_none()) {
             return Ok(scopes);
         }
-        while let Some(block) = scopes
-            .last()
-            .filter(|_| scopes.len() < MAX_DEPTH)
-            .map(|scope| scope.block_at(code.pc, 0))
-            .transpose()?
-            .flatten()
+        while let Some(scope) = scopes.last().filter(|_| scopes.len() < MAX_DEPTH)
+            && let Some(blocks) = scope.block_at(code.pc, 0)?
         {
-            scopes.extend(block);
+            scopes.extend(blocks);
         }
         Ok(scopes)
     }

@@ -34,7 +34,7 @@ impl Target {
         images.dedup_by(|one, next| Arc::ptr_eq(one, next));
         if let Some(image) = images
             .first()
-            .filter(|_| !images.iter().any(|image| image.has_debug()))
+            .filter(|_| !images.iter().any(|image| image.debug().is_some()))
         {
             image.need_debug("finding callees")?;
         }
@@ -64,7 +64,7 @@ impl Target {
             }
             done = found.sites.len();
             for code in &callers {
-                let Some(debug) = code.image.debug()? else {
+                let Some(debug) = code.image.debug() else {
                     continue;
                 };
                 for callee in debug.reading(|| callees(debug, code))? {

@@ -33,7 +33,7 @@ impl Search<'_> {
         // The definitions that some site enters.
         let mut entered = foldhash::HashSet::default();
         let debug = image
-            .debug()?
+            .debug()
             .filter(|_| self.name.exact().is_some() || self.query.inlines);
         if let Some(debug) = debug {
             let definitions = debug.reading(|| self.definitions(debug))?;
@@ -141,7 +141,7 @@ impl Search<'_> {
         };
         let file = self.place.file.as_deref().map(Glob::new).transpose()?;
         for image in &self.images {
-            let Some(debug) = image.debug()? else {
+            let Some(debug) = image.debug() else {
                 continue;
             };
             for id in debug.reading(|| debug.definitions(name))? {

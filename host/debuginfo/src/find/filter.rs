@@ -121,7 +121,7 @@ fn need_debug(sites: &[Site], what: &str) -> Result<()> {
     let mut images = sites
         .iter()
         .filter_map(|site| Some(&site.code.as_ref()?.image));
-    if !images.clone().any(|image| image.has_debug()) {
+    if !images.clone().any(|image| image.debug().is_some()) {
         images
             .next()
             .map(|image| image.need_debug(what))
@@ -172,7 +172,7 @@ impl Search<'_> {
         if self.name.exact().is_some() && sites.len() <= 1 {
             return Ok(());
         }
-        if !self.images[0].has_debug() {
+        if self.images[0].debug().is_none() {
             notes.push(format!("{path} is built in, and without debug info its functions cannot be told from the rest of the kernel"));
             return Ok(());
         }

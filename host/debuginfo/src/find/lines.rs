@@ -37,7 +37,7 @@ impl Search<'_> {
         image: &Image,
         each: impl Fn(Die, Extent) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        let Some(debug) = image.debug()? else {
+        let Some(debug) = image.debug() else {
             return Ok(Vec::new());
         };
         let one = |id: &DieId| {
@@ -214,7 +214,7 @@ impl Search<'_> {
                 .iter()
                 .any(|symbol| self.name.matches(symbol.base()))
         };
-        let has_any_debug = self.images.iter().any(|image| image.has_debug());
+        let has_any_debug = self.images.iter().any(|image| image.debug().is_some());
         for image in self
             .images
             .iter()

@@ -217,7 +217,7 @@ impl<'a> Search<'a> {
         let target = self.target;
         let open = |name: &str| {
             let image = target.image(Some(name))?;
-            if let Some(debug) = image.debug()?.filter(|_| self.needs_dwarf()) {
+            if let Some(debug) = image.debug().filter(|_| self.needs_dwarf()) {
                 debug.prepare()?;
             }
             target.tables(&image)?;
@@ -235,7 +235,7 @@ impl<'a> Search<'a> {
         let mut modules = target.searched_modules()?;
         // Unpacking every loaded module is slow, and worth it only to look for inlined code.
         if let Some(live) = &target.live
-            && !(self.needs_dwarf() && images.iter().any(|kernel| kernel.has_debug()))
+            && !(self.needs_dwarf() && images.iter().any(|kernel| kernel.debug().is_some()))
         {
             let lines = live
                 .kallsyms()?
@@ -294,7 +294,7 @@ impl<'a> Search<'a> {
         {
             let name = &image.name;
             notes.extend(image.refused.iter().cloned());
-            if wants_copies && !image.has_debug() {
+            if wants_copies && image.debug().is_none() {
                 notes.push(format!("{name} has no debug info, so inlined copies cannot be seen, and calls through them are missed"));
             }
             if image.binary().is_none() && self.target.tables(image)?.ftrace.is_none() {
@@ -339,7 +339,7 @@ impl<'a> Search<'a> {
             .map(Symbol::base)
             .collect();
         for image in &self.images {
-            if let Some(debug) = image.debug()? {
+            if let Some(debug) = image.debug() {
                 names.extend(debug.reading(|| debug.names(Named::Function))?);
             }
         }
@@ -370,7 +370,7 @@ impl<'a> Search<'a> {
             .map(|why| format!("; {why}"))
             .collect();
         let help = did_you_mean(name, names).unwrap_or_else(|| {
-            match self.images.iter().any(|image| image.has_debug()) {
+            match self.images.iter().any(|image| image.debug().is_some()) {
                 true => format!("\nhelp: {}", self.hint()),
                 false => {
                     "\nhelp: if it is always inlined, it cannot be seen without the debug package"

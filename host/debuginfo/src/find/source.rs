@@ -72,7 +72,7 @@ fn each_instance<T: Send>(
 ) -> Result<Vec<Option<T>>> {
     for code in sites.iter().filter_map(|site| site.code.as_ref()) {
         code.image
-            .debug()?
+            .debug()
             .map(|debug| debug.prepare())
             .transpose()?;
     }
@@ -80,7 +80,7 @@ fn each_instance<T: Send>(
         let Some(code) = &site.code else {
             return Ok(None);
         };
-        let Some(debug) = code.image.debug()? else {
+        let Some(debug) = code.image.debug() else {
             return Ok(None);
         };
         debug.reading(|| match debug.instance_of(code)? {

@@ -96,7 +96,7 @@ impl<'t> Source<'t> {
     /// The BTF, for a question that DWARF could answer as well, only more slowly.
     fn btf_if_sound(&self) -> Result<Option<&'static Btf>> {
         match self.btf() {
-            Err(_) if self.image()?.debug()?.is_some() => Ok(None),
+            Err(_) if self.image()?.debug().is_some() => Ok(None),
             btf => btf,
         }
     }
@@ -105,7 +105,7 @@ impl<'t> Source<'t> {
         if let Some(btf) = self.btf_if_sound()? {
             return Ok(btf.types(tag, name));
         }
-        let Some(debug) = self.image()?.debug()? else {
+        let Some(debug) = self.image()?.debug() else {
             return Ok(Vec::new());
         };
         Ok(debug
@@ -118,7 +118,7 @@ impl<'t> Source<'t> {
     fn names(&self, tag: Tag) -> Result<Vec<&str>> {
         match self.btf_if_sound()? {
             Some(btf) => Ok(btf.type_names(tag)),
-            None => self.image()?.debug()?.map_or(Ok(Vec::new()), |debug| {
+            None => self.image()?.debug().map_or(Ok(Vec::new()), |debug| {
                 debug.reading(|| debug.names(named(tag)))
             }),
         }

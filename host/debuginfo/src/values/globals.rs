@@ -82,7 +82,7 @@ pub(super) fn find<'a>(
                 storage: storage_at(catalog.target, image, address)?,
             }))
         };
-        if let Some(debug) = image.debug()? {
+        if let Some(debug) = image.debug() {
             let within = within.filter(|die| std::ptr::eq(die.debug, debug));
             if let Some((ty, address)) =
                 debug.reading(|| defined(debug.named(Named::Variable, name)?, within, anywhere))?
@@ -164,7 +164,7 @@ fn declared<'a>(unit: Die<'a>, name: &str) -> Result<Option<Type<'a>>> {
 
 /// The type of the variable that a symbol is another name for, as `jiffies` is for `jiffies_64`.
 fn of_alias(image: &Image, address: u64) -> Result<Option<Type<'_>>> {
-    let Some(debug) = image.debug()? else {
+    let Some(debug) = image.debug() else {
         return Ok(None);
     };
     let aliases = image

@@ -62,7 +62,7 @@ impl<'a> Scope<'a> {
         let Some(code) = &site.code else {
             return Ok(scope);
         };
-        let Some(debug) = code.image.debug()? else {
+        let Some(debug) = code.image.debug() else {
             return Ok(scope);
         };
         debug.reading(|| {

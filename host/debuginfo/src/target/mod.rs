@@ -1,0 +1,145 @@
+//! A kernel and its modules, running or on disk.
+
+mod images;
+mod open;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use anyhow::Result;
+use foldhash::HashSet;
+
+use crate::elf::Elf;
+use crate::image::{Image, KERNEL};
+use crate::live::Live;
+use crate::locate::Locator;
+use crate::{Arch, Frame};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Another machine's files, in place of the running kernel.
+    pub root: Option<PathBuf>,
+    /// Without `root` and `tracefs`, a file of another build is examined in place of the running kernel.
+    pub vmlinux: Option<PathBuf>,
+    pub modules: Vec<PathBuf>,
+    /// Where indexes are kept between runs, if anywhere. No other user may be able to swap it.
+    pub cache_dir: Option<PathBuf>,
+    /// The top folder of the source, if it is not in one of the usual places.
+    pub source: Option<PathBuf>,
+    pub debuginfod: bool,
+    pub root_owned_only: bool,
+    /// The mount point, when the target is live and it can be read.
+    pub tracefs: Option<PathBuf>,
+}
+
+pub struct Target {
+    pub(crate) options: Options,
+    pub(crate) locator: Arc<Locator>,
+    pub(crate) live: Option<Live>,
+    arch: Arch,
+    /// The kernel's file, if it was given or had to be opened to learn the architecture.
+    kernel_file: Option<Arc<Elf>>,
+    refused: Vec<String>,
+    /// The modules given as files, by name.
+    given: BTreeMap<String, Arc<Elf>>,
+    /// By name, or by the path in a place.
+    images: Mutex<BTreeMap<String, Arc<Image>>>,
+    pub(crate) btf: crate::types::LoadedBtf,
+    pub(crate) tracepoints: crate::values::Tracepoints,
+    /// The options that are set to `y`.
+    config: OnceLock<HashSet<String>>,
+}
+
+impl Target {
+    pub fn release(&self) -> &str {
+        &self.locator.release
+    }
+
+    pub fn arch(&self) -> Arch {
+        self.arch
+    }
+
+    /// Whether this is the running kernel.
+    pub fn is_live(&self) -> bool {
+        self.live.is_some()
+    }
+
+    /// The loaded modules of a running kernel, or the installed ones of another; and those given as files.
+    pub fn modules(&self) -> Result<Vec<String>> {
+        let mut names = self.searched_modules()?;
+        if !self.is_live() {
+            names.extend(
+                self.locator
+                    .modules()
+                    .keys()
+                    .filter(|name| !self.given.contains_key(*name))
+                    .cloned(),
+            );
+            names.sort();
+        }
+        Ok(names)
+    }
+
+    /// The modules that a place without a prefix covers.
+    pub(crate) fn searched_modules(&self) -> Result<Vec<String>> {
+        let mut names = self
+            .live
+            .as_ref()
+            .map_or(Ok(Vec::new()), Live::loaded_modules)?;
+        names.extend(self.given.keys().cloned());
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+
+    pub(crate) fn is_given(&self, module: &str) -> bool {
+        self.given.contains_key(module)
+    }
+
+    /// The names and build IDs of the kernel and of each module used so far.
+    pub fn build_ids(&self) -> Vec<(String, String)> {
+        let images = self.opened();
+        let files = images
+            .values()
+            .map(|image| (image.name.as_str(), image.binary()));
+        let known = [(KERNEL, self.kernel_file.as_deref())]
+            .into_iter()
+            .chain(files)
+            .filter_map(|(name, file)| {
+                let id = file
+                    .and_then(|file| file.build_id.clone())
+                    .or_else(|| self.live.as_ref()?.build_id(name))?;
+                Some((name.to_owned(), id))
+            });
+        known.collect::<BTreeMap<_, _>>().into_iter().collect()
+    }
+
+    /// The function of the running kernel that holds an address. `None` while addresses are hidden.
+    pub fn symbolize(&self, runtime_address: u64) -> Option<Frame> {
+        let line = self
+            .live
+            .as_ref()?
+            .kallsyms()
+            .ok()?
+            .function_at(runtime_address)?;
+        Some(Frame {
+            symbol: line.name.to_owned(),
+            offset: runtime_address - line.address,
+            module: line.module.to_owned(),
+        })
+    }
+
+    /// Whether the kernel was built with an option. False if its configuration is not installed.
+    pub(crate) fn has_config(&self, option: &str) -> bool {
+        let options = self.config.get_or_init(|| {
+            let text = self.locator.boot_files("config").next().unwrap_or_default();
+            text.lines()
+                .filter_map(|line| {
+                    Some(line.strip_prefix("CONFIG_")?.strip_suffix("=y")?.to_owned())
+                })
+                .collect()
+        });
+        options.contains(option)
+    }
+}
