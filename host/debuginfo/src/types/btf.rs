@@ -335,6 +335,28 @@ impl Btf {
             .then_some(Type::Btf(self, record.operand))
     }
 
+    /// The names of the functions listed around one, itself included.
+    pub fn functions_around(&self, name: &str, each_way: usize) -> Vec<&str> {
+        let Some((id, _)) = self.lookup(&[kind::FUNC], name).next() else {
+            return Vec::new();
+        };
+        let function = |index| {
+            let record = self
+                .own_record(index)
+                .filter(|record| record.kind == kind::FUNC)?;
+            self.name(record.name).ok()?
+        };
+        let at = id - self.first_id();
+        let mut names: Vec<_> = (0..at).rev().filter_map(function).take(each_way).collect();
+        names.reverse();
+        names.extend(
+            (at..self.starts.len() as u32)
+                .filter_map(function)
+                .take(each_way + 1),
+        );
+        names
+    }
+
     /// The signature of a function, unless several have its name.
     pub fn signature(&self, name: &str) -> Result<Option<Signature<'_>>> {
         let mut found = self.lookup(&[kind::FUNC], name);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::{Field, MAX_DEPTH, Node, Tag, Type};
+use super::{Field, MAX_DEPTH, Node, Peeled, Tag, Type};
 
 /// A walk over one type visits no more members than this. Corrupt types may nest exponentially.
 const MAX_VISITS: usize = 200_000;
@@ -12,14 +12,24 @@ const MAX_VISITS: usize = 200_000;
 const MAX_BYTES: u64 = 1 << 40;
 
 /// How likely some bytes are to be an address, least first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Holds {
+    #[default]
     Data,
     /// An integer that is merely wide enough for one, such as a `u64`, a `size_t` or a bare `long`.
     Wide,
     /// An `unsigned long`, the kernel's type for an address that it computes with.
     Word,
     Pointer,
+}
+
+/// What some bytes of an object are part of.
+#[derive(Default)]
+pub(crate) struct Contents {
+    /// The most address-like thing in them.
+    pub holds: Holds,
+    /// The members that they overlap at any depth, each after the name of its record.
+    pub members: Vec<(String, String)>,
 }
 
 /// What is left of a walk's limits.
@@ -115,69 +125,20 @@ impl<'a> Type<'a> {
         Ok(())
     }
 
-    /// The most address-like thing in the given bits of this type.
-    pub fn holds(&self, bits: Range<i64>, word: u8) -> Result<Holds> {
-        self.holds_within(bits, word, 0, &mut Walk::new())
-    }
-
-    fn holds_within(
+    /// Adds what lies in the given bits of this type. `owner` names it, if it is a record without a name.
+    pub fn survey(
         &self,
         bits: Range<i64>,
+        owner: &str,
         word: u8,
-        depth: usize,
-        walk: &mut Walk,
-    ) -> Result<Holds> {
-        walk.visit(self, depth)?;
-        let peeled = self.peel()?;
-        let size = self.size(word)?.unwrap_or(0) as i64 * 8;
-        // A flexible array, or a struct that may end in one, goes on past its size.
-        let open = matches!(
-            peeled.node,
-            Node::Array { count: 0, .. } | Node::Record { .. }
-        );
-        if bits.end <= 0 || bits.start >= size && !open {
-            return Ok(Holds::Data);
-        }
-        Ok(match &peeled.node {
-            Node::Pointer(_) => Holds::Pointer,
-            Node::Integer {
-                name,
-                bytes,
-                signed,
-            } if *bytes == u64::from(word) => {
-                if name == "unsigned long"
-                    && !peeled.aliases.iter().any(|alias| alias.ends_with("size_t"))
-                {
-                    Holds::Word
-                } else if *signed && (name != "long" || !peeled.aliases.is_empty()) {
-                    // An offset, a time or a count, which may well be negative.
-                    Holds::Data
-                } else if word == 8 || name.ends_with("long") {
-                    Holds::Wide
-                } else {
-                    Holds::Data
-                }
-            }
-            Node::Array { item, .. } => {
-                let step = (item.size(word)?.unwrap_or(0) as i64 * 8).max(1);
-                let start = bits.start.max(0);
-                let within = start % step..start % step + (bits.end - start);
-                let within = if within.end > step { 0..step } else { within };
-                item.holds_within(within, word, depth + 1, walk)?
-            }
-            Node::Record { .. } => {
-                let mut most = Holds::Data;
-                for field in peeled.ty.fields()? {
-                    walk.visit(self, depth)?;
-                    if field.bits.is_none() && field.bit_offset < bits.end {
-                        let within = bits.start - field.bit_offset..bits.end - field.bit_offset;
-                        most = most.max(field.ty.holds_within(within, word, depth + 1, walk)?);
-                    }
-                }
-                most
-            }
-            _ => Holds::Data,
-        })
+        found: &mut Contents,
+    ) -> Result<()> {
+        let mut survey = Survey {
+            walk: Walk::new(),
+            word,
+            found,
+        };
+        survey.visit(self, bits, owner, 0)
     }
 
     /// Whether it is nothing but naturally aligned integers and pointers, which every calling
@@ -214,5 +175,83 @@ impl<'a> Type<'a> {
             }
             _ => Ok(false),
         }
+    }
+}
+
+struct Survey<'f> {
+    walk: Walk,
+    word: u8,
+    found: &'f mut Contents,
+}
+
+impl Survey<'_> {
+    fn size_in_bits(&self, ty: &Type) -> Result<i64> {
+        Ok(ty.size(self.word)?.unwrap_or(0) as i64 * 8)
+    }
+
+    fn visit(&mut self, ty: &Type, bits: Range<i64>, owner: &str, depth: usize) -> Result<()> {
+        self.walk.visit(ty, depth)?;
+        let peeled = ty.peel()?;
+        // A flexible array, or a struct that may end in one, goes on past its size.
+        let open = matches!(
+            peeled.node,
+            Node::Array { count: 0, .. } | Node::Record { .. }
+        );
+        if bits.end <= 0 || bits.start >= self.size_in_bits(ty)? && !open {
+            return Ok(());
+        }
+        match &peeled.node {
+            Node::Array { item, .. } => {
+                let step = self.size_in_bits(item)?.max(1);
+                let start = bits.start.max(0);
+                let within = start % step..start % step + (bits.end - start);
+                self.visit(
+                    item,
+                    if within.end > step { 0..step } else { within },
+                    owner,
+                    depth + 1,
+                )?;
+            }
+            Node::Record { .. } => {
+                let owner = peeled.record_name().unwrap_or(owner);
+                for field in peeled.ty.fields()? {
+                    self.walk.visit(ty, depth)?;
+                    let within = bits.start - field.bit_offset..bits.end - field.bit_offset;
+                    let size = field
+                        .bits
+                        .map_or_else(|| self.size_in_bits(&field.ty), |bits| Ok(bits.into()))?;
+                    if let Some(name) = field.name.filter(|_| within.end > 0 && within.start < size)
+                    {
+                        self.found.members.push((owner.into(), name.into()));
+                    }
+                    if field.bits.is_none() {
+                        self.visit(&field.ty, within, owner, depth + 1)?;
+                    }
+                }
+            }
+            _ => self.found.holds = self.found.holds.max(holds(&peeled, self.word)),
+        }
+        Ok(())
+    }
+}
+
+fn holds(scalar: &Peeled, word: u8) -> Holds {
+    let (name, signed) = match &scalar.node {
+        Node::Pointer(_) => return Holds::Pointer,
+        Node::Integer {
+            name,
+            bytes,
+            signed,
+        } if *bytes == u64::from(word) => (&**name, *signed),
+        _ => return Holds::Data,
+    };
+    match name {
+        "unsigned long" if !scalar.aliases.iter().any(|alias| alias.ends_with("size_t")) => {
+            Holds::Word
+        }
+        "long" if scalar.aliases.is_empty() => Holds::Wide,
+        // Offsets, times and counts may well be negative, and on a 32-bit machine any `int` is a word.
+        _ if signed || word < 8 => Holds::Data,
+        _ => Holds::Wide,
     }
 }

@@ -15,9 +15,9 @@ use std::rc::Rc;
 
 use anyhow::{Result, anyhow};
 
-use btf::Btf;
+pub(crate) use btf::Btf;
 pub(crate) use catalog::{Catalog, LoadedBtf};
-pub(crate) use layout::{Holds, Reached};
+pub(crate) use layout::{Contents, Holds, Reached};
 pub(crate) use name::{Tag, TypeName};
 
 use crate::dwarf::Die;

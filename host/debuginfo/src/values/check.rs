@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::expression::Expression;
 use super::globals;
-use super::object::{Object, ObjectKind, Overlays};
+use super::object::{Object, ObjectKind, Overlay, Overlays};
 use super::scope::Scope;
 use super::storage::{Available, Storage, Word};
 use super::{Base, Use};
@@ -29,6 +29,14 @@ impl<'a> Checker<'_, 'a> {
     pub fn note(&mut self, used: Use) {
         if !self.uses.contains(&used) {
             self.uses.push(used);
+        }
+    }
+
+    pub fn touch(&mut self, owner: String, field: String) {
+        if !self.uses.iter().any(
+            |used| matches!(used, Use::Field { owner: o, field: f } if (o, f) == (&owner, &field)),
+        ) {
+            self.note(Use::Touches { owner, field });
         }
     }
 
@@ -328,25 +336,22 @@ impl<'a> Checker<'_, 'a> {
                 misspelt_field(name, &members)?
             )));
         };
-        // A record without a name goes by that of the record that it is in.
-        let outer = record.member.as_ref().map(|(owner, _)| owner.as_str());
-        let owner = peeled
-            .record_name()
-            .or(outer)
-            .unwrap_or("anonymous")
-            .to_owned();
+        let owner = peeled.record_name().unwrap_or(record.owner()).to_owned();
         if record.behind_pointer {
             self.note(Use::Field {
                 owner: owner.clone(),
                 field: name.into(),
             });
+        } else {
+            self.touch(owner.clone(), name.into());
         }
         let field = &found.field;
         let mut object = record.part(field.ty.clone(), field.bit_offset);
-        let unions = found
-            .unions
-            .iter()
-            .map(|(union, start)| (union.clone(), field.bit_offset - start));
+        let unions = found.unions.iter().map(|(union, start)| Overlay {
+            ty: union.clone(),
+            offset: field.bit_offset - start,
+            owner: owner.clone(),
+        });
         object.overlays.types.extend(unions);
         object.overlays.scratch |=
             is_scratch(name) && matches!(field.ty.peel()?.node, Node::Array { .. });
@@ -434,7 +439,13 @@ impl<'a> Checker<'_, 'a> {
         // The grant vouches that scratch space holds this struct. Declared members stay what they are.
         beneath.scratch &= wanted.peel()?.record_name().is_none();
         if let Some(pointee) = pointee {
-            beneath.types.push((self.complete(&pointee)?.ty, 0));
+            let pointee = self.complete(&pointee)?;
+            let owner = pointee.record_name().unwrap_or(object.owner()).into();
+            beneath.types.push(Overlay {
+                ty: pointee.ty,
+                offset: 0,
+                owner,
+            });
         }
         let kind = if points_to_user(&object) {
             ObjectKind::UserPointer

@@ -13,6 +13,7 @@ mod location;
 mod object;
 mod present;
 mod scope;
+mod signature;
 mod spec;
 mod storage;
 mod tracepoints;
@@ -126,19 +127,13 @@ impl Target {
     /// Whether each of the types is that of one of the function's parameters.
     pub(crate) fn takes(&self, site: &Site, types: &[String]) -> Result<bool> {
         let catalog = Catalog::at(self, site);
-        let scope = match site.kind {
-            // BTF answers for most functions, without a unit of DWARF being decoded for each.
-            Kind::Entry
-                if let Some(signature) = Scope::without_dwarf(&catalog, site)
-                    .signature()
-                    .ok()
-                    .flatten() =>
-            {
-                return takes_all(&signature, types);
-            }
-            _ => Scope::new(&catalog, site)?,
-        };
-        scope
+        // BTF answers for most functions, without a unit of DWARF being decoded for each.
+        if let Some(code) = site.code.as_ref().filter(|_| site.kind == Kind::Entry)
+            && let Ok(Ok(signature)) = signature::from_btf(&catalog, code, &site.function)
+        {
+            return takes_all(&signature, types);
+        }
+        Scope::new(&catalog, site)?
             .signature()?
             .map_or(Ok(false), |signature| takes_all(&signature, types))
     }

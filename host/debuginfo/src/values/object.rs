@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::AddressRisk;
 use super::storage::Storage;
-use crate::types::{Holds, Type};
+use crate::types::{Contents, Holds, Type};
 
 /// What an expression stands for.
 #[derive(Clone)]
@@ -41,17 +41,24 @@ pub(super) enum ObjectKind {
 /// Other types of the same bytes, any of which may put an address in them.
 #[derive(Clone, Default)]
 pub(super) struct Overlays<'a> {
-    /// Each with the offset in bits at which the object lies in it.
-    pub types: Vec<(Type<'a>, i64)>,
+    pub types: Vec<Overlay<'a>>,
     /// The bytes are scratch space, in which some code keeps a struct of its own.
     pub scratch: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Overlay<'a> {
+    pub ty: Type<'a>,
+    /// Where the object lies in it, in bits.
+    pub offset: i64,
+    pub owner: String,
 }
 
 impl Overlays<'_> {
     fn advance(&mut self, bits: i64) {
         self.types
             .iter_mut()
-            .for_each(|(_, offset)| *offset += bits);
+            .for_each(|overlay| overlay.offset += bits);
     }
 }
 
@@ -101,38 +108,55 @@ impl<'a> Object<'a> {
         }
     }
 
-    /// What reading `count` items of `bits` bits each from its start may give away.
-    pub fn risk(&self, bits: i64, count: i64, word: u8) -> Result<AddressRisk> {
-        let word_bits = i64::from(word) * 8;
-        let mut whole = bits == word_bits && self.bits.is_none();
-        let mut most = match self.bits {
-            _ if self.overlays.scratch => Holds::Word,
-            None if self.kind != ObjectKind::Untyped => self.ty.holds(0..bits * count, word)?,
-            _ => Holds::Data,
-        };
-        for (ty, offset) in &self.overlays.types {
-            let holds = ty.holds(*offset..offset + bits * count, word)?;
-            whole &= holds < Holds::Word || offset % word_bits == 0;
-            most = most.max(holds);
+    /// What reading `count` items of `bits` bits each from its start may give away: an address,
+    /// and the members that share those bytes.
+    pub fn exposure(
+        &self,
+        bits: i64,
+        count: i64,
+        word: u8,
+    ) -> Result<(AddressRisk, Vec<(String, String)>)> {
+        let (word_bits, length) = (i64::from(word) * 8, bits * count);
+        let mut found = Contents::default();
+        if self.overlays.scratch {
+            found.holds = Holds::Word;
         }
+        if self.bits.is_none() && self.kind != ObjectKind::Untyped {
+            self.ty.survey(0..length, self.owner(), word, &mut found)?;
+        }
+        for Overlay { ty, offset, owner } in &self.overlays.types {
+            ty.survey(*offset..offset + length, owner, word, &mut found)?;
+        }
+        let whole = bits == word_bits && self.bits.is_none();
+        let aligned = self
+            .overlays
+            .types
+            .iter()
+            .all(|overlay| overlay.offset % word_bits == 0);
         let overruns = self
             .ty
             .size(word)?
-            .is_none_or(|size| (size as i64) * 8 < bits * count);
+            .is_none_or(|size| (size as i64) * 8 < length);
         // A lock's owner, for one, is kept in an `atomic_long_t`.
         let is_atomic = word == 8
             && self
                 .member
                 .as_ref()
                 .is_some_and(|(_, field)| field == "counter");
-        Ok(match most {
-            Holds::Pointer if whole => AddressRisk::Pointer,
-            Holds::Pointer | Holds::Word if !whole => AddressRisk::Part,
+        let risk = match found.holds {
+            Holds::Pointer | Holds::Word if !whole || !aligned => AddressRisk::Part,
+            Holds::Pointer => AddressRisk::Pointer,
             Holds::Word | Holds::Wide if whole => AddressRisk::IfInKernelRange,
             _ if whole && (self.kind == ObjectKind::Untyped || overruns || is_atomic) => {
                 AddressRisk::IfInKernelRange
             }
             _ => AddressRisk::None,
-        })
+        };
+        Ok((risk, found.members))
+    }
+
+    /// The name that it goes by if it is a record without one: that of the record that it is in.
+    pub fn owner(&self) -> &str {
+        self.member.as_ref().map_or("anonymous", |(owner, _)| owner)
     }
 }

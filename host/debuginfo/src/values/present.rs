@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::check::{Checker, is_text};
-use super::object::{Object, ObjectKind};
+use super::object::{Object, ObjectKind, Overlay};
 use super::storage::{Available, Storage};
 use super::view::{MAX_ITEMS, Radix, View, ViewKind};
 use super::{Access, AddressRisk, Format, Shape, Use};
@@ -77,7 +77,12 @@ impl<'a> Checker<'_, 'a> {
                 let mut bits = object
                     .clone()
                     .part(Type::integer(bytes, false), shift.into());
-                bits.overlays.types.push((object.ty, shift.into()));
+                let owner = object.owner().into();
+                bits.overlays.types.push(Overlay {
+                    ty: object.ty,
+                    offset: shift.into(),
+                    owner,
+                });
                 bits.bits = Some(width);
                 bits.stray();
                 return self.read(
@@ -259,7 +264,15 @@ impl<'a> Checker<'_, 'a> {
         self.read_array(&object, scalar, count)
     }
 
-    fn read(&self, object: &Object, scalar: Scalar) -> Result<Shown> {
+    fn expose(&mut self, object: &Object, bits: i64, count: i64) -> Result<AddressRisk> {
+        let (risk, members) = object.exposure(bits, count, self.word())?;
+        members
+            .into_iter()
+            .for_each(|(owner, field)| self.touch(owner, field));
+        Ok(risk)
+    }
+
+    fn read(&mut self, object: &Object, scalar: Scalar) -> Result<Shown> {
         let bits = object.bits.unwrap_or(scalar.bytes * 8);
         if !(1..=64).contains(&bits) {
             return Err(not_scalar(&object.ty));
@@ -267,11 +280,11 @@ impl<'a> Checker<'_, 'a> {
         Ok(Shown {
             access: object.storage.integer(object.offset, bits, scalar.signed),
             format: scalar.format,
-            address: object.risk(bits.into(), 1, self.word())?,
+            address: self.expose(object, bits.into(), 1)?,
         })
     }
 
-    fn read_array(&self, object: &Object, item: Scalar, count: u8) -> Result<Shown> {
+    fn read_array(&mut self, object: &Object, item: Scalar, count: u8) -> Result<Shown> {
         let Scalar {
             bytes,
             signed,
@@ -287,7 +300,7 @@ impl<'a> Checker<'_, 'a> {
                 },
             ),
             format,
-            address: object.risk(i64::from(bytes) * 8, count.into(), self.word())?,
+            address: self.expose(object, i64::from(bytes) * 8, count.into())?,
         })
     }
 
@@ -328,7 +341,7 @@ impl<'a> Checker<'_, 'a> {
         Ok(Shown {
             access: object.storage.block(object.offset, Shape::String { limit }),
             format: Format::Text,
-            address: object.risk(8, limit.map_or(MAX_STRING, i64::from), self.word())?,
+            address: self.expose(&object, 8, limit.map_or(MAX_STRING, i64::from))?,
         })
     }
 

@@ -9,7 +9,8 @@ use super::convention::Convention;
 use super::globals::{fixed_address, storage_at};
 use super::location::Moment;
 use super::object::Object;
-use super::storage::Storage;
+use super::signature;
+use super::storage::{Available, Storage};
 use super::tracepoints::TraceField;
 use crate::dwarf::Die;
 use crate::site::Code;
@@ -47,18 +48,14 @@ enum Origin<'a> {
 const AT_RETURN: &str = "the function has returned, so read it at the entry";
 
 impl<'a> Scope<'a> {
-    pub fn without_dwarf(catalog: &'a Catalog<'a>, site: &'a Site) -> Self {
-        Self {
+    pub fn new(catalog: &'a Catalog<'a>, site: &'a Site) -> Result<Self> {
+        let mut scope = Self {
             catalog,
             site,
             own: Vec::new(),
             container: Vec::new(),
             moment: OnceLock::new(),
-        }
-    }
-
-    pub fn new(catalog: &'a Catalog<'a>, site: &'a Site) -> Result<Self> {
-        let mut scope = Self::without_dwarf(catalog, site);
+        };
         let Some(code) = &site.code else {
             return Ok(scope);
         };
@@ -104,7 +101,7 @@ impl<'a> Scope<'a> {
             (_, _, Some(die)) => die
                 .debug
                 .reading(|| variables(&self.own, &Use::Variable, self.container.is_empty())),
-            (_, Some(code), None) => self.btf_parameters(code),
+            (_, Some(code), None) => self.declared_parameters(code),
             (_, None, None) => bail!(NotFound(format!(
                 "{} has no code, and so no variables",
                 self.site.function
@@ -122,14 +119,19 @@ impl<'a> Scope<'a> {
         }
     }
 
+    fn syscall(&self) -> Option<&str> {
+        self.site
+            .function
+            .strip_prefix(self.convention().syscall_prefix?)
+    }
+
     /// The arguments of a system call, where the function takes only the caller's saved registers.
     pub fn syscall_arguments(&self, locals: &[Local<'a>]) -> Result<Vec<Local<'a>>> {
         let convention = self.convention();
         let mut parameters = locals.iter().filter(|local| local.is_parameter);
-        let call = convention
-            .syscall_prefix
-            .and_then(|prefix| self.site.function.strip_prefix(prefix));
-        let (Some(call), Some(regs), None) = (call, parameters.next(), parameters.next()) else {
+
+        let (Some(call), Some(regs), None) = (self.syscall(), parameters.next(), parameters.next())
+        else {
             return Ok(Vec::new());
         };
         if regs.name != "regs" || self.site.code.as_ref().is_none_or(|code| !code.at_entry) {
@@ -185,50 +187,48 @@ impl<'a> Scope<'a> {
             Moment::new(self.catalog.target, code, function, own)
         })?;
         let storage = moment.locate(variable, passed.is_some())?;
-        let Some(position) =
-            passed.filter(|_| moment.is_untouched() && !self.site.symbol.contains('.'))
-        else {
+        let is_original = !self.site.symbol.contains('.') && keeps_convention(function)?;
+        let Some(position) = passed.filter(|_| is_original && moment.is_untouched()) else {
             return Ok(storage);
         };
         // gcc renames every function whose parameters it changes. Others promise only what they store.
         let stored_later = variable
             .attr(gimli::DW_AT_location)?
             .is_some_and(|it| it.exprloc_value().is_some());
-        if storage.exists()
-            || !keeps_convention(function)?
-            || !(stored_later || is_from_gcc(function)?)
-        {
+        let by_convention = if is_from_gcc(function)? {
+            stored_later || !storage.exists()
+        } else {
+            stored_later && !storage.exists()
+        };
+        let Some(signature) = signature::of_entry(function)?.filter(|_| by_convention) else {
             return Ok(storage);
-        }
-        let places = self.convention().parameters(&signature(function)?)?;
+        };
+        let places = self.convention().parameters(&signature)?;
         Ok(places.into_iter().nth(position).unwrap_or(storage))
     }
 
-    /// What BTF says of the function, unless that may be about another of the same name.
-    fn btf_signature(&self, code: &Code) -> Result<Result<Signature<'a>, String>> {
-        let name = crate::symbols::base_name(&self.site.function);
-        let Some(btf) = self.catalog.near()[0].btf()? else {
-            return Ok(Err(format!(
-                "{} has neither debug info nor BTF",
-                code.image.name
-            )));
-        };
-        if code.image.symbols.named(name).count() > 1 {
-            return Ok(Err(format!(
-                "BTF cannot tell the functions called {name} apart"
-            )));
-        }
-        Ok(btf
-            .signature(name)?
-            .ok_or_else(|| format!("BTF does not describe {name}")))
+    fn signature_by_name(&self, code: &'a Code) -> Result<Available<Signature<'a>>> {
+        Ok(
+            match signature::from_btf(self.catalog, code, &self.site.function)? {
+                Err(why) => signature::of_folded(code, &self.site.function)?.ok_or(why),
+                found => found,
+            },
+        )
     }
 
-    fn btf_parameters(&self, code: &Code) -> Result<Vec<Local<'a>>> {
-        let signature = self.btf_signature(code)?.map_err(|why| {
+    /// The parameters of a function that has no DWARF body.
+    fn declared_parameters(&self, code: &'a Code) -> Result<Vec<Local<'a>>> {
+        let mut signature = self.signature_by_name(code)?.map_err(|why| {
             NotFound(format!(
                 "{why}\nhelp: install the kernel's debug package, or pass --debuginfod"
             ))
         })?;
+        // BTF may describe a system call by the weak stub that it replaced.
+        if let [(name @ Some("__unused"), _)] = &mut signature.parameters[..]
+            && self.syscall().is_some()
+        {
+            *name = Some("regs");
+        }
         let (places, why) = if self.site.is_return {
             (Vec::new(), AT_RETURN)
         } else if self.site.symbol.contains('.') {
@@ -269,10 +269,8 @@ impl<'a> Scope<'a> {
     /// What the function takes and returns, if that is known.
     pub fn signature(&self) -> Result<Option<Signature<'a>>> {
         match (self.die(), &self.site.code) {
-            (Some(die), _) => die
-                .debug
-                .reading(|| is_typed(die)?.then(|| signature(die)).transpose()),
-            (None, Some(code)) => Ok(self.btf_signature(code)?.ok()),
+            (Some(die), _) => die.debug.reading(|| signature::of_entry(die)),
+            (None, Some(code)) => Ok(self.signature_by_name(code)?.ok()),
             (None, None) => Ok(None),
         }
     }
@@ -305,15 +303,6 @@ fn traced<'a>(field: TraceField, storage: Option<Storage>) -> Local<'a> {
     }
 }
 
-/// An assembler's entries name functions, but say nothing of their types.
-fn is_typed(function: Die) -> Result<bool> {
-    let language = function.root().attr(gimli::DW_AT_language)?;
-    Ok(language
-        != Some(gimli::AttributeValue::Language(
-            gimli::DW_LANG_Mips_Assembler,
-        )))
-}
-
 fn keeps_convention(function: Die) -> Result<bool> {
     Ok(function
         .inherited(gimli::DW_AT_calling_convention)?
@@ -325,19 +314,6 @@ fn is_from_gcc(function: Die) -> Result<bool> {
         return Ok(false);
     };
     Ok(function.unit().attr_string(producer)?.starts_with(b"GNU C"))
-}
-
-fn signature(function: Die<'_>) -> Result<Signature<'_>> {
-    let mut parameters = Vec::new();
-    for die in function.definition()?.children()? {
-        if die.tag()? == gimli::DW_TAG_formal_parameter {
-            parameters.push((die.name()?, Type::of(die)?));
-        }
-    }
-    Ok(Signature {
-        parameters,
-        result: Type::of(function)?,
-    })
 }
 
 /// The variables of a function and of its blocks. `concrete` says that it is no inlined copy.

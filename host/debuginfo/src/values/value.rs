@@ -155,6 +155,12 @@ pub enum Use {
         owner: String,
         field: String,
     },
+    /// A member whose bytes are read without being followed to: one of a variable, or one that
+    /// shares them in a union or beneath a cast. It needs no grant, but must not be denied.
+    Touches {
+        owner: String,
+        field: String,
+    },
     /// What a pointer to this scalar type points at.
     Pointee(String),
     KernelString,

@@ -1,0 +1,85 @@
+//! What a function takes and returns.
+
+use anyhow::Result;
+
+use super::storage::Available;
+use crate::dwarf::Die;
+use crate::site::Code;
+use crate::symbols::base_name;
+use crate::types::{Btf, Catalog, Signature, Type};
+
+/// How many functions on each side count as neighbours.
+const NEIGHBOURS: usize = 16;
+/// How many functions apart they may be in the code, since a compiler reorders those of one file.
+const REORDERED: usize = 48;
+
+/// The signature in a function's entry. An assembler's entries have names, but no types.
+pub(super) fn of_entry(function: Die<'_>) -> Result<Option<Signature<'_>>> {
+    let assembly = gimli::AttributeValue::Language(gimli::DW_LANG_Mips_Assembler);
+    if function.root().attr(gimli::DW_AT_language)? == Some(assembly) {
+        return Ok(None);
+    }
+    let mut parameters = Vec::new();
+    for die in function.definition()?.children()? {
+        if die.tag()? == gimli::DW_TAG_formal_parameter {
+            parameters.push((die.name()?, Type::of(die)?));
+        }
+    }
+    Ok(Some(Signature {
+        parameters,
+        result: Type::of(function)?,
+    }))
+}
+
+/// The signature that BTF has under a function's name, unless it may be that of a namesake.
+pub(super) fn from_btf<'a>(
+    catalog: &'a Catalog,
+    code: &Code,
+    function: &str,
+) -> Result<Available<Signature<'a>>> {
+    let name = base_name(function);
+    let Some(btf) = catalog.near()[0].btf()? else {
+        return Ok(Err(format!("neither debug info nor BTF describes {name}")));
+    };
+    let Some(signature) = btf.signature(name)? else {
+        return Ok(Err(format!("BTF does not describe {name}")));
+    };
+    if code.image.symbols.named(name).count() > 1 || !is_in_its_unit(btf, code, name) {
+        return Ok(Err(format!(
+            "BTF cannot tell the functions called {name} apart"
+        )));
+    }
+    Ok(Ok(signature))
+}
+
+/// Whether BTF's entry for a static function comes from the file that its code is in.
+///
+/// Up to version 1.24, pahole takes the first function of a name that it meets, even one that was
+/// inlined everywhere. It lists functions file by file, as the linker does, so a true entry has
+/// neighbours in common with the code. Later versions sort by name, and can leave out what is in doubt.
+fn is_in_its_unit(btf: &Btf, code: &Code, name: &str) -> bool {
+    let symbols = &code.image.symbols;
+    if symbols.named(name).any(|symbol| symbol.global) {
+        return true;
+    }
+    let listed = btf.functions_around(name, NEIGHBOURS);
+    let position = |address| symbols.up_to(address).len();
+    let mut neighbours = listed
+        .iter()
+        .filter(|&&other| other != name)
+        .flat_map(|other| symbols.named(other));
+    listed.is_sorted()
+        || neighbours
+            .any(|other| position(other.address).abs_diff(position(code.start)) <= REORDERED)
+}
+
+/// The signature of a function that has no DWARF body, because it was folded into a copy of an identical one.
+pub(super) fn of_folded<'a>(code: &'a Code, function: &str) -> Result<Option<Signature<'a>>> {
+    let Some(debug) = code.image.debug()? else {
+        return Ok(None);
+    };
+    debug.reading(|| match debug.definitions(function)?[..] {
+        [only] if code.image.symbols.named(function).count() == 1 => of_entry(debug.die(only)?),
+        _ => Ok(None),
+    })
+}
