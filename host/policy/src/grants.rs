@@ -154,6 +154,11 @@ impl Grants {
         Ok(())
     }
 
+    /// Judges something that needs no grant of its own, such as a field that shares bytes with a granted one.
+    pub fn check_not_denied(&self, need: Need<'_>) -> Result<(), Refusal> {
+        self.not_denied(&need.capability())
+    }
+
     /// The most that the run can do, for its log line and its recording.
     pub fn list(&self) -> Vec<String> {
         let ceilings = self.rules.iter().filter_map(|rules| rules.ceiling.as_ref());

@@ -308,6 +308,9 @@ impl<'a> Checker<'a> {
             }
             Use::Global(name) => Need::Global(name),
             Use::Field { owner, field } => Need::Field { owner, field },
+            Use::Touches { owner, field } => {
+                return Ok(self.grants.check_not_denied(Need::Field { owner, field })?);
+            }
             Use::Pointee(type_name) => Need::Pointee(type_name),
             Use::KernelString => Need::Strings,
             Use::UserMemory => Need::UserMemory,
