@@ -1,3 +1,78 @@
-//! The probebox command line.
+//! The `probebox` command: arguments in, rendering out.
 
-fn main() {}
+mod args;
+mod commands;
+mod parameters;
+mod recipes;
+mod render;
+mod target;
+
+use std::env;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+use probebox_debuginfo::Invalid;
+use probebox_engine::{OutputClosed, Usage};
+use probebox_policy::Refusal;
+
+use crate::args::Command;
+use crate::commands::{inspect, lasting, places, run};
+use crate::render::console::{self, Style};
+
+const FAILED: u8 = 1;
+const WRONG_USAGE: u8 = 2;
+const REFUSED: u8 = 3;
+
+fn main() -> ExitCode {
+    let first = env::args_os().nth(1).unwrap_or_default();
+    if first == probebox_sandbox::WORKER_ARGUMENT {
+        return probebox_sandbox::worker_main();
+    }
+    if first == "__janitor" {
+        return probebox_tracefs::janitor_main();
+    }
+    let outcome = parse(&first.to_string_lossy()).and_then(dispatch);
+    console::settle();
+    let Some(error) = outcome.err().filter(|error| !error.is::<OutputClosed>()) else {
+        return ExitCode::SUCCESS;
+    };
+    if let Some(help) = error.downcast_ref::<clap::Error>() {
+        help.exit();
+    }
+    console::say(Style::Red, "error:", &format!("{error:#}"));
+    ExitCode::from(if error.is::<Refusal>() {
+        REFUSED
+    } else if error.is::<Usage>() || error.is::<Invalid>() {
+        WRONG_USAGE
+    } else {
+        FAILED
+    })
+}
+
+fn parse(first: &str) -> Result<Command> {
+    Command::try_parse().map_err(|error| {
+        let help = match Command::command().find_subcommand(first) {
+            Some(_) => format!("see `probebox {first} --help`"),
+            None => "see `probebox --help`".to_owned(),
+        };
+        args::usage_error(&error, &help).map_or_else(|| error.into(), Into::into)
+    })
+}
+
+fn dispatch(command: Command) -> Result<()> {
+    match command {
+        Command::Run(args) => run::run(&args),
+        Command::Plan(args) => run::plan(&args),
+        Command::Replay(args) => run::replay(&args),
+        Command::Recipes(format) => inspect::recipes(&format),
+        Command::Inspect(args) => inspect::inspect(&args),
+        Command::Funcs(args) => places::funcs(&args),
+        Command::Vars(args) => places::vars(&args),
+        Command::Lines(args) => places::lines(&args),
+        Command::Add(args) => lasting::add(&args),
+        Command::List(format) => lasting::list(&format),
+        Command::Del { pattern } => lasting::del(&pattern),
+        Command::Clean => lasting::clean(),
+    }
+}

@@ -1,0 +1,128 @@
+//! `add`, `list`, `del` and `clean`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail, ensure};
+use probebox_engine::{Probing, Usage};
+use probebox_policy::{BudgetFlags, Policy};
+use probebox_tracefs::lasting::{self, GROUP};
+use probebox_tracefs::{Probe, Tracefs};
+use serde_json::json;
+
+use crate::render::escape::escaped;
+use crate::render::quantity::counted;
+use crate::render::{Form, Printer, account, console, forbid_skips, grid, json};
+use crate::{args, target};
+
+pub fn add(args: &args::Add) -> Result<()> {
+    let policy = Policy::load(args.policy.policy.as_deref())?;
+    let budgets = policy.budgets(BudgetFlags {
+        max_sites: args.max_sites.max_sites,
+        ..BudgetFlags::default()
+    })?;
+    let tracefs = Tracefs::open()?;
+    let grants = policy.operator_grants();
+    console::waiting_for("finding sites");
+    let probing = Probing {
+        target: &target::live(&args.files, &tracefs, &policy)?,
+        grants: &grants,
+        mechanism: None,
+    };
+    let mut printer = Printer::for_plan(Form::Text, args.strict.strict, &grants);
+    let definition = args.definition.join(" ");
+    let defined = probebox_engine::define(
+        &probing,
+        &definition,
+        args.inlines,
+        budgets.max_sites,
+        &mut printer,
+    )?;
+    printer.judge_skips()?;
+
+    let (sites, mut probes): (Vec<_>, Vec<Probe>) = defined.into_iter().unzip();
+    if let Some(name) = &args.name {
+        probes
+            .iter_mut()
+            .for_each(|probe| probe.name.clone_from(name));
+    }
+    console::waiting_for("defining probes");
+    let mut events = BTreeMap::<String, u64>::new();
+    for (site, outcome) in sites.iter().zip(lasting::add(&tracefs, &probes)?) {
+        match outcome {
+            Ok(event) => *events.entry(event).or_default() += 1,
+            Err(why) => account::skipped(site, &why),
+        }
+    }
+    let added = events.values().sum::<u64>();
+    ensure!(added > 0, "the kernel took no probe at {definition}");
+    if args.strict.strict && added < sites.len() as u64 {
+        events
+            .keys()
+            .try_for_each(|event| lasting::delete(&tracefs, event))?;
+        forbid_skips(sites.len() as u64 - added)?;
+    }
+    console::print(|out| {
+        events
+            .keys()
+            .try_for_each(|event| out.line(&format!("{GROUP}:{event}")))
+    })?;
+    let (events, sites) = (
+        counted(events.len() as u64, "event"),
+        counted(added, "site"),
+    );
+    console::status(&format!(
+        "added {events} at {sites}, for `perf record -e` and others"
+    ));
+    Ok(())
+}
+
+pub fn list(format: &args::Format) -> Result<()> {
+    let sites = lasting::list(&Tracefs::open()?)?;
+    let event = |site: &lasting::Site| format!("{GROUP}:{}", site.event);
+    console::print(|out| {
+        if format.json {
+            let object = |site: &_| json!({ "type": "probe", "event": event(site), "definition": site.definition });
+            return sites
+                .iter()
+                .try_for_each(|site| json::write(out, &object(site)));
+        }
+        let row = |site: &_| [escaped(&event(site)), escaped(&site.definition)];
+        grid::write(
+            out,
+            ["EVENT", "DEFINITION"],
+            &sites.iter().map(row).collect::<Vec<_>>(),
+        )
+    })
+}
+
+pub fn del(pattern: &str) -> Result<()> {
+    let name = pattern
+        .strip_prefix(&format!("{GROUP}:"))
+        .unwrap_or(pattern);
+    let glob = globset::Glob::new(name).and_then(|glob| globset::GlobSet::new([glob]));
+    let glob = glob.map_err(|error| Usage(error.to_string()))?;
+    let tracefs = Tracefs::open()?;
+    let events = lasting::list(&tracefs)?.into_iter().map(|site| site.event);
+    let events: BTreeSet<_> = events.filter(|event| glob.is_match(event)).collect();
+    if events.is_empty() {
+        bail!("no lasting probe matches `{pattern}`\nhelp: `probebox list` shows them");
+    }
+    // One that is in use must not keep the others.
+    let delete = |(done, event): (usize, &String)| {
+        console::waiting_for(format!("deleting, {done} of {}", events.len()));
+        lasting::delete(&tracefs, event)
+            .inspect(|()| console::status(&format!("deleted {GROUP}:{event}")))
+    };
+    let outcomes: Vec<_> = events.iter().enumerate().map(delete).collect();
+    outcomes.into_iter().collect()
+}
+
+pub fn clean() -> Result<()> {
+    console::waiting_for("removing probes");
+    let runs = probebox_tracefs::clean(&Tracefs::open()?)?;
+    console::status(&match runs.len() {
+        0 => "nothing was left behind".to_owned(),
+        runs => format!("removed what {} left behind", counted(runs as u64, "run")),
+    });
+    Ok(())
+}

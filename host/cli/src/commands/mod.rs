@@ -1,0 +1,6 @@
+//! A function for each subcommand.
+
+pub mod inspect;
+pub mod lasting;
+pub mod places;
+pub mod run;

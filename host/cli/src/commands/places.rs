@@ -1,0 +1,238 @@
+//! `funcs`, `vars` and `lines`.
+
+use std::collections::HashMap;
+use std::io;
+
+use anyhow::{Result, bail};
+use probebox_debuginfo::{Lines, Query, Site, Target, Variable};
+use probebox_engine::SiteInfo;
+use serde_json::json;
+
+use crate::render::console::{self, Results};
+use crate::render::escape::{self, escaped};
+use crate::render::{account, forbid_skips, grid, json};
+use crate::{args, target};
+
+fn open(args: &args::Lookup) -> Result<(Target, Query)> {
+    let selectors = &args.selectors;
+    let query = Query {
+        inlines: selectors.inlines,
+        exclude: selectors.exclude.clone(),
+        section: selectors.section.clone(),
+        file: selectors.file.clone(),
+        regex: selectors.regex.clone(),
+        taking: selectors.taking.clone(),
+        callees: selectors.callees,
+        ..Query::new(args.place.parse()?)
+    };
+    console::waiting_for("reading symbols and debug info");
+    let (target, _) = target::for_reading(&args.files, args.root.root.as_deref())?;
+    Ok((target, query))
+}
+
+fn find(target: &Target, query: &Query) -> Result<Vec<(Site, SiteInfo)>> {
+    let found = target.sites(query)?;
+    found.notes.iter().for_each(|note| console::warning(note));
+    let sources = target.sources(&found.sites.iter().collect::<Vec<_>>())?;
+    let describe = |(site, source)| {
+        let info = SiteInfo::new(&site, source);
+        (site, info)
+    };
+    Ok(found.sites.into_iter().zip(sources).map(describe).collect())
+}
+
+fn source(site: &SiteInfo) -> String {
+    let position = |(file, line): &(String, u32)| escaped(&format!("{file}:{line}"));
+    site.source.as_ref().map(position).unwrap_or_default()
+}
+
+fn site_or_skip(site: &Site, info: &SiteInfo) -> serde_json::Value {
+    let object = match &site.placement {
+        Ok(_) => json::site(info),
+        Err(skip) => json::skip(info, skip.reason.as_str(), &skip.detail),
+    };
+    json::with(object, json!({ "aliases": site.aliases }))
+}
+
+pub fn funcs(args: &args::Funcs) -> Result<()> {
+    let (target, query) = open(&args.lookup)?;
+    let found = find(&target, &query)?;
+    let (sites, skips): (Vec<_>, Vec<_>) =
+        found.iter().partition(|(site, _)| site.placement.is_ok());
+    console::print(|out| {
+        if args.lookup.format.json {
+            for (site, info) in &found {
+                json::write(out, &site_or_skip(site, info))?;
+            }
+            let summary =
+                json!({ "type": "summary", "sites": sites.len(), "skipped": skips.len() });
+            return json::write(out, &summary);
+        }
+        let row = |(_, site): &&(Site, SiteInfo)| {
+            let [module, section, kind] =
+                [&site.module, &site.section, &site.kind].map(|text| escaped(text));
+            [
+                account::function(site),
+                module,
+                section,
+                kind,
+                account::landing(site),
+                source(site),
+            ]
+        };
+        let header = ["FUNCTION", "MODULE", "SECTION", "KIND", "AT", "SOURCE"];
+        grid::write(out, header, &sites.iter().map(row).collect::<Vec<_>>())?;
+        out.flush()?;
+        for (site, info) in &skips {
+            if let Err(skip) = &site.placement {
+                account::skipped(info, &skip.detail);
+            }
+        }
+        console::status(&account::sites(sites.len() as u64, skips.len() as u64));
+        Ok(())
+    })?;
+    if args.strict.strict {
+        forbid_skips(skips.len() as u64)?;
+    }
+    Ok(())
+}
+
+pub fn vars(args: &args::Lookup) -> Result<()> {
+    let (target, query) = open(args)?;
+    let (mut listed, mut failures) = (Vec::new(), Vec::new());
+    for (site, info) in find(&target, &query)? {
+        match (&site.placement, target.variables(&site)) {
+            (_, Ok(variables)) => listed.push((site, info, variables)),
+            (Err(_), Err(_)) => listed.push((site, info, Vec::new())),
+            (Ok(_), Err(error)) => failures.push((info, error)),
+        }
+    }
+    // Where nothing can be listed, one cause is the likely cause of all.
+    if listed.iter().all(|(site, ..)| site.placement.is_err()) && !failures.is_empty() {
+        bail!(failures.swap_remove(0).1);
+    }
+    console::print(|out| {
+        for (position, (site, info, variables)) in listed.iter().enumerate() {
+            if args.format.json {
+                let variables: Vec<_> = variables.iter().map(variable_object).collect();
+                json::write(
+                    out,
+                    &json::with(site_or_skip(site, info), json!({ "variables": variables })),
+                )?;
+                continue;
+            }
+            if position > 0 {
+                out.line("")?;
+            }
+            out.heading(format!("{}  {}", account::site_name(info), source(info)).trim_end())?;
+            if let Err(skip) = &site.placement {
+                out.line(&format!("  cannot be probed: {}", escaped(&skip.detail)))?;
+            }
+            grid::write_indented(out, &variables.iter().map(variable_row).collect::<Vec<_>>())?;
+        }
+        Ok(())
+    })?;
+    for (info, error) in &failures {
+        account::skipped(info, error.to_string().lines().next().unwrap_or_default());
+    }
+    Ok(())
+}
+
+fn variable_object(variable: &Variable) -> serde_json::Value {
+    json!({
+        "name": variable.name,
+        "type": variable.type_name,
+        "parameter": variable.is_parameter,
+        "available": variable.available,
+    })
+}
+
+fn variable_row(variable: &Variable) -> [String; 4] {
+    let role = if variable.is_parameter {
+        "parameter"
+    } else {
+        "local"
+    };
+    let state = if variable.available {
+        ""
+    } else {
+        "(unavailable here)"
+    };
+    [role, &variable.name, &variable.type_name, state].map(escaped)
+}
+
+pub fn lines(args: &args::Lookup) -> Result<()> {
+    let (target, query) = open(args)?;
+    let functions = target.lines(&query)?;
+    let mut texts = HashMap::new();
+    let mut warned = false;
+    for Lines { file, .. } in &functions {
+        texts.entry(file).or_insert_with(|| {
+            target.source_text(file).unwrap_or_else(|error| {
+                if !std::mem::replace(&mut warned, true) {
+                    console::warning(&format!("{error:#}"));
+                }
+                String::new()
+            })
+        });
+    }
+    let texts: HashMap<_, Vec<_>> = (texts.iter())
+        .map(|(file, text)| (*file, text.lines().collect()))
+        .collect();
+    console::print(|out| {
+        for (position, function) in functions.iter().enumerate() {
+            if position > 0 && !args.format.json {
+                out.line("")?;
+            }
+            write_lines(out, function, &texts[&function.file], args.format.json)?;
+        }
+        Ok(())
+    })
+}
+
+/// With the source, every line of the function; without it, those that can be probed.
+fn write_lines(
+    out: &mut Results,
+    function: &Lines,
+    text: &[&str],
+    as_json: bool,
+) -> io::Result<()> {
+    let Lines {
+        module,
+        file,
+        first,
+        last,
+        probeable,
+        ..
+    } = function;
+    let name = &function.function;
+    if !as_json {
+        out.heading(&escaped(&format!("{name}  {file}:{first}")))?;
+    }
+    let mut numbers: Vec<_> = (*first.max(&1)..=*last)
+        .take_while(|&line| line as usize <= text.len())
+        .collect();
+    numbers.extend(probeable);
+    numbers.sort_unstable();
+    numbers.dedup();
+    for line in numbers {
+        let can_probe = probeable.binary_search(&line).is_ok();
+        let text = text.get((line as usize).wrapping_sub(1));
+        let relative = line.checked_sub(*first);
+        if as_json {
+            let object = json!({
+                "type": "line", "function": name, "module": module, "file": file,
+                "line": line, "relative": relative, "probeable": can_probe, "text": text,
+            });
+            json::write(out, &object)?;
+            continue;
+        }
+        let place = relative
+            .filter(|_| can_probe)
+            .map(|relative| format!(":{relative}"));
+        let text: String = escape::lines(text.unwrap_or(&"")).collect();
+        // Sixteen columns, so that the source's tabs line up.
+        out.line(format!("{line:>7} {:<8}{text}", place.unwrap_or_default()).trim_end())?;
+    }
+    Ok(())
+}

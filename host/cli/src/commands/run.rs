@@ -1,0 +1,168 @@
+//! `run`, `plan` and `replay`.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Context, Result, bail};
+use probebox_engine::{Command, Job, Probing, Recording, Subject, Tracing};
+use probebox_policy::{BudgetFlags, Grants, Policy, Recipe};
+use probebox_tracefs::{Features, Mechanism, Tracefs};
+
+use crate::render::console::{self, Style};
+use crate::render::{Form, Printer};
+use crate::{args, parameters, recipes, target};
+
+pub fn run(args: &args::Run) -> Result<()> {
+    let (policy, job, mut grants) = prepare(args)?;
+    grants.admit_under_ceiling()?;
+    // Nobody is asked for grants that the run could not use anyway.
+    let tracefs = Tracefs::open();
+    if tracefs.is_ok() {
+        ask(&job.recipe, &mut grants)?;
+    }
+    grants.admit()?;
+    let tracefs = tracefs?;
+    let probing = Probing {
+        target: &target::live(&args.files, &tracefs, &policy)?,
+        grants: &grants,
+        mechanism: mechanism(args.mechanism),
+    };
+    let tracing = Tracing {
+        tracefs: &tracefs,
+        subject: match (args.pid, &args.cgroup) {
+            (Some(pid), _) => Subject::Process(pid),
+            (_, Some(path)) => Subject::Cgroup(path.clone()),
+            _ => Subject::Everything,
+        },
+        command: args.command.clone().map(|line| Command {
+            line,
+            trace_all: args.all,
+            stdout_to_stderr: args.format.json,
+        }),
+        duration: args.duration,
+        record: args.record.clone(),
+    };
+    let mut printer = Printer::for_run(
+        form(&args.format),
+        args.strict.strict,
+        args.command.is_some(),
+    );
+    let outcome = probebox_engine::run(&job, &probing, tracing, &mut printer);
+    printer.judge(outcome).map(drop)
+}
+
+pub fn plan(
+    args::Plan {
+        definitions,
+        run: args,
+        root,
+    }: &args::Plan,
+) -> Result<()> {
+    let (_, job, mut grants) = prepare(args)?;
+    grants.assume_manifest();
+    grants.admit()?;
+    let (target, tracefs) = target::for_reading(&args.files, root.root.as_deref())?;
+    let features = tracefs
+        .as_ref()
+        .map_or_else(Features::assumed, |tracefs| tracefs.features().clone());
+    let probing = Probing {
+        target: &target,
+        grants: &grants,
+        mechanism: mechanism(args.mechanism),
+    };
+    let form = if *definitions {
+        Form::Definitions
+    } else {
+        form(&args.format)
+    };
+    let mut printer = Printer::for_plan(form, args.strict.strict, &grants);
+    let outcome =
+        probebox_engine::plan(&job, &probing, &features, form == Form::Json, &mut printer);
+    printer.judge(outcome).map(drop)
+}
+
+pub fn replay(args: &args::Replay) -> Result<()> {
+    let policy = Policy::load(args.policy.policy.as_deref())?;
+    let recording = Recording::open(&args.file)?;
+    let recipe = match &args.recipe {
+        Some(name) => recipes::open(name, &policy)?,
+        None => Recipe::from_bytes(recording.recipe_bytes())
+            .with_context(|| format!("the recipe in {}", args.file.display()))?,
+    };
+    let manifest = &recipe.manifest;
+    // Not a usage error, nor help to show: the operator did not type these.
+    let parameters = match parameters::parse(manifest, &manifest.name, recording.args()) {
+        Ok(parameters) => parameters,
+        Err(error) => bail!(
+            "the recorded arguments do not suit `{}`: {}",
+            manifest.name,
+            error.to_string().lines().next().unwrap_or_default()
+        ),
+    };
+    let job = Job {
+        args: recording.args().to_vec(),
+        parameters,
+        budgets: policy.budgets(BudgetFlags {
+            max_memory: args.max_memory.max_memory,
+            ..BudgetFlags::default()
+        })?,
+        cache_dir: target::cache_dir(&args.cache),
+        recipe,
+    };
+    let mut printer = Printer::for_replay(form(&args.format), args.strict.strict);
+    let outcome = probebox_engine::replay(&job, recording, &mut printer);
+    printer.judge(outcome).map(drop)
+}
+
+fn prepare(args: &args::Run) -> Result<(Policy, Job, Grants)> {
+    let (name, recipe_args) = args.recipe.split_first().context("no recipe was given")?;
+    let policy = Policy::load(args.allow.file.policy.as_deref())?;
+    let recipe = recipes::open(name, &policy)?;
+    let parameters = parameters::parse(&recipe.manifest, name, recipe_args)?;
+    let grants = policy.grants(&recipe, &args.allow.allow)?;
+    let job = Job {
+        args: recipe_args.to_vec(),
+        parameters,
+        budgets: policy.budgets(BudgetFlags {
+            max_sites: args.max_sites.max_sites,
+            max_rate: args.max_rate,
+            max_memory: args.max_memory.max_memory,
+            open_ended: !recipe.bundled && args.duration.is_none(),
+        })?,
+        cache_dir: target::cache_dir(&args.files.cache),
+        recipe,
+    };
+    Ok((policy, job, grants))
+}
+
+/// Offers the grants that a recipe from a file lacks to someone at a terminal.
+fn ask(recipe: &Recipe, grants: &mut Grants) -> Result<()> {
+    let missing = grants.missing();
+    if missing.is_empty() || !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+        return Ok(());
+    }
+    let Recipe {
+        manifest, digest, ..
+    } = recipe;
+    let mut text = format!("{} {} ({digest}) asks to:", manifest.name, manifest.version);
+    for capability in &missing {
+        text += &format!("\n- {}", capability.in_words());
+    }
+    console::say(Style::Cyan, "probebox:", &text);
+    if console::confirm("Allow this, for this run?").context("cannot read the answer")? {
+        grants.allow(missing);
+    }
+    Ok(())
+}
+
+fn form(format: &args::Format) -> Form {
+    if format.json { Form::Json } else { Form::Text }
+}
+
+fn mechanism(choice: args::Mechanism) -> Option<Mechanism> {
+    match choice {
+        args::Mechanism::Auto => None,
+        args::Mechanism::Kprobe => Some(Mechanism::Kprobe),
+        args::Mechanism::Fprobe => Some(Mechanism::Fprobe),
+        args::Mechanism::Ftrace => Some(Mechanism::Ftrace),
+    }
+}

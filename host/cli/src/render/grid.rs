@@ -1,0 +1,81 @@
+//! Aligned columns.
+
+use std::io;
+use std::iter::repeat_n;
+
+use super::console::Results;
+use super::escape::width;
+
+/// A longer cell pushes its own row along, rather than padding every other.
+const WIDEST: usize = 64;
+
+#[derive(Clone, Copy, Default)]
+pub struct Track {
+    pub width: usize,
+    pub right: bool,
+}
+
+/// The widths of columns whose cells are already escaped.
+#[derive(Default)]
+pub struct Grid(pub Vec<Track>);
+
+impl Grid {
+    /// Widens the columns to hold this row.
+    pub fn fit(&mut self, row: &[String]) {
+        if self.0.len() < row.len() {
+            self.0.resize(row.len(), Track::default());
+        }
+        for (track, cell) in self.0.iter_mut().zip(row) {
+            track.width = track.width.max(width(cell).min(WIDEST));
+        }
+    }
+
+    pub fn line(&self, row: &[String]) -> String {
+        let mut line = String::with_capacity(128);
+        let mut owed = 0;
+        for (track, cell) in self.0.iter().zip(row) {
+            let padding = track.width.saturating_sub(width(cell));
+            let (before, after) = if track.right {
+                (padding, 0)
+            } else {
+                (0, padding)
+            };
+            owed += before;
+            if !cell.is_empty() {
+                line.extend(repeat_n(' ', std::mem::take(&mut owed)));
+                line.push_str(cell);
+            }
+            owed += after + 2;
+        }
+        line
+    }
+}
+
+/// Writes left-aligned rows of escaped cells under a header, leaving out columns that are empty.
+pub fn write<const N: usize>(
+    out: &mut Results,
+    header: [&str; N],
+    rows: &[[String; N]],
+) -> io::Result<()> {
+    let used: Vec<_> = (0..N)
+        .filter(|&at| rows.iter().any(|row| !row[at].is_empty()))
+        .collect();
+    if used.is_empty() {
+        return Ok(());
+    }
+    let pick = |row: &[String; N]| used.iter().map(|&at| row[at].clone()).collect::<Vec<_>>();
+    let header = pick(&header.map(str::to_owned));
+    let rows: Vec<_> = rows.iter().map(pick).collect();
+    let mut grid = Grid::default();
+    rows.iter().chain([&header]).for_each(|row| grid.fit(row));
+    out.heading(&grid.line(&header))?;
+    rows.iter().try_for_each(|row| out.line(&grid.line(row)))
+}
+
+/// Writes left-aligned rows of escaped cells, as the body of a section.
+pub fn write_indented<const N: usize>(out: &mut Results, rows: &[[String; N]]) -> io::Result<()> {
+    let mut grid = Grid::default();
+    rows.iter().for_each(|row| grid.fit(row));
+    rows.iter()
+        .try_for_each(|row| out.line(&format!("  {}", grid.line(row))))
+}

@@ -1,0 +1,116 @@
+//! A run's results, for reading.
+
+use std::collections::HashMap;
+use std::io;
+
+use probebox_engine::Event;
+use probebox_sandbox::protocol::{Histogram, Table, Value};
+
+use super::console::{self, Results};
+use super::event::{self, EventLines};
+use super::grid::Grid;
+use super::table::{Cells, leave_room};
+use super::{escape, histogram};
+
+/// What was written last.
+#[derive(Default, PartialEq)]
+enum Section {
+    #[default]
+    Nothing,
+    Text,
+    Events,
+    Log,
+    /// A whole table or a histogram.
+    Block,
+}
+
+#[derive(Default)]
+pub struct Text {
+    section: Section,
+    events: EventLines,
+    has_event_header: bool,
+    /// The columns of each table that has been appended to.
+    logs: HashMap<String, Grid>,
+}
+
+impl Text {
+    /// Sets blocks apart from what is around them.
+    fn enter(&mut self, out: &mut Results, section: Section) -> io::Result<()> {
+        let apart = match (&self.section, &section) {
+            (Section::Nothing, _) | (Section::Text, Section::Block) => false,
+            (Section::Block, _) | (_, Section::Block) => true,
+            _ => false,
+        };
+        self.section = section;
+        if apart { out.end_line() } else { Ok(()) }
+    }
+
+    pub fn event(&mut self, out: &mut Results, event: &Event<'_>) -> io::Result<()> {
+        if self.section != Section::Events {
+            let after_block = self.section == Section::Block;
+            self.enter(out, Section::Events)?;
+            if !std::mem::replace(&mut self.has_event_header, true) || after_block {
+                out.heading(event::HEADER)?;
+            }
+        }
+        self.events.write(out, event)
+    }
+
+    pub fn text(&mut self, out: &mut Results, text: &str) -> io::Result<()> {
+        self.enter(out, Section::Text)?;
+        escape::lines(text).try_for_each(|line| out.line(&line))
+    }
+
+    pub fn table(
+        &mut self,
+        out: &mut Results,
+        table: &Table,
+        rows: &[Vec<Value>],
+    ) -> io::Result<()> {
+        self.enter(out, Section::Block)?;
+        let mut grid = Grid::default();
+        let cells = Cells::new(table, rows, &mut grid);
+        out.heading(&grid.line(&cells.header))?;
+        cells
+            .rows
+            .iter()
+            .try_for_each(|row| out.line(&grid.line(row)))
+    }
+
+    pub fn append(
+        &mut self,
+        out: &mut Results,
+        table: &Table,
+        rows: &[Vec<Value>],
+    ) -> io::Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let needs_header = self.section == Section::Block || !self.logs.contains_key(&table.name);
+        self.enter(out, Section::Log)?;
+        let grid = self.logs.entry(table.name.clone()).or_default();
+        let cells = Cells::new(table, rows, grid);
+        leave_room(grid, table);
+        if needs_header {
+            out.heading(&grid.line(&cells.header))?;
+        }
+        cells
+            .rows
+            .iter()
+            .try_for_each(|row| out.line(&grid.line(row)))
+    }
+
+    pub fn histogram(&mut self, out: &mut Results, histogram: &Histogram) -> io::Result<()> {
+        self.enter(out, Section::Block)?;
+        let lines = histogram::lines(histogram);
+        out.heading(&lines[0])?;
+        lines[1..].iter().try_for_each(|line| out.line(line))
+    }
+}
+
+pub fn preview(table: &Table, rows: &[Vec<Value>]) {
+    let mut grid = Grid::default();
+    let cells = Cells::new(table, rows, &mut grid);
+    let rows = [&cells.header].into_iter().chain(&cells.rows);
+    console::preview(rows.map(|row| grid.line(row)).collect());
+}

@@ -1,0 +1,60 @@
+//! From the options about files to an open target.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use probebox_debuginfo::{Options, Target};
+use probebox_policy::Policy;
+use probebox_tracefs::Tracefs;
+
+use crate::args::{Cache, Files};
+
+pub fn cache_dir(cache: &Cache) -> Option<PathBuf> {
+    cache.cache_dir.clone().or_else(|| {
+        // sudo may keep the user's HOME, which is no place for what root trusts.
+        if rustix::process::geteuid().is_root() {
+            return Some("/var/cache/probebox".into());
+        }
+        let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+        let base = named.filter(|path| path.is_absolute());
+        Some(
+            base.or_else(|| Some(env::home_dir()?.join(".cache")))?
+                .join("probebox"),
+        )
+    })
+}
+
+/// The running kernel, to be probed.
+pub fn live(files: &Files, tracefs: &Tracefs, policy: &Policy) -> Result<Target> {
+    Target::open(Options {
+        root_owned_only: policy.has_system_policy(),
+        ..options(files, Some(tracefs))
+    })
+}
+
+/// A kernel to look at, with its tracefs if it is the running one and that is within reach.
+pub fn for_reading(files: &Files, root: Option<&Path>) -> Result<(Target, Option<Tracefs>)> {
+    let tracefs = if root.is_none() {
+        Tracefs::open().ok()
+    } else {
+        None
+    };
+    let target = Target::open(Options {
+        root: root.map(Path::to_owned),
+        ..options(files, tracefs.as_ref())
+    })?;
+    Ok((target, tracefs))
+}
+
+fn options(files: &Files, tracefs: Option<&Tracefs>) -> Options {
+    Options {
+        vmlinux: files.vmlinux.clone(),
+        modules: files.module.clone(),
+        source: files.source.clone(),
+        cache_dir: cache_dir(&files.cache),
+        debuginfod: files.debuginfod,
+        tracefs: tracefs.map(|tracefs| tracefs.path().to_owned()),
+        ..Options::default()
+    }
+}
