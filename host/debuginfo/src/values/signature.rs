@@ -75,7 +75,7 @@ fn is_in_its_unit(btf: &Btf, code: &Code, name: &str) -> bool {
 
 /// The signature of a function that has no DWARF body, because it was folded into a copy of an identical one.
 pub(super) fn of_folded<'a>(code: &'a Code, function: &str) -> Result<Option<Signature<'a>>> {
-    let Some(debug) = code.image.debug()? else {
+    let Some(debug) = code.image.debug() else {
         return Ok(None);
     };
     debug.reading(|| match debug.definitions(function)?[..] {

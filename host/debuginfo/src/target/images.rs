@@ -1,0 +1,211 @@
+//! Opens the kernel and its modules, each on first use.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, MutexGuard, PoisonError};
+
+use anyhow::{Result, bail, ensure};
+use rayon::prelude::*;
+
+use crate::elf::Elf;
+use crate::error::did_you_mean;
+use crate::image::{Image, KERNEL};
+use crate::kallsyms::Kallsyms;
+use crate::locate::{Locator, canonical_name, module_name, other_build};
+use crate::{Invalid, NotFound, Target};
+
+impl Target {
+    /// The kernel, then the loaded modules and those given as files.
+    pub(crate) fn images(&self) -> Result<Vec<Arc<Image>>> {
+        let mut names = self.searched_modules()?;
+        names.insert(0, KERNEL.to_owned());
+        names
+            .par_iter()
+            .map(|name| self.image(Some(name)))
+            .collect()
+    }
+
+    /// The kernel (`None` or `vmlinux`), or a module by name or path.
+    pub(crate) fn image(&self, module: Option<&str>) -> Result<Arc<Image>> {
+        let module = module.unwrap_or(KERNEL);
+        let is_path =
+            module.contains('/') || (module_name(module).is_some() && Path::new(module).exists());
+        let key = if is_path {
+            module.to_owned()
+        } else {
+            canonical_name(module)
+        };
+        if let Some(image) = self.opened().get(&key) {
+            return Ok(image.clone());
+        }
+        let image = if is_path {
+            let file = Arc::new(self.locator.open(Path::new(module))?);
+            let image = self.given_module(&name_of_module(&file)?, file)?;
+            // Later look-ups by name, as for a site's types, must find this file too.
+            self.opened()
+                .entry(image.name.clone())
+                .or_insert_with(|| image.clone());
+            image
+        } else if key == KERNEL {
+            Arc::new(self.open_kernel()?)
+        } else {
+            self.open_module(&key)?
+        };
+        Ok(self.opened().entry(key).or_insert(image).clone())
+    }
+
+    pub(super) fn opened(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Image>>> {
+        self.images.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn file_image(&self, name: &str, file: Arc<Elf>, refused: Vec<String>) -> Result<Image> {
+        let (path, arch) = (file.path.display(), file.arch);
+        ensure!(
+            arch == self.arch,
+            "{path} is for {arch}, and the kernel for {}\nhelp: pass its machine's files with --root",
+            self.arch
+        );
+        Image::from_file(
+            name,
+            file,
+            &self.locator,
+            self.options.cache_dir.clone(),
+            refused,
+        )
+    }
+
+    fn open_kernel(&self) -> Result<Image> {
+        if let Some(file) = &self.kernel_file {
+            let image = self.file_image(KERNEL, file.clone(), self.refused.clone())?;
+            let path = file.path.display();
+            ensure!(
+                image.symbols.label("_stext").is_some(),
+                "{path} is not a kernel with symbols: it has no `_stext`\nhelp: pass the vmlinux of the debug package"
+            );
+            return Ok(image);
+        }
+        let Some(live) = &self.live else {
+            let mut maps = self.locator.boot_files("System.map").map(Kallsyms::parse);
+            // Debian's boot/System.map is a placeholder of one line.
+            let map = maps
+                .find(|map| map.lines.len() > 1)
+                .ok_or_else(|| no_kernel(&self.locator, &self.refused))?;
+            return Ok(Image::from_list(
+                KERNEL,
+                self.arch,
+                &map,
+                None,
+                self.refused.clone(),
+            ));
+        };
+        let id = live.build_id(KERNEL);
+        let search = self.locator.kernel(id.as_deref(), |file| match id {
+            None => Some("the running kernel has no build ID to check it by".to_owned()),
+            Some(_) => (!file.has_symbols()).then(|| "it has no symbols".to_owned()),
+        })?;
+        match search.found {
+            Some(file) => self.file_image(KERNEL, Arc::new(file), search.refused),
+            None => Ok(Image::from_list(
+                KERNEL,
+                self.arch,
+                live.kallsyms()?,
+                Some(live),
+                search.refused,
+            )),
+        }
+    }
+
+    fn open_module(&self, name: &str) -> Result<Arc<Image>> {
+        if let Some(file) = self.given.get(name) {
+            return self.given_module(name, file.clone());
+        }
+        let loaded = self.live.as_ref().filter(|live| live.is_loaded(name));
+        let id = loaded.and_then(|live| live.build_id(name));
+        let search = self.locator.module_file(name, id.as_deref())?;
+        let image = match (search.found, loaded) {
+            (Some(file), _) => self.file_image(name, Arc::new(file), search.refused)?,
+            (None, Some(live)) => Image::from_list(
+                name,
+                self.arch,
+                live.kallsyms()?,
+                Some(live),
+                search.refused,
+            ),
+            (None, None) if self.locator.built_in(name).is_some() => return self.image(None),
+            (None, None) => {
+                let searched = self.searched_modules()?;
+                let names = self
+                    .locator
+                    .modules()
+                    .keys()
+                    .chain(&searched)
+                    .map(String::as_str)
+                    .chain([KERNEL]);
+                let help = did_you_mean(name, names).unwrap_or_else(|| {
+                    "\nhelp: if it is not installed, give the path of its file".to_owned()
+                });
+                bail!(NotFound(format!(
+                    "kernel {} has no module `{name}`{help}",
+                    self.release()
+                )));
+            }
+        };
+        Ok(Arc::new(image))
+    }
+
+    fn given_module(&self, name: &str, file: Arc<Elf>) -> Result<Arc<Image>> {
+        if let Some(other) = release_of_module(&file).filter(|release| {
+            self.options.tracefs.is_some() && self.is_live() && *release != self.release()
+        }) {
+            bail!(
+                "{} is built for kernel {}, not the running one\nhelp: pass that kernel's files with --root",
+                file.path.display(),
+                other.escape_debug()
+            );
+        }
+        let loaded = self.live.as_ref().and_then(|live| live.build_id(name));
+        if let Some(why) = loaded.and_then(|id| other_build(&file, &id)) {
+            bail!(
+                "{} is not the loaded {name}: {why}\nhelp: pass the file that was loaded",
+                file.path.display()
+            );
+        }
+        self.file_image(name, file, Vec::new()).map(Arc::new)
+    }
+}
+
+pub(super) fn name_of_module(file: &Elf) -> Result<String> {
+    let from_path = || module_name(file.path.to_str()?);
+    let name = file
+        .modinfo("name")
+        .map(|name| name.replace('-', "_"))
+        .or_else(from_path);
+    let is_plain = |name: &String| {
+        name != KERNEL
+            && name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
+    match name.filter(|name| file.is_module() && is_plain(name)) {
+        Some(name) => Ok(name),
+        None => bail!(Invalid(format!(
+            "{} is not a kernel module\nhelp: give a .ko file; a kernel is passed with --vmlinux",
+            file.path.display()
+        ))),
+    }
+}
+
+pub(super) fn release_of_module(file: &Elf) -> Option<&'static str> {
+    file.modinfo("vermagic")?.split(' ').next()
+}
+
+pub(super) fn no_kernel(locator: &Locator, refused: &[String]) -> anyhow::Error {
+    let refused: String = refused.iter().map(|why| format!("; {why}")).collect();
+    NotFound(format!(
+        "there is no vmlinux or System.map for {} under {}{refused}\n\
+         help: unpack the kernel's debug package there, or pass --vmlinux FILE",
+        locator.release,
+        locator.root.display()
+    ))
+    .into()
+}
