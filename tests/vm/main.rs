@@ -15,3 +15,4 @@ static REFUSE_ELSEWHERE: extern "C" fn() = {
     }
     refuse_elsewhere
 };
+mod session;

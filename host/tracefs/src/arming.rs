@@ -34,6 +34,7 @@ pub(crate) struct Arming<'a> {
     /// Hist triggers may do the counting.
     pub can_tally: bool,
     pub can_start_tracer: bool,
+    pub is_running: bool,
     pub now: u64,
     pub outcomes: Vec<Option<Result<ProbeId, Refusal>>>,
 }
@@ -216,7 +217,7 @@ impl Arming<'_> {
         let line = Line::define(&name, &self.plan.patterns[pattern], &sites[0].arguments)
             .map_err(anyhow::Error::msg)?;
         self.shared.tracefs.submit(&line)?;
-        let sites: Vec<_> = sites.iter().map(|site| (site, None)).collect();
+        let sites: Vec<_> = sites.iter().collect();
         let result = match is_current() {
             true => self.switch_on(name.clone(), Kind::Fprobe(addresses), &sites),
             false => Err(anyhow!("the loaded modules changed")),
@@ -243,7 +244,7 @@ impl Arming<'_> {
             armed.events.len() - 1
         });
         let event = &mut armed.events[at];
-        event.sites.push(Site::new(id, records, filter, None));
+        event.sites.push(Site::new(id, records, filter));
         // Its trigger may have been counting for another probe.
         let applied = event
             .read_tallies(instance)
@@ -279,8 +280,11 @@ impl Arming<'_> {
                         .iter()
                         .map(|argument| argument.fetch.kind().into())
                         .collect();
-                    // Only a site that is named by a symbol can be deleted from among others.
-                    let alone = (!matches!(probe.place, Place::Code { .. })).then_some(index);
+                    // Sites that share an event come off only together, so a run that adds and removes
+                    // probes as it goes would pile them up.
+                    let is_alone =
+                        self.is_running || matches!(probe.place, Place::Tracepoint { .. });
+                    let alone = is_alone.then_some(index);
                     let key = (
                         probe.returns,
                         probe.count_only,
@@ -305,17 +309,16 @@ impl Arming<'_> {
                 let head = Head::at(&probe.place, probe.returns)?.with_room(room);
                 self.shared
                     .tracefs
-                    .define(&Line::define(&name, &head, &site.arguments)?)?;
-                Ok(Line::delete_site(&name, &head, &site.arguments[0]))
+                    .define(&Line::define(&name, &head, &site.arguments)?)
             };
             match define() {
-                Ok(deletion) => defined.push((site, Some(deletion))),
+                Ok(()) => defined.push(site),
                 Err(why) => self.outcomes[site.index] = Some(Err(why)),
             }
         }
         let kind = match defined
             .first()
-            .map(|(site, _)| &self.plan.probes[site.index].place)
+            .map(|site| &self.plan.probes[site.index].place)
         {
             None => return,
             Some(Place::Tracepoint { .. }) => Kind::Single,
@@ -323,7 +326,7 @@ impl Arming<'_> {
         };
         match (self.switch_on(name, kind, &defined), defined.as_slice()) {
             (Ok(()), _) => {}
-            (Err(error), [(site, _)]) => {
+            (Err(error), [site]) => {
                 self.outcomes[site.index] = Some(Err(format!(
                     "the kernel refused it: {}",
                     error.root_cause()
@@ -332,17 +335,12 @@ impl Arming<'_> {
             // The kernel does not say which site it failed on.
             (Err(_), _) => defined
                 .iter()
-                .for_each(|(site, _)| self.kprobes(std::slice::from_ref(site), room)),
+                .for_each(|&site| self.kprobes(std::slice::from_ref(site), room)),
         }
     }
 
     /// Enables an event that has been defined with these sites.
-    fn switch_on(
-        &mut self,
-        name: EventName,
-        kind: Kind,
-        sites: &[(&Prepared, Option<Line>)],
-    ) -> Result<()> {
+    fn switch_on(&mut self, name: EventName, kind: Kind, sites: &[&Prepared]) -> Result<()> {
         let instance = &self.shared.instance;
         let format = instance.format(&name)?;
         let id = format.field(ID_FIELD)?;
@@ -352,23 +350,17 @@ impl Arming<'_> {
             }
             _ => Owners::Numbered(id),
         };
-        let records = self.records(&self.plan.probes[sites[0].0.index]);
-        let site = |(site, deletion): &(&Prepared, Option<Line>)| {
-            Site::new(
-                self.id(site.index),
-                records,
-                site.filter.clone(),
-                deletion.clone(),
-            )
-        };
+        let records = self.records(&self.plan.probes[sites[0].index]);
+        let site = |site: &&Prepared| Site::new(self.id(site.index), records, site.filter.clone());
         let mut event = Event::new(name, kind, sites.iter().map(site).collect());
         event.apply(instance, self.can_tally, &self.decoder.own)?;
         self.shared.armed().events.push(event);
         self.decoder.owners.insert(format.id, owners);
-        for (site, _) in sites {
+        for site in sites {
             let layout = Layout::Fetched {
                 fetches: site.fetches.clone(),
                 start: id.offset + id.size,
+                may_zero: self.shared.tracefs.features().may_zero_failed_reads,
             };
             self.succeed(site.index, layout, records);
         }

@@ -80,10 +80,7 @@ impl Shared {
             }
             armed.events.len()
         };
-        (0..events).try_for_each(|event| {
-            self.armed()
-                .remove(event, chosen, &self.tracefs, &self.instance)
-        })
+        (0..events).try_for_each(|event| self.armed().events[event].remove(&self.instance, chosen))
     }
 }
 
@@ -153,8 +150,14 @@ impl Control {
 
     /// Takes every probe off, the hottest first. What was recorded can still be read.
     pub fn disarm(&self) -> Result<()> {
-        let hottest: HashSet<ProbeId> = self.hottest()?.iter().map(|&(probe, _)| probe).collect();
-        self.0.remove(&|probe| hottest.contains(&probe))?;
+        let mut first: HashSet<ProbeId> = self.hottest()?.iter().map(|&(probe, _)| probe).collect();
+        // Sites that share an event come off only together.
+        for event in &self.0.armed().events {
+            if event.sites.iter().any(|site| first.contains(&site.probe)) {
+                first.extend(event.sites.iter().map(|site| site.probe));
+            }
+        }
+        self.0.remove(&|probe| first.contains(&probe))?;
         self.0.remove(&|_| true)
     }
 }

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use foldhash::HashMap;
 
 use crate::decoder::function_at;
@@ -12,7 +12,7 @@ use crate::filter;
 use crate::instance::Instance;
 use crate::mount::{self, Tracefs};
 use crate::probe::ProbeId;
-use crate::syntax::{EventName, Line};
+use crate::syntax::EventName;
 use crate::tracer::Tracer;
 
 /// The field in which a kprobe or an event probe records its probe's id.
@@ -44,8 +44,6 @@ pub(crate) struct Site {
     /// It writes records; otherwise only the hist trigger sees it.
     pub records: bool,
     pub filter: Option<String>,
-    /// Deletes this kprobe from among its event's sites.
-    pub deletion: Option<Line>,
     pub is_live: bool,
     /// Each counter's value when recording began, and when it was last read.
     pub tally: Range<u64>,
@@ -54,17 +52,11 @@ pub(crate) struct Site {
 }
 
 impl Site {
-    pub fn new(
-        probe: ProbeId,
-        records: bool,
-        filter: Option<String>,
-        deletion: Option<Line>,
-    ) -> Self {
+    pub fn new(probe: ProbeId, records: bool, filter: Option<String>) -> Self {
         Self {
             probe,
             records,
             filter,
-            deletion,
             is_live: true,
             tally: 0..0,
             calls: 0..0,
@@ -106,7 +98,7 @@ impl Event {
     /// Makes the event's switch, filter and trigger fit its live sites. Hits by `own` threads are not tallied.
     pub fn apply(&mut self, instance: &Instance, can_tally: bool, own: &[u32]) -> Result<()> {
         let recording = || self.live().filter(|site| site.records);
-        let filter = filter::any(recording().map(|site| site.filter.clone()));
+        let filter = self.wanted_filter();
         let enable = recording().next().is_some();
         // Hits that a filter rejects still cost time, and only kprobes keep a count of them.
         let hides_hits = filter.is_some() && !matches!(self.kind, Kind::Kprobes);
@@ -131,6 +123,26 @@ impl Event {
             self.is_enabled = enable;
         }
         Ok(())
+    }
+
+    /// An enabled event cannot lose a site, so one that is removed before the others is filtered out.
+    fn wanted_filter(&self) -> Option<String> {
+        let recording = self.live().filter(|site| site.records);
+        let mut filters: Vec<_> = recording.map(|site| site.filter.clone()).collect();
+        filters.dedup();
+        let removed = self.sites.iter().filter(|site| !site.is_live);
+        let muted = removed
+            .filter(|_| matches!(self.kind, Kind::Kprobes))
+            .map(|site| format!("{ID_FIELD} != {}", site.probe.0));
+        filter::all(filter::any(filters).into_iter().chain(muted))
+    }
+
+    /// Takes off the chosen sites. Read the counters first: a site's stop with it.
+    pub fn remove(&mut self, instance: &Instance, chosen: impl Fn(ProbeId) -> bool) -> Result<()> {
+        for site in &mut self.sites {
+            site.is_live &= !chosen(site.probe);
+        }
+        self.apply(instance, self.is_tallied, &[])
     }
 
     fn trigger(&self) -> String {
@@ -218,14 +230,14 @@ impl Armed {
             unread.retain_mut(|event| {
                 let rows = rows
                     .get(event.name.name())
-                    .filter(|rows| rows.len() == event.live().count());
-                for (site, counts) in event
-                    .sites
-                    .iter_mut()
-                    .filter(|site| site.is_live)
-                    .zip(rows.into_iter().flatten())
+                    .filter(|rows| rows.len() == event.sites.len());
+                for (site, &(calls, missed)) in
+                    event.sites.iter_mut().zip(rows.into_iter().flatten())
                 {
-                    (site.calls.end, site.missed.end) = *counts;
+                    site.calls.end = calls;
+                    if site.is_live {
+                        site.missed.end = missed;
+                    }
                 }
                 rows.is_none()
             });
@@ -245,31 +257,6 @@ impl Armed {
                 counter.start = counter.end;
             }
         }
-    }
-
-    /// Takes off the chosen sites of one event. Read the counters first: a site's go with it.
-    pub fn remove(
-        &mut self,
-        event: usize,
-        chosen: impl Fn(ProbeId) -> bool,
-        tracefs: &Tracefs,
-        instance: &Instance,
-    ) -> Result<()> {
-        let event = &mut self.events[event];
-        let some_stay = event.live().any(|site| !chosen(site.probe));
-        for site in event
-            .sites
-            .iter_mut()
-            .filter(|site| site.is_live && chosen(site.probe))
-        {
-            site.is_live = false;
-            if let Some(deletion) = site.deletion.as_ref().filter(|_| some_stay) {
-                tracefs
-                    .submit(deletion)
-                    .with_context(|| format!("cannot remove a site of {}", event.name))?;
-            }
-        }
-        event.apply(instance, event.is_tallied, &[])
     }
 }
 

@@ -1,13 +1,14 @@
 //! Fetches that show whether they worked.
 //!
-//! When the kernel fails to read a scalar, it leaves an earlier record's bytes in its place. Only a
-//! string shows its fate, in its locator, so each read that can fail gets a string beside it as witness:
+//! When the kernel fails to read a scalar, it leaves an earlier record's bytes in its place or, in the
+//! newest kernels, zeros. Only a string shows its fate, in its locator, so each read that can fail gets
+//! a string beside it as witness:
 //!
 //! | A string that | has the length | and the next string starts |
 //! |---|---|---|
 //! | was read | of its bytes | after it |
-//! | failed at its own address | 0 | where it does |
-//! | failed at a pointer on the way | of the room left in the record | where it does |
+//! | failed at its own address, or is empty and in user memory | 0 | where it does |
+//! | failed at a pointer on the way | of the room left in the record; 0 in kernels that zero | where it does |
 
 use crate::WORD;
 use crate::format::{Locator, integer};
@@ -23,6 +24,13 @@ const POINTER: Shape = Shape::Scalar {
     bytes: WORD as u8,
     signed: false,
 };
+/// The words around a value in user memory, from `AROUND_START`.
+const AROUND: Shape = Shape::Array {
+    bytes: WORD as u8,
+    signed: false,
+    count: 8,
+};
+const AROUND_START: i64 = -3 * WORD as i64;
 const LOCATOR: usize = 4;
 const SMALLEST_PAGE: usize = 4096;
 
@@ -60,8 +68,15 @@ enum Check {
     },
     /// This string, which starts inside the value, was read.
     Read(usize),
-    /// This string, which takes the value for a pointer, did not fail on the way.
-    Reached(usize),
+    /// A word of user memory was read. A string starting there would not do, since a zero byte looks like
+    /// a failure and a buffer of text would overflow the record. `witness` takes the word for a pointer
+    /// instead, and must not fail on the way.
+    Reached {
+        witness: usize,
+        pointer: usize,
+        offset: i64,
+        around: usize,
+    },
 }
 
 impl Fetches {
@@ -90,7 +105,7 @@ impl Fetches {
             fetches.values[index].checks = fetches.checks(read)?;
         }
         let mut checks = fetches.values.iter().flat_map(|slot| &slot.checks);
-        if checks.any(|check| matches!(check, Check::Reached(_))) {
+        if checks.any(|check| matches!(check, Check::Reached { .. })) {
             let hop = Hop {
                 offset: 0,
                 user: true,
@@ -153,7 +168,6 @@ impl Fetches {
             Fetch::new(&read.base, &hops, TEXT)
         };
         if last.user {
-            // An empty user string looks like a failed one, so a zero byte could not vouch for itself.
             // The offset turns small numbers into addresses that are refused without a page fault.
             let nowhere = [Hop {
                 offset: -999_999_999,
@@ -168,7 +182,22 @@ impl Fetches {
                 _ => vec![last.offset, end - word],
             };
             for offset in words {
-                checks.push(Check::Reached(self.string(witness(offset, &nowhere)?)));
+                let around = [
+                    before,
+                    &[Hop {
+                        offset: offset.saturating_add(AROUND_START),
+                        ..*last
+                    }],
+                ]
+                .concat();
+                checks.push(Check::Reached {
+                    witness: self.string(witness(offset, &nowhere)?),
+                    pointer: self
+                        .pointer(&read.base, before)?
+                        .ok_or("a kernel symbol is not in user memory")?,
+                    offset,
+                    around: self.scalar(&read.base, &around, AROUND)?,
+                });
             }
         } else {
             // The last byte of an integer is the likeliest to be zero, and so to end the witness at once.
@@ -200,34 +229,34 @@ impl Fetches {
             _ => self.strings.len() + slot.index?,
         }))
     }
+}
 
-    /// One read's value in `record`, whose arguments begin at `start`.
-    pub fn value<'a>(
-        &self,
-        read: usize,
-        record: &'a [u8],
-        start: usize,
-        comm: &'a [u8],
-    ) -> Option<Value<'a>> {
-        let slot = self.values.get(read)?;
+/// One record, seen through its probe's fetches.
+pub(crate) struct View<'f, 'r> {
+    pub fetches: &'f Fetches,
+    pub record: &'r [u8],
+    /// Where the arguments begin.
+    pub start: usize,
+    /// The kernel is new enough to be one of those that zero failed reads.
+    pub may_zero: bool,
+}
+
+impl<'r> View<'_, 'r> {
+    pub fn value(&self, read: usize, comm: &'r str) -> Option<Value<'r>> {
+        let slot = self.fetches.values.get(read)?;
         let Some(index) = slot.index else {
-            return Some(Value::Bytes(comm));
-        };
-        let view = View {
-            fetches: self,
-            record,
-            start,
+            return Some(Value::Bytes(comm.as_bytes()));
         };
         if !slot
             .checks
             .iter()
-            .all(|&check| view.passes(check) == Some(true))
+            .all(|&check| self.passes(check) == Some(true))
         {
             return None;
         }
         let bytes = match slot.shape {
-            Shape::String { .. } => view.text(index)?,
-            shape => view.scalar(index, size(shape))?,
+            Shape::String { .. } => self.text(index)?,
+            shape => self.scalar(index, size(shape))?,
         };
         match slot.shape {
             // The kernel has already moved the bits down.
@@ -248,15 +277,7 @@ impl Fetches {
             shape => Value::of(bytes, shape),
         }
     }
-}
 
-struct View<'f, 'r> {
-    fetches: &'f Fetches,
-    record: &'r [u8],
-    start: usize,
-}
-
-impl<'r> View<'_, 'r> {
     fn scalar(&self, index: usize, bytes: usize) -> Option<&'r [u8]> {
         let at = self.start + self.fetches.strings.len() * LOCATOR + self.fetches.offsets[index];
         self.record.get(at..at + bytes)
@@ -294,12 +315,41 @@ impl<'r> View<'_, 'r> {
                 bytes,
             } => self.address(pointer, offset)? % SMALLEST_PAGE + bytes <= SMALLEST_PAGE,
             Check::Read(witness) => self.text(witness).is_some(),
-            // The canary proves that a failure on the way would have shown: it does not once the
-            // record's room has run out, nor on kernels that give every failure the length 0.
-            Check::Reached(witness) => {
-                self.locator(witness)?.1 && !self.locator(self.fetches.canary?)?.1
+            Check::Reached {
+                witness,
+                pointer,
+                offset,
+                around,
+            } => {
+                // With the record's room used up, every string has the length 0.
+                let filler = self.start + (self.fetches.strings.len() - 1) * LOCATOR;
+                let had_room = Locator::at(self.record, filler)?.length > 0;
+                let failures_show = !self.locator(self.fetches.canary?)?.1;
+                had_room
+                    && match failures_show {
+                        true => self.locator(witness)?.1,
+                        false => {
+                            self.may_zero
+                                && self.has_data_nearby(self.address(pointer, offset)?, around)?
+                        }
+                    }
             }
         })
+    }
+
+    /// Where failed reads are zeroed, any word that is not zero vouches for the pages that it is on.
+    fn has_data_nearby(&self, address: usize, around: usize) -> Option<bool> {
+        let pages =
+            |word: usize| [word, word.wrapping_add(WORD - 1)].map(|byte| byte / SMALLEST_PAGE);
+        let words = self.scalar(around, size(AROUND))?.chunks(WORD).enumerate();
+        let read = words.filter(|(_, word)| integer(word) != Some(0));
+        let first = address.wrapping_add_signed(AROUND_START as isize);
+        let good = read.flat_map(|(n, _)| pages(first.wrapping_add(n * WORD)));
+        Some(
+            pages(address)
+                .iter()
+                .all(|page| good.clone().any(|good| good == *page)),
+        )
     }
 }
 

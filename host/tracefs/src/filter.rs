@@ -20,6 +20,11 @@ pub(crate) fn any(filters: impl IntoIterator<Item = Option<String>>) -> Option<S
     join(parts, " || ").filter(|text| text.len() <= MAX_FILTER)
 }
 
+/// Passes at least what all of `filters` pass.
+pub(crate) fn all(filters: impl IntoIterator<Item = String>) -> Option<String> {
+    join(filters.into_iter().collect(), " && ").filter(|text| text.len() <= MAX_FILTER)
+}
+
 /// Rejects what these threads do, though not the interrupts that land on them. `tids` is sorted.
 pub(crate) fn excluding(tids: &[u32]) -> Option<String> {
     let outside = tids.chunk_by(|a, b| a + 1 == *b).map(|run| {
@@ -51,8 +56,8 @@ fn translate(
 ) -> Option<String> {
     let part = |filter| translate(filter, probe, field);
     let (operand, op, value) = match filter {
-        Filter::And(all) => return join(all.iter().filter_map(part).collect(), " && "),
-        Filter::Or(all) => return any(all.iter().map(part)),
+        Filter::And(parts) => return all(parts.iter().filter_map(part)),
+        Filter::Or(parts) => return any(parts.iter().map(part)),
         Filter::Compare { operand, op, value } => (*operand, *op, value),
     };
     let int = Shape::Scalar {

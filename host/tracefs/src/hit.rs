@@ -1,6 +1,6 @@
 //! One firing of a probe, and its values.
 
-use crate::fetch::{self, Fetches};
+use crate::fetch::{self, Fetches, View};
 use crate::format::{Field, integer, until_nul};
 use crate::probe::{ProbeId, Shape};
 
@@ -89,7 +89,9 @@ impl<'a> Value<'a> {
 pub(crate) enum Layout {
     Fetched {
         fetches: Fetches,
+        /// Where the arguments begin.
         start: usize,
+        may_zero: bool,
     },
     /// A tracepoint's own fields. The task's name is not one.
     Fields(Vec<(Option<Field>, Shape)>),
@@ -115,9 +117,17 @@ impl<'a> Hit<'a> {
     /// The value of the probe's read at `index`, or `None` if the kernel could not read it.
     pub fn value(&self, index: usize) -> Option<Value<'a>> {
         match self.layout {
-            Layout::Fetched { fetches, start } => {
-                fetches.value(index, self.record, *start, self.comm.as_bytes())
+            &Layout::Fetched {
+                ref fetches,
+                start,
+                may_zero,
+            } => View {
+                fetches,
+                record: self.record,
+                start,
+                may_zero,
             }
+            .value(index, self.comm),
             Layout::Fields(fields) => match *fields.get(index)? {
                 (None, _) => Some(Value::Bytes(self.comm.as_bytes())),
                 (Some(field), shape) => Value::of(field.bytes(self.record)?, shape),

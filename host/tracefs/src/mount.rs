@@ -26,6 +26,9 @@ pub struct Features {
     /// Probes on tracepoints, which can follow the pointers in their fields.
     pub event_probes: bool,
     pub hist_triggers: bool,
+    /// Where a string that fails on the way has the length 0, a scalar that fails is zeroed. Kernels
+    /// from before mid-2023 did the first without the second.
+    pub(crate) may_zero_failed_reads: bool,
     /// Where to read the list of traceable functions; unset for a kernel that is not running.
     pub(crate) mount: Option<PathBuf>,
 }
@@ -38,6 +41,7 @@ impl Features {
             fprobes: true,
             event_probes: true,
             hist_triggers: true,
+            may_zero_failed_reads: false,
             mount: None,
         }
     }
@@ -73,11 +77,20 @@ impl Tracefs {
                 "probes are switched off on this machine\nhelp: echo 1 > {switch}"
             );
         }
+        let release = rustix::system::uname()
+            .release()
+            .to_string_lossy()
+            .into_owned();
         let features = Features {
             function_tracer: path.join("set_ftrace_filter").exists(),
             fprobes: readme.contains(" f[:"),
             event_probes: readme.contains(" e[:"),
             hist_triggers: readme.contains("hist trigger"),
+            // Stable kernels got `symstr` with that change; these three had it earlier.
+            may_zero_failed_reads: readme.contains("symstr")
+                && !["6.2.", "6.3.", "6.4."]
+                    .iter()
+                    .any(|old| release.starts_with(old)),
             mount: Some(path.clone()),
         };
         Ok(Self { path, features })

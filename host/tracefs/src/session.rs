@@ -197,6 +197,7 @@ impl Session {
             first,
             can_tally,
             can_start_tracer: starts_tracer,
+            is_running: self.is_started,
             now: self.clock.now(),
             outcomes: vec![None; plan.probes.len()],
         };

@@ -140,7 +140,7 @@ impl Head {
                     Some(module) => format!("{}:", loose("a module", module)?),
                     None => String::new(),
                 };
-                // The kernel matches a deletion against exactly this spelling.
+
                 match offset {
                     0 => format!("{module}{}", symbol(anchor)?),
                     _ => format!("{module}{}+{offset}", symbol(anchor)?),
@@ -380,11 +380,6 @@ impl Line {
 
     pub fn delete(event: &EventName) -> Self {
         Self(format!("-:{event}"))
-    }
-
-    /// Deletes the one site of `event` whose arguments start with `first`.
-    pub fn delete_site(event: &EventName, head: &Head, first: &Argument) -> Self {
-        Self(format!("-:{event} {} {first}", head.target))
     }
 
     pub fn as_str(&self) -> &str {

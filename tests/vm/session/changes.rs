@@ -1,0 +1,162 @@
+use probebox_tests::tracefs::Snapshot;
+use probebox_tests::{vm, workload};
+use probebox_tracefs::{Filter, Literal, Op, Operand};
+
+use super::*;
+
+const PLACES: [&str; 3] = [
+    "pbtest:pbtest_plain",
+    "pbtest:pbtest_fail",
+    "__x64_sys_getsid",
+];
+
+fn call_each(times: u32) {
+    for action in ["call plain", "call fail", "getsids"] {
+        workload(&format!("{action} {times}"));
+    }
+}
+
+fn counting(probe: Probe) -> Probe {
+    Probe {
+        count_only: true,
+        ..probe
+    }
+}
+
+fn mechanisms() -> Vec<Mechanism> {
+    let fprobe = Tracefs::open()
+        .unwrap()
+        .features()
+        .fprobes
+        .then_some(Mechanism::Fprobe);
+    [Mechanism::Kprobe, Mechanism::Ftrace]
+        .into_iter()
+        .chain(fprobe)
+        .collect()
+}
+
+#[test]
+fn probes_come_and_go_during_a_run_without_disturbing_the_others() {
+    vm::load_test_module();
+    let probes = entries(&PLACES);
+    let before = Snapshot::take();
+    for mechanism in mechanisms() {
+        let mut session = session();
+        let first = vec![
+            probes[0].clone(),
+            probes[1].clone(),
+            counting(probes[2].clone()),
+        ];
+        let ids = try_arm(&mut session, first, Some(mechanism));
+        call_each(1000);
+        session.start().unwrap();
+        call_each(1);
+        session
+            .remove(&[ids[0].clone().unwrap(), ids[2].clone().unwrap()])
+            .unwrap();
+        let patched = Snapshot::take().patched;
+        assert!(
+            !patched.concat().contains("getsid"),
+            "{mechanism}: {patched:?}"
+        );
+        call_each(10);
+        arm(
+            &mut session,
+            vec![probes[0].clone(), counting(probes[1].clone())],
+        );
+        call_each(100);
+        session.control().stop();
+        call_each(1000);
+
+        let mut totals = [0; 5];
+        session
+            .read(usize::MAX, |hit| totals[hit.probe.index()] += 1)
+            .unwrap();
+        for (probe, count) in session.counts().unwrap() {
+            totals[probe.index()] += count;
+        }
+        assert_eq!(totals, [1, 111, 1, 100, 100], "{mechanism}");
+        assert_eq!(session.control().hottest().unwrap()[0].0, ProbeId(1));
+        session.control().disarm().unwrap();
+        assert_eq!(Snapshot::take().patched, before.patched, "{mechanism}");
+    }
+}
+
+#[test]
+fn probes_share_a_tracepoint_and_its_filter_passes_what_any_of_them_wants() {
+    let sized = |size| {
+        let filter = Filter::Compare {
+            operand: Operand::Read(0),
+            op: Op::Eq,
+            value: Literal::Int(size),
+        };
+        let count = read(
+            field("count"),
+            &[],
+            Shape::Scalar {
+                bytes: 8,
+                signed: false,
+            },
+        );
+        Probe {
+            filter: Some(filter),
+            ..tracepoint("sys_enter_pread64", vec![count])
+        }
+    };
+    let getsid = || tracepoint("sys_enter_getsid", Vec::new());
+    let mut session = session();
+    arm(
+        &mut session,
+        vec![sized(11), sized(22), getsid(), counting(getsid())],
+    );
+    session.start().unwrap();
+    for call in ["reads 1 11", "reads 1 22", "reads 1 33", "getsids 1"] {
+        workload(call);
+    }
+    arm(&mut session, vec![counting(getsid())]);
+    session.remove(&[ProbeId(0), ProbeId(2)]).unwrap();
+    for call in ["reads 1 11", "reads 1 22", "getsids 2"] {
+        workload(call);
+    }
+    let seen = hits(&mut session, |hit| {
+        format!("{}:{}", hit.probe.0, values(hit, 1))
+    });
+    assert_eq!(seen, ["0:11", "1:11", "0:22", "1:22", "2:-", "1:22"]);
+    assert_eq!(
+        session.counts().unwrap(),
+        [(ProbeId(3), 3), (ProbeId(4), 2)]
+    );
+}
+
+#[test]
+fn a_refused_site_has_the_kernels_reason_and_the_rest_are_armed() {
+    let mut session = session();
+    let places = [
+        "no_such_function",
+        "notify_die",
+        "vfs_read\n-:other/foreign",
+        "__x64_sys_getsid",
+    ];
+    let outcomes = try_arm(
+        &mut session,
+        places.map(|place| at(place, Vec::new())).into(),
+        None,
+    );
+    for (outcome, words) in outcomes
+        .iter()
+        .zip(["symbol", "robe", "cannot be the name"])
+    {
+        assert!(
+            outcome
+                .as_ref()
+                .is_err_and(|why| why.contains(words) && !why.contains("os error")),
+            "{outcomes:?}"
+        );
+    }
+    session.start().unwrap();
+    workload("getsids 2");
+    assert_eq!(
+        hits(&mut session, |hit| (hit.probe, hit.comm.to_owned())),
+        vec![(ProbeId(3), "workload".into()); 2]
+    );
+}
