@@ -15,6 +15,7 @@ use crate::hit::Layout;
 use crate::plan::{Plan, Route, without_registers};
 use crate::probe::{Place, Probe, ProbeId, Read};
 use crate::run::Run;
+use crate::scope::Scope;
 use crate::syntax::{Argument, EventName, Fetch, Head, Line, Refusal};
 use crate::tracer::Tracer;
 use crate::{filter, tracepoint};
@@ -31,8 +32,7 @@ pub(crate) struct Arming<'a> {
     pub plan: &'a Plan,
     /// The id of the plan's first probe.
     pub first: usize,
-    /// Hist triggers may do the counting.
-    pub can_tally: bool,
+    pub scope: &'a Scope,
     pub can_start_tracer: bool,
     pub is_running: bool,
     pub now: u64,
@@ -133,8 +133,12 @@ impl Arming<'_> {
         ProbeId((self.first + index) as u32)
     }
 
+    fn can_tally(&self) -> bool {
+        self.shared.tracefs.features().hist_triggers
+    }
+
     fn records(&self, probe: &Probe) -> bool {
-        !(probe.count_only && self.can_tally)
+        !(probe.count_only && self.can_tally() && self.scope.is_exact_for(&probe.place))
     }
 
     fn succeed(&mut self, index: usize, layout: Layout, records: bool) {
@@ -248,7 +252,7 @@ impl Arming<'_> {
         // Its trigger may have been counting for another probe.
         let applied = event
             .read_tallies(instance)
-            .and_then(|()| event.apply(instance, self.can_tally, &self.decoder.own));
+            .and_then(|()| event.apply(instance, self.can_tally(), &self.decoder.own));
         if let Err(error) = applied {
             event.sites.pop();
             return Err(error);
@@ -353,7 +357,7 @@ impl Arming<'_> {
         let records = self.records(&self.plan.probes[sites[0].index]);
         let site = |site: &&Prepared| Site::new(self.id(site.index), records, site.filter.clone());
         let mut event = Event::new(name, kind, sites.iter().map(site).collect());
-        event.apply(instance, self.can_tally, &self.decoder.own)?;
+        event.apply(instance, self.can_tally(), &self.decoder.own)?;
         self.shared.armed().events.push(event);
         self.decoder.owners.insert(format.id, owners);
         for site in sites {

@@ -1,12 +1,14 @@
 //! The kernel's list of functions that ftrace can hook, and which of its lines are ours.
 
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
-use crate::mount;
 use crate::probe::Function;
+use crate::{cache, mount};
 
 /// How far past a function's address its ftrace site can be.
 pub(crate) const SITE_REACH: u64 = 16;
@@ -17,20 +19,22 @@ pub(crate) struct Catalog {
     pub modules: Modules,
 }
 
-/// Which modules are loaded, and where. The catalog holds for as long as this stays the same.
+/// Which modules are loaded. The catalog holds for as long as this stays the same.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Modules(Vec<String>);
+pub(crate) struct Modules(String);
 
 impl Modules {
     pub fn now() -> Self {
         let text = mount::read("/proc/modules".as_ref()).unwrap_or_default();
+        // Its folder's inode tells a module from the same one loaded again, even with addresses hidden.
         let identity = |line: &str| {
-            let columns: Vec<&str> = line.split(' ').collect();
-            [0, 1, 5]
-                .map(|n| columns.get(n).copied().unwrap_or(""))
-                .join(" ")
+            let mut columns = line.split(' ');
+            let (name, state) = (columns.next()?, columns.nth(3)?);
+            let folder =
+                fs::metadata(format!("/sys/module/{name}")).map_or(0, |folder| folder.ino());
+            Some(format!("{name}:{state}:{folder} "))
         };
-        Self(text.lines().map(identity).collect())
+        Self(text.lines().filter_map(identity).collect())
     }
 }
 
@@ -60,7 +64,13 @@ struct Row<'a> {
     label: &'a str,
     name: &'a str,
     module: Option<&'a str>,
-    address: Option<u64>,
+    hex_address: &'a str,
+}
+
+impl Row<'_> {
+    fn address(&self) -> Option<u64> {
+        u64::from_str_radix(self.hex_address, 16).ok()
+    }
 }
 
 impl Catalog {
@@ -73,8 +83,18 @@ impl Catalog {
         } else {
             mount.join("available_filter_functions")
         };
+        let text = match cache::get(&modules.0) {
+            Some(text) => text,
+            None => {
+                let text = mount::read(&path)?;
+                if modules == Modules::now() {
+                    cache::put(&modules.0, &text);
+                }
+                text
+            }
+        };
         Ok(Self {
-            text: mount::read(&path)?,
+            text,
             has_addresses,
             modules,
         })
@@ -82,14 +102,15 @@ impl Catalog {
 
     fn rows(&self) -> impl Iterator<Item = Row<'_>> {
         self.text.lines().zip(1..).map(|(line, number)| {
-            let (address, label) = match line.split_once(' ') {
-                Some((address, label)) if self.has_addresses => {
-                    (u64::from_str_radix(address, 16).ok(), label)
-                }
-                _ => (None, line),
+            let (hex_address, label) = match self.has_addresses {
+                true => line.split_once(' ').unwrap_or_default(),
+                false => ("", line),
             };
-            let (name, module) = match label.split_once(" [") {
-                Some((name, module)) => (name, Some(module.trim_end_matches(']'))),
+            let (name, module) = match label
+                .strip_suffix(']')
+                .and_then(|label| label.split_once(" ["))
+            {
+                Some((name, module)) => (name, Some(module)),
                 None => (label, None),
             };
             Row {
@@ -97,7 +118,7 @@ impl Catalog {
                 label,
                 name,
                 module,
-                address,
+                hex_address,
             }
         })
     }
@@ -129,15 +150,15 @@ impl Catalog {
             let row = match (function.address, listed.as_slice()) {
                 (Some(at), _) if self.has_addresses => {
                     let is_near = |row: &&Row| {
-                        row.address
+                        row.address()
                             .is_some_and(|site| site.wrapping_sub(at) < SITE_REACH)
                     };
-                    rows.filter(is_near).min_by_key(|row| row.address)?
+                    rows.filter(is_near).min_by_key(|row| row.address())?
                 }
                 (address, [namesakes]) => namesakes.pick(address)?,
                 _ => return None,
             };
-            let address = row.address.or(function.address)?;
+            let address = row.address().or(function.address)?;
             taken.insert(row.number).then(|| Listing {
                 number: row.number,
                 label: row.label.into(),
@@ -244,4 +265,85 @@ fn cover_run(sorted: &[Row], mut run: &[(usize, usize)]) -> Vec<Glob> {
         }
     }
     globs
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn catalog(text: &str, has_addresses: bool) -> Catalog {
+        Catalog {
+            text: text.into(),
+            has_addresses,
+            modules: Modules::default(),
+        }
+    }
+
+    fn numbers(catalog: &Catalog, functions: &[(&str, Option<&str>, u64)]) -> Vec<Option<usize>> {
+        let function = |&(names, module, address): &(&str, Option<&str>, u64)| Function {
+            names: names.split(' ').map(String::from).collect(),
+            module: module.map(String::from),
+            address: Some(address),
+        };
+        let functions: Vec<Function> = functions.iter().map(function).collect();
+        let found = catalog.find(&functions.iter().collect::<Vec<_>>());
+        found
+            .into_iter()
+            .map(|listing| Some(listing?.number))
+            .collect()
+    }
+
+    #[test]
+    fn without_addresses_namesakes_are_found_only_when_all_are_wanted() {
+        let catalog = catalog("show\nreal\nshow\nshow [disk]\n", false);
+        assert_eq!(
+            numbers(&catalog, &[("show", None, 300), ("show", None, 100)]),
+            [Some(3), Some(1)]
+        );
+        assert_eq!(
+            numbers(
+                &catalog,
+                &[("show", None, 300), ("show", Some("disk"), 900)]
+            ),
+            [None, Some(4)]
+        );
+        assert_eq!(
+            numbers(&catalog, &[("alias real", None, 200), ("real", None, 200)]),
+            [Some(2), None]
+        );
+    }
+
+    #[test]
+    fn with_addresses_one_namesake_is_found_alone() {
+        let catalog = catalog("104 show\n304 show\n", true);
+        assert_eq!(
+            numbers(&catalog, &[("show", None, 0x300), ("show", None, 0x200)]),
+            [Some(2), None]
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn patterns_match_exactly_what_was_asked_for(rows in prop::collection::vec(("[ab]{1,4}", any::<bool>()), 1..24)) {
+            let names: Vec<&str> = rows.iter().map(|(name, _)| name.as_str()).collect();
+            let listing = |at: usize| Listing { number: at + 1, label: String::new(), address: 0 };
+            let wanted: Vec<Listing> = (0..rows.len()).filter(|&at| rows[at].1).map(listing).collect();
+            let mut covered = Vec::new();
+            for glob in catalog(&names.join("\n"), false).globs(&[wanted.iter().collect()]).remove(0) {
+                let matches = |name: &str| if glob.is_prefix { name.starts_with(&glob.text) } else { name == glob.text };
+                let matched: Vec<usize> = (0..names.len()).filter(|&at| matches(names[at])).collect();
+                let mut members: Vec<usize> = glob.members.iter().map(|&member| wanted[member].number - 1).collect();
+                members.sort_unstable();
+                prop_assert_eq!(&matched, &members);
+                covered.extend(members);
+            }
+            covered.sort_unstable();
+            let is_coverable = |at: &usize| rows.iter().all(|(name, wanted)| *wanted || name != names[*at]);
+            prop_assert_eq!(covered, (0..rows.len()).filter(is_coverable).collect::<Vec<_>>());
+        }
+    }
 }

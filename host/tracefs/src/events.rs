@@ -24,11 +24,11 @@ pub(crate) struct Event {
     pub kind: Kind,
     /// In order of definition.
     pub sites: Vec<Site>,
-    /// A hist trigger counts its hits.
-    pub is_tallied: bool,
-    pub is_enabled: bool,
+    /// The hist trigger that counts its hits. Removing one takes the very same text.
+    trigger: Option<String>,
+    is_enabled: bool,
     /// What was last written to its `filter` file.
-    pub filter: Option<String>,
+    filter: Option<String>,
 }
 
 pub(crate) enum Kind {
@@ -85,7 +85,7 @@ impl Event {
             name,
             kind,
             sites,
-            is_tallied: false,
+            trigger: None,
             is_enabled: false,
             filter: None,
         }
@@ -109,14 +109,14 @@ impl Event {
             let _ = instance.write(&self.name.file("filter"), filter.as_deref().unwrap_or("0"));
             self.filter = filter;
         }
-        if tally != self.is_tallied {
-            let command = match (tally, filter::excluding(own)) {
-                (true, Some(others)) => format!("{} if {others}", self.trigger()),
-                (true, None) => self.trigger(),
-                (false, _) => format!("!{}", self.trigger()),
-            };
-            instance.write(&self.name.file("trigger"), &command)?;
-            self.is_tallied = tally;
+        let trigger_file = self.name.file("trigger");
+        if let Some(trigger) = self.trigger.take_if(|_| !tally) {
+            instance.write(&trigger_file, &format!("!{trigger}"))?;
+        } else if tally && self.trigger.is_none() {
+            let condition = filter::excluding(own).map(|others| format!(" if {others}"));
+            let trigger = self.histogram() + &condition.unwrap_or_default();
+            instance.write(&trigger_file, &trigger)?;
+            self.trigger = Some(trigger);
         }
         if enable != self.is_enabled {
             instance.enable(&self.name, enable)?;
@@ -142,10 +142,10 @@ impl Event {
         for site in &mut self.sites {
             site.is_live &= !chosen(site.probe);
         }
-        self.apply(instance, self.is_tallied, &[])
+        self.apply(instance, self.trigger.is_some(), &[])
     }
 
-    fn trigger(&self) -> String {
+    fn histogram(&self) -> String {
         match &self.kind {
             Kind::Kprobes => format!("hist:keys={ID_FIELD}:size=128"),
             Kind::Fprobe(functions) => format!(
@@ -157,7 +157,7 @@ impl Event {
     }
 
     pub fn read_tallies(&mut self, instance: &Instance) -> Result<()> {
-        if !self.is_tallied {
+        if self.trigger.is_none() {
             return Ok(());
         }
         let text = instance.read(&self.name.file("hist"))?;

@@ -345,11 +345,8 @@ impl<'r> View<'_, 'r> {
         let read = words.filter(|(_, word)| integer(word) != Some(0));
         let first = address.wrapping_add_signed(AROUND_START as isize);
         let good = read.flat_map(|(n, _)| pages(first.wrapping_add(n * WORD)));
-        Some(
-            pages(address)
-                .iter()
-                .all(|page| good.clone().any(|good| good == *page)),
-        )
+        let is_good = |page: &usize| good.clone().any(|good| good == *page);
+        Some(address as isize >= 0 && pages(address).iter().all(is_good))
     }
 }
 

@@ -136,3 +136,69 @@ fn matches(field: &str, is_cut: bool, op: Op, text: &str) -> Option<String> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::probe::{Place, Read};
+
+    const BYTE: Shape = Shape::Scalar {
+        bytes: 1,
+        signed: false,
+    };
+    const TEXT: Shape = Shape::String {
+        limit: None,
+        user_too: false,
+    };
+
+    fn test(read: usize, op: Op, value: Literal) -> Filter {
+        Filter::Compare {
+            operand: Operand::Read(read),
+            op,
+            value,
+        }
+    }
+
+    fn kernel_form(filter: Filter) -> Option<String> {
+        let read = |shape| Read {
+            name: String::new(),
+            base: Base::Retval,
+            hops: Vec::new(),
+            shape,
+        };
+        let probe = Probe {
+            reads: vec![read(BYTE), read(TEXT)],
+            filter: Some(filter),
+            ..Probe::new("", Place::Address(1))
+        };
+        text(&probe, &|read| Some(format!("a{read}")))
+    }
+
+    #[test]
+    fn what_the_kernel_cannot_test_widens_the_filter() {
+        let parts = || {
+            vec![
+                test(0, Op::Gt, Literal::Int(3)),
+                test(0, Op::Lt, Literal::Int(256)),
+            ]
+        };
+        assert_eq!(kernel_form(Filter::And(parts())).unwrap(), "a0 > 3");
+        assert_eq!(kernel_form(Filter::Or(parts())), None);
+    }
+
+    #[test]
+    fn text_reaches_the_kernel_only_as_far_as_it_is_plain() {
+        let form = |op, text: &str| kernel_form(test(1, op, Literal::Text(text.into())));
+        assert_eq!(form(Op::Eq, "/etc/hosts").unwrap(), "a1 == \"/etc/hosts\"");
+        assert_eq!(form(Op::Eq, "x\" || a0 > \"0").unwrap(), "a1 ~ \"x*\"");
+        assert_eq!(form(Op::Glob, "lib*.so").unwrap(), "a1 ~ \"lib*\"");
+        for (op, text) in [
+            (Op::Ne, "x\n"),
+            (Op::Glob, "*.so"),
+            (Op::Glob, "!x*"),
+            (Op::Glob, "1*"),
+        ] {
+            assert_eq!(form(op, text), None, "{text}");
+        }
+    }
+}

@@ -5,6 +5,7 @@
 
 mod arming;
 mod buffer;
+mod cache;
 mod catalog;
 mod clock;
 mod control;
@@ -46,3 +47,13 @@ pub use session::{Losses, Session, SessionOptions};
 
 /// The size of the kernel's `long`, which is taken to be ours.
 const WORD: usize = size_of::<usize>();
+
+/// Property tests try the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -102,3 +102,148 @@ impl<R: Read> Merge<R> {
             .map(|time| Reverse((time, index))))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::buffer::Stacks;
+    use crate::page::tests::{Item, encode};
+
+    const EVENT: u8 = 9;
+    const STACK: u8 = 4;
+
+    /// Hands over a page for each read, as `trace_pipe_raw` does.
+    #[derive(Default)]
+    struct Pages(VecDeque<Vec<u8>>);
+
+    impl Read for Pages {
+        fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+            self.0
+                .pop_front()
+                .ok_or(io::ErrorKind::WouldBlock)?
+                .as_slice()
+                .read(into)
+        }
+    }
+
+    fn merge(cpus: u32, has_stacks: bool) -> Merge<Pages> {
+        let buffer = |cpu| {
+            let mut buffer = Buffer::new(Pages::default(), 4096);
+            buffer.stacks = has_stacks.then_some(Stacks {
+                since: 0,
+                stack_event: STACK.into(),
+                function_event: None,
+            });
+            (Source::Hits { cpu }, buffer)
+        };
+        Merge {
+            buffers: (0..cpus).map(buffer).collect(),
+            ..Merge::new()
+        }
+    }
+
+    /// Each record is a time, an event and a mark by which to know it again.
+    fn write(merge: &mut Merge<Pages>, cpu: usize, follows_gap: bool, records: &[(u64, u8, u8)]) {
+        let item = |&(time, event, mark): &(u64, u8, u8)| Item {
+            time,
+            payload: vec![event, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, mark],
+            ..Item::default()
+        };
+        let page = encode(
+            records[0].0,
+            follows_gap,
+            &records.iter().map(item).collect::<Vec<_>>(),
+        );
+        merge.buffers[cpu].1.source.0.push_back(page);
+    }
+
+    /// Each record's time, its mark, its stack's mark and the end of the gap before it.
+    fn read(merge: &mut Merge<Pages>, now: u64, limit: usize) -> Vec<(u64, u8, Option<u8>, u64)> {
+        let mut seen = Vec::new();
+        let mut note = |_, record: &Record, gaps: Gaps| {
+            seen.push((
+                record.time,
+                record.bytes[11],
+                record.stack.last().copied(),
+                gaps.hits,
+            ));
+            1
+        };
+        while merge.read(now, false, limit, &mut note).unwrap().more {}
+        seen
+    }
+
+    #[test]
+    fn a_record_that_was_finished_late_does_not_go_back_in_time() {
+        let mut merge = merge(2, false);
+        write(&mut merge, 0, false, &[(20, EVENT, 1), (40, EVENT, 3)]);
+        assert_eq!(read(&mut merge, 30, 9), [(20, 1, None, 0)]);
+        write(&mut merge, 1, false, &[(10, EVENT, 2)]);
+        assert_eq!(
+            read(&mut merge, 50, 9),
+            [(30, 2, None, 0), (40, 3, None, 0)]
+        );
+    }
+
+    #[test]
+    fn stacks_find_their_events_through_interrupts_pages_and_reads() {
+        let mut merge = merge(1, true);
+        write(
+            &mut merge,
+            0,
+            false,
+            &[
+                (1, EVENT, 1),
+                (2, STACK, 1),
+                (3, EVENT, 2),
+                (4, EVENT, 3),
+                (5, STACK, 3),
+            ],
+        );
+        assert_eq!(read(&mut merge, 5, 9), [(1, 1, Some(1), 0)]);
+        write(&mut merge, 0, false, &[(6, STACK, 2)]);
+        assert_eq!(
+            read(&mut merge, 9, 9),
+            [(5, 2, Some(2), 0), (5, 3, Some(3), 0)]
+        );
+    }
+
+    #[test]
+    fn a_stack_is_not_joined_to_an_event_across_a_gap() {
+        let mut merge = merge(1, true);
+        write(&mut merge, 0, false, &[(1, EVENT, 1)]);
+        write(
+            &mut merge,
+            0,
+            true,
+            &[(7, STACK, 2), (8, EVENT, 3), (9, STACK, 3)],
+        );
+        assert_eq!(read(&mut merge, 9, 9), [(8, 3, Some(3), 7)]);
+        assert_eq!(merge.buffers[0].1.halves, 2);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn records_come_in_order_however_they_are_paged_and_read(
+            cpus in prop::collection::vec(0..3usize, 0..200),
+            per_page in 1..30usize,
+            step in 1..100usize,
+            limit in 1..20usize,
+        ) {
+            let mut merge = merge(3, false);
+            for cpu in 0..3 {
+                let times = (0..cpus.len()).filter(|&time| cpus[time] == cpu);
+                let records: Vec<_> = times.map(|time| (time as u64, EVENT, time as u8)).collect();
+                records.chunks(per_page).for_each(|page| write(&mut merge, cpu, false, page));
+            }
+            let seen: Vec<_> = (0..300).step_by(step).flat_map(|now| read(&mut merge, now, limit)).collect();
+            prop_assert_eq!(seen, (0..cpus.len()).map(|time| (time as u64, time as u8, None, 0)).collect::<Vec<_>>());
+        }
+    }
+}

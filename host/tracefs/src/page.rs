@@ -96,3 +96,111 @@ impl Common {
         })
     }
 }
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Lays records out by the description in the kernel's `events/header_event`.
+    pub fn encode(start: u64, follows_gap: bool, items: &[Item]) -> Vec<u8> {
+        let mut data = Vec::new();
+        let mut before = start;
+        for item in items {
+            let mut words = Vec::new();
+            let mut delta = item.time - before;
+            before = item.time;
+            if item.is_absolute || delta >= 1 << 27 {
+                let (kind, wide) = if item.is_absolute {
+                    (31, item.time)
+                } else {
+                    (30, delta)
+                };
+                words.extend([kind | (wide as u32) << 5, (wide >> 27) as u32]);
+                delta = 0;
+            }
+            let (delta, length) = ((delta as u32) << 5, item.payload.len() as u32);
+            match length {
+                _ if item.is_discarded && delta != 0 => words.extend([29 | delta, length + 4]),
+                _ if item.is_discarded => {
+                    data.extend(words.iter().flat_map(|word| word.to_le_bytes()));
+                    continue;
+                }
+                4..=112 => words.push((length / 4) | delta),
+                _ => words.extend([delta, length + 4]),
+            }
+            data.extend(words.iter().flat_map(|word| word.to_le_bytes()));
+            data.extend(&item.payload);
+        }
+        // The kernel sets the flag through a signed int, so the bits above it are set too.
+        let commit = data.len() | if follows_gap { !0 << 31 } else { 0 };
+        [
+            &start.to_ne_bytes()[..],
+            &commit.to_ne_bytes(),
+            &data,
+            b"stale bytes",
+        ]
+        .concat()
+    }
+
+    #[derive(Clone, Debug, Default)]
+    pub struct Item {
+        pub time: u64,
+        pub payload: Vec<u8>,
+        pub is_absolute: bool,
+        pub is_discarded: bool,
+    }
+
+    fn items(start: u64) -> impl Strategy<Value = Vec<Item>> {
+        let step = prop_oneof![0..4u64, (1u64 << 27) - 2..(1 << 27) + 2, 0..1u64 << 40];
+        let words = prop::collection::vec(any::<[u8; 4]>(), 0..40);
+        prop::collection::vec((step, words, any::<[bool; 2]>()), 0..20).prop_map(move |steps| {
+            let mut time = start;
+            let item =
+                |(step, words, [is_absolute, is_discarded]): (u64, Vec<[u8; 4]>, [bool; 2])| {
+                    time += step;
+                    Item {
+                        time,
+                        payload: words.concat(),
+                        is_absolute,
+                        is_discarded,
+                    }
+                };
+            steps.into_iter().map(item).collect()
+        })
+    }
+
+    /// Late enough that an absolute time stamp cannot hold all of it.
+    const START: u64 = 3 << 59;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn every_record_comes_back_with_its_time(items in items(START), follows_gap: bool) {
+            let bytes = encode(START, follows_gap, &items);
+            let page = Page::parse(&bytes).unwrap();
+            prop_assert_eq!(page.follows_gap, follows_gap);
+            let decoded: Vec<_> = page.map(|(time, range)| (time, &bytes[range])).collect();
+            let kept = items.iter().filter(|item| !item.is_discarded);
+            prop_assert_eq!(decoded, kept.map(|item| (item.time, &item.payload[..])).collect::<Vec<_>>());
+        }
+
+        #[test]
+        fn a_damaged_page_yields_only_separate_parts_of_itself(
+            items in items(START),
+            damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..8),
+        ) {
+            let mut bytes = encode(START, false, &items);
+            for (at, byte) in damage {
+                *at.get_mut(&mut bytes) = byte;
+            }
+            let mut end = HEADER;
+            for (_, range) in Page::parse(&bytes).into_iter().flatten() {
+                prop_assert!(end < range.start && range.end <= bytes.len());
+                end = range.end;
+            }
+        }
+    }
+}

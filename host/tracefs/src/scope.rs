@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::instance::Instance;
 use crate::mount;
 use crate::pids::Pids;
+use crate::probe::Place;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scope {
@@ -36,6 +37,19 @@ pub(crate) const FUNCTIONS: List = List {
 };
 
 impl Scope {
+    /// Whether the kernel's lists pass this scope's hits and no others, so that it can count them itself.
+    pub(crate) fn is_exact_for(&self, place: &Place) -> bool {
+        match self {
+            Self::Everything => true,
+            // The scheduler's tracepoints also pass when one of its threads is woken or switched to.
+            Self::Process(_) => {
+                !matches!(place, Place::Tracepoint { group, .. } if group == "sched")
+            }
+            // Threads that leave stay on the lists.
+            Self::Cgroup(_) => false,
+        }
+    }
+
     /// The threads that are in it now, apart from later children.
     pub(crate) fn threads(&self, pids: &Pids) -> Result<BTreeSet<u32>> {
         let mut tids = BTreeSet::new();

@@ -154,10 +154,11 @@ impl Session {
         plan: Plan,
         progress: &mut dyn FnMut(usize, usize) -> ControlFlow<()>,
     ) -> Result<Vec<Result<ProbeId, String>>> {
-        // A trigger would go on counting for threads that have left a cgroup.
-        let is_cgroup = matches!(self.scope, Scope::Cgroup(_));
-        let can_tally = self.control.0.tracefs.features().hist_triggers && !is_cgroup;
         let streams = plan.probes.iter().any(|probe| !probe.count_only);
+        let checks_scope = plan
+            .probes
+            .iter()
+            .any(|probe| !self.scope.is_exact_for(&probe.place));
         let has_stacks = plan.probes.iter().any(|probe| probe.stack);
         // The kernel changes an instance's tracer only while nothing has its buffers open.
         let starts_tracer = plan
@@ -168,13 +169,13 @@ impl Session {
             && self.stacks.is_none()
             && self.control.0.armed().tracer.is_none();
 
-        if streams || is_cgroup {
+        if streams || checks_scope {
             self.follow_tasks()?;
         }
         self.note_own_threads()?;
         self.grow_buffers(match () {
             () if streams => STREAM_BUFFER_KB,
-            () if starts_tracer || !can_tally => COUNT_BUFFER_KB,
+            () if starts_tracer || checks_scope => COUNT_BUFFER_KB,
             () => 0,
         })?;
         if has_stacks {
@@ -195,7 +196,7 @@ impl Session {
             decoder: &mut self.decoder,
             plan: &plan,
             first,
-            can_tally,
+            scope: &self.scope,
             can_start_tracer: starts_tracer,
             is_running: self.is_started,
             now: self.clock.now(),
@@ -279,6 +280,7 @@ impl Session {
             left.retain(|&tid| scope::has_moved(tid));
             tasks.dismiss(&left, now);
             tasks.admit(&(&members - &before), true);
+            tasks.end_snapshot(self.clock.now());
         }
         let has_tracer = self.control.0.armed().tracer.is_some();
         let lists = [Some(scope::EVENTS), has_tracer.then_some(scope::FUNCTIONS)];

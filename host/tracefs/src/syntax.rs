@@ -210,7 +210,13 @@ impl Fetch {
                 bytes,
                 signed,
                 count,
-            } => format!("{}[{count}]", integer(bytes, signed)?),
+            } => {
+                // The kernel refuses `+u` for an array, and finds user memory without it.
+                if let Some(last) = hops.last_mut() {
+                    last.user = false;
+                }
+                format!("{}[{count}]", integer(bytes, signed)?)
+            }
             Shape::Bits {
                 bytes,
                 shift,
@@ -390,5 +396,99 @@ impl Line {
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const WORD: Shape = Shape::Scalar {
+        bytes: 4,
+        signed: false,
+    };
+
+    fn hop(offset: i64, user: bool) -> Hop {
+        Hop {
+            offset,
+            user,
+            certain: false,
+        }
+    }
+
+    #[test]
+    fn fetches_are_spelt_as_the_kernel_documents_them() {
+        let spelt = |base, hops: &[Hop], shape| Fetch::new(&base, hops, shape).unwrap().to_string();
+        let text = Shape::String {
+            limit: None,
+            user_too: false,
+        };
+        let global = Base::Symbol {
+            name: "jiffies".into(),
+            offset: 8,
+        };
+        assert_eq!(
+            spelt(Base::Register("di"), &[hop(112, false)], WORD),
+            "+112(%di):u32"
+        );
+        assert_eq!(
+            spelt(Base::Stack, &[hop(-8, false), hop(4, true)], WORD),
+            "+u4(-8($stack)):u32"
+        );
+        assert_eq!(
+            spelt(Base::Argument(2), &[hop(0, true)], text),
+            "+0($arg2):ustring"
+        );
+        assert_eq!(
+            spelt(global, &[hop(-12, false), hop(0, false)], text),
+            "+0(@jiffies-4):string"
+        );
+    }
+
+    #[test]
+    fn what_the_kernel_would_cut_short_is_refused() {
+        let line = |hops: &[Hop], count| {
+            let argument = Argument::new("a", Fetch::new(&Base::Retval, hops, WORD)?);
+            Line::define(
+                &EventName::lasting("e", 0),
+                &Head::at(&Place::Address(1), true)?,
+                &vec![argument; count],
+            )
+        };
+        assert!(line(&[hop(8, false)], 128).is_ok());
+        assert!(line(&[hop(8, false)], 129).unwrap_err().contains("128"));
+        assert!(
+            line(&[hop(1000, false); 8], 1)
+                .unwrap_err()
+                .contains("63 characters")
+        );
+        assert!(
+            line(&[hop(1 << 32, false)], 1)
+                .unwrap_err()
+                .contains("too large")
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn no_name_can_add_a_word_or_a_command(
+            [module, anchor, global] in prop::array::uniform3("a{1,3}[-_.: #/*\n\t\0é]?b?"),
+            [event, value] in prop::array::uniform2("(?s).{0,80}"),
+        ) {
+            let line = || {
+                let head = Head::at(&Place::Code { module: Some(module), anchor, offset: 4 }, false)?;
+                let fetch = Fetch::new(&Base::Symbol { name: global, offset: 0 }, &[hop(0, false)], WORD)?;
+                Line::define(&EventName::lasting(&event, 0), &head, &[Argument::new(&value, fetch)])
+            };
+            if let Ok(line) = line() {
+                let mut marks = line.to_string();
+                marks.retain(|c| !c.is_ascii_alphanumeric() && !"_.-".contains(c));
+                prop_assert_eq!(marks, ":/ :+ =@:");
+            }
+        }
     }
 }

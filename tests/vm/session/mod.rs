@@ -22,8 +22,8 @@ const INT: Shape = Shape::Scalar {
 };
 
 fn session() -> Session {
-    let mut janitor = Command::new("sh");
-    janitor.args(["-c", "exec sleep inf"]);
+    let mut janitor = Command::new("probebox");
+    janitor.arg("__janitor");
     let options = SessionOptions {
         scope: Scope::Everything,
         ignore: Vec::new(),
