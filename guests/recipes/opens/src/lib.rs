@@ -26,7 +26,7 @@ fn start() -> Result<Opens> {
     Probe::at("do_sys_openat2")?
         .paired()
         .read_all(&[
-            "path=filename:string",
+            "path=filename:ustring",
             "flags=how->flags",
             "fd=$retval",
             "error=$retval:errno",
