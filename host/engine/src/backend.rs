@@ -1,5 +1,8 @@
 //! What differs between planning, tracing and replaying.
 
+use std::sync::LazyLock;
+use std::time::UNIX_EPOCH;
+
 use anyhow::Result;
 use probebox_sandbox::protocol::{Answer, Group, Lookup};
 
@@ -23,6 +26,13 @@ pub(crate) trait Backend {
 
     /// What the operator has not been told yet.
     fn notices(&mut self) -> Vec<Notice>;
+
+    /// For [`RunInfo::launch_unix_ns`]. A process makes one run.
+    fn launch_unix_ns(&self) -> u64 {
+        static LAUNCH: LazyLock<u64> =
+            LazyLock::new(|| UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64);
+        *LAUNCH
+    }
 }
 
 /// A backend that has events to give.

@@ -47,6 +47,9 @@ pub struct RunInfo {
     pub grants: Vec<String>,
     /// The wall-clock time at which `time_ns` is zero, in nanoseconds since 1970.
     pub start_unix_ns: u64,
+    /// The same for when the recipe was started. Its random numbers follow from this.
+    #[serde(default)]
+    pub launch_unix_ns: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

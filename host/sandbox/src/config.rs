@@ -20,5 +20,32 @@ pub fn engine() -> wasmtime::Result<Engine> {
         .native_unwind_info(false)
         // Copy-on-write images are files, and the worker may not make any.
         .memory_init_cow(false);
+    #[cfg(target_arch = "x86_64")]
+    keep_to_common_instructions(&mut config)?;
     Engine::new(&config)
+}
+
+/// Uses nothing beyond x86-64-v2, so that one cache serves the different processors that a home
+/// folder, a machine image or a virtual machine meets.
+#[cfg(target_arch = "x86_64")]
+fn keep_to_common_instructions(config: &mut Config) -> wasmtime::Result<()> {
+    let environment = if cfg!(target_env = "musl") {
+        "musl"
+    } else {
+        "gnu"
+    };
+    config.target(&format!("x86_64-unknown-linux-{environment}"))?;
+    for (flag, is_present) in [
+        ("has_sse3", is_x86_feature_detected!("sse3")),
+        ("has_ssse3", is_x86_feature_detected!("ssse3")),
+        ("has_sse41", is_x86_feature_detected!("sse4.1")),
+        ("has_sse42", is_x86_feature_detected!("sse4.2")),
+        ("has_popcnt", is_x86_feature_detected!("popcnt")),
+    ] {
+        if is_present {
+            // SAFETY: this processor has the instructions, and wasmtime checks again when it loads code.
+            unsafe { config.cranelift_flag_enable(flag) };
+        }
+    }
+    Ok(())
 }

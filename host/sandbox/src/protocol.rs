@@ -29,10 +29,17 @@ pub enum Call {
 pub enum Question {
     Parameter(String),
     Now,
+    /// Nanoseconds since 1970, moving with `Now`.
+    WallClock,
+    /// Where the run's random numbers start from.
+    Seed,
     Lookup(Lookup),
     Parse(String),
     Attach(Request),
-    Groups { probe: u32, take: bool },
+    Groups {
+        probe: u32,
+        take: bool,
+    },
     Remove(u32),
     Numbers(String),
     Texts(String),
@@ -92,7 +99,7 @@ pub enum Answer {
     /// The recipe gets this as the error of its `result`.
     Failed(Error),
     Done,
-    /// For `Now` and `Attach`.
+    /// For `Now`, `WallClock`, `Seed` and `Attach`.
     Number(u64),
     Text(String),
     Texts(Vec<String>),

@@ -54,6 +54,8 @@ fn serve(mut link: Link) -> io::Result<()> {
     store.set_hostcall_fuel(MAX_MESSAGE_BYTES);
     store.set_max_component_handles(MAX_HANDLES);
     let Err(error) = run(&recipe, &mut store);
+    // Last words often lack a line break.
+    let _ = store.data_mut().end_lines();
     store.data_mut().link.fail(trap::describe(&error))
 }
 
@@ -73,6 +75,9 @@ fn run(
             Call::Tick => exports.call_tick(&mut *store),
             Call::Finish => exports.call_finish(&mut *store),
         }?;
+        if returned.is_err() || matches!(call, Call::Start | Call::Finish) {
+            store.data_mut().end_lines()?;
+        }
         let link = &mut store.data_mut().link;
         link.send(&Reply::Returned(returned))?;
         call = link.receive()?;

@@ -102,9 +102,11 @@ impl<B: Source> Driver<'_, B> {
                  backend,
                  output,
                  router,
+                 zero_unix_ns,
                  ..
              }| {
                 let info = backend.begin(router, output.report)?;
+                *zero_unix_ns = info.start_unix_ns;
                 begun = true;
                 written(output.report.run(&info))
             },

@@ -23,6 +23,9 @@ pub(crate) struct Imports<'a, B> {
     pub output: Output<'a>,
     pub router: Router,
     pub now: u64,
+    /// The wall clock when `now` is zero.
+    pub zero_unix_ns: u64,
+    seed: u64,
     pub ticks: Option<Ticks>,
     pub stop: bool,
     /// The last error that the recipe was given, to know it again if the recipe returns it.
@@ -39,6 +42,8 @@ pub(crate) struct Ticks {
 impl<'a, B: Backend> Imports<'a, B> {
     pub fn new(job: &'a Job, backend: &'a mut B, output: Output<'a>) -> Self {
         Self {
+            zero_unix_ns: backend.launch_unix_ns(),
+            seed: backend.launch_unix_ns(),
             job,
             backend,
             output,
@@ -92,6 +97,8 @@ impl<'a, B: Backend> Imports<'a, B> {
                 ))
             }
             Question::Now => Ok(Answer::Number(self.now)),
+            Question::WallClock => Ok(Answer::Number(self.zero_unix_ns.saturating_add(self.now))),
+            Question::Seed => Ok(Answer::Number(self.seed)),
             Question::Lookup(lookup) => Ok(self.backend.lookup(&lookup)?),
             Question::Parse(text) => reply(split_definition(&text))?
                 .map(|(place, values)| Answer::Definition(Definition { place, values })),

@@ -254,6 +254,7 @@ impl Source for Live<'_> {
             args: self.job.args.clone(),
             grants: self.probing.grants.list(),
             start_unix_ns: 0,
+            launch_unix_ns: self.launch_unix_ns(),
         };
         audit::log(&run);
         self.capture = Some(Capture::open(self.tracing, &self.job.budgets, self.worker)?);

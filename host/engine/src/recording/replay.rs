@@ -220,6 +220,10 @@ impl Replay {
 }
 
 impl Backend for Replay {
+    fn launch_unix_ns(&self) -> u64 {
+        self.run.as_ref().map_or(0, |run| run.launch_unix_ns)
+    }
+
     fn lookup(&mut self, lookup: &Lookup) -> Result<Answer> {
         if let Lookup::Sources(sites) = lookup
             && let Some(sources) = sites

@@ -86,6 +86,8 @@ fn check_question(question: &Question) -> Result<(), Limit> {
                 .try_for_each(|tally| names(tally.keys.iter().chain(&tally.measure)))
         }
         Question::Now
+        | Question::WallClock
+        | Question::Seed
         | Question::Groups { .. }
         | Question::Remove(_)
         | Question::Lookup(

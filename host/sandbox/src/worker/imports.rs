@@ -5,6 +5,7 @@ pub mod probes;
 mod run;
 pub mod symbols;
 mod target;
+pub mod wasi;
 
 use wasmtime::Result;
 use wasmtime::component::{Resource, ResourceTable};
@@ -38,6 +39,7 @@ pub struct State {
     pub link: Link,
     pub memory: Memory,
     resources: ResourceTable,
+    wasi: wasi::Wasi,
 }
 
 /// A resource, and how much of the memory budget it has taken.
@@ -54,6 +56,7 @@ impl State {
             link,
             memory: Memory::new(limits.max_memory),
             resources,
+            wasi: wasi::Wasi::default(),
         }
     }
 

@@ -4,7 +4,7 @@ use rayon::ThreadPool;
 use wasmtime::Engine;
 use wasmtime::component::{Component, HasSelf, Linker};
 
-use super::imports::State;
+use super::imports::{State, wasi};
 use super::trap;
 use crate::bindings::{Recipe, RecipePre};
 use crate::wire::Failure;
@@ -52,7 +52,7 @@ fn check_world(engine: &Engine, component: &Component) -> Result<(), Failure> {
     }
     match world
         .imports(engine)
-        .find(|(name, _)| !name.starts_with(PACKAGE))
+        .find(|(name, _)| !name.starts_with(PACKAGE) && !name.starts_with(wasi::NAMESPACE))
     {
         Some((name, _)) => Err(Failure::OtherWorld(format!("it imports `{name}`"))),
         None => Ok(()),
@@ -62,5 +62,6 @@ fn check_world(engine: &Engine, component: &Component) -> Result<(), Failure> {
 fn link(engine: &Engine, component: &Component) -> wasmtime::Result<RecipePre<State>> {
     let mut linker = Linker::new(engine);
     Recipe::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+    wasi::add_to_linker(&mut linker, component)?;
     RecipePre::new(linker.instantiate_pre(component)?)
 }
