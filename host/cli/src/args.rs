@@ -10,6 +10,8 @@ use probebox_engine::Usage;
 use probebox_policy::Capability;
 use probebox_policy::units::{parse_duration, parse_integer, parse_size};
 
+use crate::commands::author;
+
 const EXAMPLES: &str = "Examples:
   sudo probebox run count 'nf_conntrack:nf_ct*'
   sudo probebox run -c 'cat /etc/hosts' trace 'vfs_read count'
@@ -52,6 +54,12 @@ pub enum Command {
     },
     /// Remove what killed runs left behind
     Clean,
+    /// Start a recipe in Rust, C, Python or JavaScript
+    New(author::New),
+    /// Build a recipe's folder, or give another toolchain's component its manifest
+    Build(author::Build),
+    /// Replay a recipe's recordings against their expected results; needs no root
+    Test(author::Test),
 }
 
 #[derive(Args)]

@@ -17,7 +17,7 @@ use probebox_engine::{OutputClosed, Usage};
 use probebox_policy::Refusal;
 
 use crate::args::Command;
-use crate::commands::{inspect, lasting, places, run};
+use crate::commands::{author, inspect, lasting, places, run};
 use crate::render::console::{self, Style};
 
 const FAILED: u8 = 1;
@@ -73,6 +73,9 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Add(args) => lasting::add(&args),
         Command::List(format) => lasting::list(&format),
         Command::Del { pattern } => lasting::del(&pattern),
+        Command::New(args) => author::new(&args),
+        Command::Build(args) => author::build(&args),
+        Command::Test(args) => author::test(&args),
         Command::Clean => lasting::clean(),
     }
 }

@@ -1,5 +1,6 @@
 //! A function for each subcommand.
 
+pub mod author;
 pub mod inspect;
 pub mod lasting;
 pub mod places;

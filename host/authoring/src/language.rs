@@ -1,0 +1,91 @@
+//! The languages that have a template and a helper.
+
+use std::path::Path;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail};
+
+use crate::{SDK, files};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    Rust,
+    C,
+    Python,
+    Js,
+}
+
+impl Language {
+    const ALL: [Self; 4] = [Self::Rust, Self::C, Self::Python, Self::Js];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Rust => "rust",
+            Self::C => "c",
+            Self::Python => "python",
+            Self::Js => "js",
+        }
+    }
+
+    /// The file that marks a folder as being in this language.
+    fn main_file(self) -> &'static str {
+        match self {
+            Self::Rust => "Cargo.toml",
+            Self::C => "recipe.c",
+            Self::Python => "recipe.py",
+            Self::Js => "recipe.js",
+        }
+    }
+
+    pub(crate) fn main_files() -> String {
+        Self::ALL.map(Self::main_file).join(", ")
+    }
+
+    pub(crate) fn of(folder: &Path) -> Result<Option<Self>> {
+        let mut found = Self::ALL
+            .into_iter()
+            .filter(|language| folder.join(language.main_file()).exists());
+        match (found.next(), found.next()) {
+            (Some(one), Some(other)) => bail!(
+                "{} has both {} and {}, so its language is unclear\nhelp: move one of them away",
+                folder.display(),
+                one.main_file(),
+                other.main_file()
+            ),
+            (language, _) => Ok(language),
+        }
+    }
+
+    /// Puts the WIT and this language's helper in a recipe's folder.
+    pub(crate) fn write_sdk(self, folder: &Path) -> Result<()> {
+        let sdk = folder.join(SDK);
+        let helper = if self == Self::Rust {
+            "sdk"
+        } else {
+            self.name()
+        };
+        files::renew(
+            &sdk.join(".gitignore"),
+            b"# probebox build writes this folder.\n*\n",
+        )?;
+        for (prefix, to) in [
+            ("wit/", sdk.join("wit")),
+            (&format!("guests/{helper}/"), sdk),
+        ] {
+            files::under(prefix)
+                .try_for_each(|(name, content)| files::renew(&to.join(name), content))?;
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for Language {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        (Self::ALL
+            .into_iter()
+            .find(|language| language.name() == name))
+        .with_context(|| format!("the languages are {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
