@@ -153,7 +153,11 @@ impl<'a> Planner<'a> {
             let slots = self.checked[lowered.tap as usize].slots().iter();
             let fetch = slots.filter_map(|(field, origin)| match origin {
                 Origin::Fetch(fetch) if fetch.at_exit == lowered.at_exit => {
-                    Some((field.name.to_string(), Ok(texts.next()?)))
+                    let text = match (texts.next()?, fetch.access.addend) {
+                        (text, 0) => text,
+                        (text, addend) => format!("{text} {addend:+}"),
+                    };
+                    Some((field.name.to_string(), Ok(text)))
                 }
                 Origin::Missing(why) if !lowered.at_exit => {
                     Some((field.name.to_string(), Err(why.clone())))

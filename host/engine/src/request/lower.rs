@@ -164,8 +164,14 @@ fn read(
         user,
         certain,
     };
+    // The kernel cannot add, so a definition that other tools read names what it really records.
+    let name = match access.addend {
+        0 => name.into(),
+        addend @ 1.. => format!("{name}_minus_{addend}"),
+        addend => format!("{name}_plus_{}", addend.unsigned_abs()),
+    };
     Read {
-        name: name.into(),
+        name,
         base,
         hops: access.hops.iter().map(hop).collect(),
         shape,
