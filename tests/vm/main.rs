@@ -1,7 +1,9 @@
 //! Tests that need a real kernel. `tests/run` boots one and runs them there, each in its own process.
 
+mod events;
 mod harness;
 mod places;
+mod recording;
 
 /// Runs before `main`, so that no test, whatever it does, can start on a developer's own kernel.
 #[used]

@@ -1,0 +1,80 @@
+//! Making a recording. `host/recording.rs` replays them.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use probebox_tests::{Signal, probebox, read, sh, vm, wait_until, workload, write};
+
+const GETSID: &str = "__x64_sys_getsid";
+
+#[test]
+fn a_recording_is_private_and_overwrites_nothing() {
+    let record = |place| {
+        probebox([
+            "run",
+            "--record",
+            "/tmp/private",
+            "-c",
+            "true",
+            "count",
+            place,
+        ])
+    };
+    record("no_such_function").fails(1, &["no_such_function"]);
+    assert!(
+        !fs::exists("/tmp/private").unwrap(),
+        "a run that never began leaves no file"
+    );
+    record(GETSID).succeeds();
+    assert_eq!(
+        fs::metadata("/tmp/private").unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+    write("/tmp/private", "precious");
+    record(GETSID).fails(1, &["/tmp/private exists already"]);
+    assert_eq!(read("/tmp/private"), "precious");
+}
+
+#[test]
+fn the_recording_of_a_killed_run_replays_up_to_the_kill() {
+    let mut run = probebox(["run", "--json", "--record", "/tmp/killed", "trace", GETSID])
+        .spawn()
+        .armed();
+    workload("getsids 25");
+    run.wait_for("the events are printed", |run| {
+        run.stdout().matches("\"event\"").count() == 25
+    });
+    run.signal(Signal::KILL);
+    run.wait();
+    let replayed = probebox(["replay", "--json", "/tmp/killed"])
+        .succeeds()
+        .said(&["cut short"]);
+    assert_eq!(replayed.json("event").len(), 25, "{replayed}");
+    assert_eq!(replayed.summary()["stopped"], "truncated");
+    wait_until("the janitor is done", || {
+        !sh("cat /sys/kernel/tracing/dynamic_events; ls /sys/kernel/tracing/instances")
+            .contains("probebox")
+    });
+}
+
+#[test]
+fn a_full_disk_cuts_the_recording_and_not_the_run() {
+    vm::load_test_module();
+    sh("mkdir -p /tmp/small && mount -t tmpfs -o size=256k small /tmp/small");
+    let run = probebox([
+        "run",
+        "--json",
+        "--record",
+        "/tmp/small/full",
+        "-c",
+        "workload call plain 60000",
+    ])
+    .args(["trace", "pbtest_plain round"])
+    .fails(1, &["cut short", "No space left"]);
+    assert_eq!(run.json("event").len(), 60000);
+    let replayed = probebox(["replay", "--json", "/tmp/small/full"])
+        .succeeds()
+        .said(&["cut short"]);
+    let events = replayed.json("event");
+    assert!(!events.is_empty() && run.json("event").starts_with(&events));
+}
