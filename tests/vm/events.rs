@@ -66,7 +66,7 @@ fn a_failed_read_passes_neither_a_comparison_nor_its_negation() {
         calls,
         &["trace", "--filter", filter, "pbtest_item item->id"],
     );
-    assert_eq!(field(&traced, "item->id"), [1; 300], "{traced}");
+    assert_eq!(field(&traced, "id"), [1; 300], "{traced}");
 }
 
 #[test]
