@@ -1,4 +1,6 @@
 //! Tests that need no privileges and no running kernel: they look at kernels' files through `--root`.
 
+mod commands;
 mod harness;
 mod places;
+mod policy;

@@ -8,6 +8,7 @@ pub mod listing;
 mod output;
 mod running;
 pub mod symbols;
+mod terminal;
 pub mod tracefs;
 pub mod vm;
 
@@ -20,6 +21,7 @@ pub use kernel::Kernel;
 pub use output::Output;
 pub use running::Running;
 pub use rustix::process::Signal;
+pub use terminal::Terminal;
 
 /// How long to wait for anything. It is only ever reached by a failing test, so it is generous.
 pub const PATIENCE: Duration = Duration::from_secs(240);

@@ -2,8 +2,11 @@
 
 mod events;
 mod harness;
+mod lasting;
 mod places;
+mod policy;
 mod recording;
+mod rendering;
 
 /// Runs before `main`, so that no test, whatever it does, can start on a developer's own kernel.
 #[used]

@@ -18,8 +18,8 @@ const EXAMPLES: &str = "Examples:
   sudo probebox run --allow 'probe=tcp_*' --allow values ./retransmits.wasm --port 443
   probebox vars tcp_v4_rcv";
 
-const RUN_USAGE: &str = "Options come before the recipe, and what follows it is the recipe's own: \
-see `probebox run RECIPE --help`.";
+const RUN_USAGE: &str =
+    "What follows the recipe is the recipe's own: see `probebox run RECIPE --help`.";
 
 /// Trace Linux with recipes that you need not trust
 #[derive(Parser)]

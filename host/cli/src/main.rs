@@ -32,14 +32,13 @@ fn main() -> ExitCode {
     if first == "__janitor" {
         return probebox_tracefs::janitor_main();
     }
-    let outcome = parse(&first.to_string_lossy()).and_then(dispatch);
+    let outcome = parse(&first.to_string_lossy())
+        .and_then(dispatch)
+        .or_else(|error| show_help(error.downcast()?));
     console::settle();
     let Some(error) = outcome.err().filter(|error| !error.is::<OutputClosed>()) else {
         return ExitCode::SUCCESS;
     };
-    if let Some(help) = error.downcast_ref::<clap::Error>() {
-        help.exit();
-    }
     console::say(Style::Red, "error:", &format!("{error:#}"));
     ExitCode::from(if error.is::<Refusal>() {
         REFUSED
@@ -57,6 +56,20 @@ fn parse(first: &str) -> Result<Command> {
             None => "see `probebox --help`".to_owned(),
         };
         args::usage_error(&error, &help).map_or_else(|| error.into(), Into::into)
+    })
+}
+
+/// A recipe's help is a stranger's text, so it goes the way of other results.
+fn show_help(help: clap::Error) -> Result<()> {
+    if help.use_stderr() {
+        help.exit();
+    }
+    console::print(|out| {
+        let text = match out.paint.is_on() {
+            true => help.render().ansi().to_string(),
+            false => help.render().to_string(),
+        };
+        text.lines().try_for_each(|line| out.line(line))
     })
 }
 

@@ -9,7 +9,7 @@ use probebox_policy::{Argument, Manifest, Parameter, ParameterType};
 use probebox_sandbox::protocol::Value;
 
 use crate::args::{self, usage_error};
-use crate::render::escape::{escaped, paragraphs};
+use crate::render::escape::{self, escaped};
 
 /// Each parameter's name and values. Asking for help is a [`clap::Error`], and a mistake a [`Usage`].
 pub fn parse(
@@ -21,7 +21,7 @@ pub fn parse(
     let matches = clap::Command::new(&invocation)
         .no_binary_name(true)
         .max_term_width(100)
-        .about(paragraphs(&manifest.about))
+        .about(Vec::from_iter(escape::lines(manifest.about.trim())).join("\n"))
         .after_help("probebox's own options come before the recipe: see `probebox run --help`.")
         .args(manifest.parameters.iter().map(argument))
         .try_get_matches_from(args)
@@ -110,7 +110,6 @@ mod tests {
         format = 1
         name = "demo"
         version = "1"
-        about = "Hi\u001b[2J\nerror: forged"
         parameter = [
             { name = "place", type = "text", positional = true, required = true, repeated = true },
             { name = "port", type = "integer", short = "P", repeated = true, default = [80, 443] },
@@ -154,10 +153,5 @@ mod tests {
         ] {
             assert!(parsed(line).contains(expected), "{}", parsed(line));
         }
-    }
-
-    #[test]
-    fn a_recipes_help_is_escaped() {
-        assert!(parsed("--help").starts_with("Hi\\x1b[2J\n> error: forged\n"));
     }
 }

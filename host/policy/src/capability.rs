@@ -151,13 +151,10 @@ impl Capability {
             || matches!((self, other), (Self::Raw, Self::Cast { .. }))
     }
 
-    /// What this lets a recipe do, to follow "It may".
+    /// What this lets a recipe do, to follow "It asks to".
     pub fn in_words(&self) -> String {
         match self {
-            Self::Probe(places) => format!(
-                "probe {}, and see when and by which process they are hit",
-                places.in_words()
-            ),
+            Self::Probe(places) => format!("probe {}", places.in_words()),
             Self::Values => "read parameters, local variables and return values".to_owned(),
             Self::Memory(Memory::All) => {
                 "read any kernel global, and follow kernel pointers to any field".to_owned()

@@ -37,10 +37,12 @@ fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T> {
     toml::from_str(text).map_err(|error| {
         let start = error.span().map_or(0, |span| span.start);
         let breaks = text.bytes().take(start).filter(|&byte| byte == b'\n');
-        anyhow!(
-            "line {}: {}",
-            breaks.count() + 1,
-            error.message().trim_end()
-        )
+        let number = breaks.count();
+        let line = text.lines().nth(number).unwrap_or_default();
+        let help = match line.contains(['\u{a0}', '“', '”', '‘', '’']) {
+            true => "\nhelp: it has a non-breaking space or a curly quote; retype the line",
+            false => "",
+        };
+        anyhow!("line {}: {}{help}", number + 1, error.message().trim_end())
     })
 }

@@ -32,6 +32,10 @@ impl Paint {
         Self(is_screen(stream) && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()))
     }
 
+    pub fn is_on(self) -> bool {
+        self.0
+    }
+
     pub fn apply(self, style: Style, text: &str) -> String {
         let code = match style {
             _ if !self.0 => return text.to_owned(),
@@ -58,6 +62,8 @@ struct Passing {
     notice: Option<(&'static str, Instant)>,
     preview: Vec<String>,
     drawn: String,
+    /// Nothing else writes to the terminal, so whatever is on the cursor's line is an echoed key.
+    is_alone: bool,
 }
 
 static PASSING: Mutex<Passing> = Mutex::new(Passing {
@@ -65,6 +71,7 @@ static PASSING: Mutex<Passing> = Mutex::new(Passing {
     notice: None,
     preview: Vec::new(),
     drawn: String::new(),
+    is_alone: false,
 });
 
 fn passing() -> MutexGuard<'static, Passing> {
@@ -88,7 +95,7 @@ fn room() -> Option<(usize, usize)> {
 
 impl Passing {
     fn erase(&mut self) {
-        if !self.drawn.is_empty() {
+        if !self.drawn.is_empty() || (self.is_alone && room().is_some()) {
             self.drawn.clear();
             write_error("\r\x1b[J");
         }
@@ -131,8 +138,9 @@ impl Passing {
             lines.truncate(rows);
         }
         let frame = match lines.len() {
+            0 if self.drawn.is_empty() => return,
             0 => return self.erase(),
-            1 => format!("\r{}\x1b[J\r", lines[0]),
+            1 => format!("\r{}\x1b[J", lines[0]),
             count => format!("\r{}\x1b[J\x1b[{}A\r", lines.join("\x1b[K\n"), count - 1),
         };
         if frame != self.drawn {
@@ -184,8 +192,11 @@ pub fn settle() {
     passing.erase();
 }
 
-pub fn can_preview() -> bool {
-    is_screen(io::stdout()) && is_screen(io::stderr())
+/// Takes the terminal for previews, if both streams go to one.
+pub fn take_terminal() -> bool {
+    let taken = is_screen(io::stdout()) && is_screen(io::stderr());
+    passing().is_alone = taken;
+    taken
 }
 
 /// Shows a header and rows, already escaped, in place of the last preview.

@@ -6,7 +6,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// How each of the host's own lines begins.
 const HOST_LABELS: [&str; 6] = [
-    "probebox:",
+    "probebox: ",
     "error:",
     "warning:",
     "help:",
@@ -67,14 +67,6 @@ pub fn lines(text: &str) -> impl Iterator<Item = String> {
     })
 }
 
-/// Free text for someone else to lay out, such as a recipe's help.
-pub fn paragraphs(text: &str) -> String {
-    let lines: Vec<_> = lines(text.trim())
-        .map(|line| format!("{}{line}", quote_mark(&line)))
-        .collect();
-    lines.join("\n")
-}
-
 /// What to put before an escaped line so that it cannot be taken for one of the host's.
 pub fn quote_mark(line: &str) -> &'static str {
     let line = line.trim_start();
@@ -82,7 +74,8 @@ pub fn quote_mark(line: &str) -> &'static str {
         return "";
     }
     let resembles = |label: &&str| {
-        let mut visible = line.chars().filter(|c| c.width() != Some(0));
+        let visible = line.chars().filter(|c| c.width() != Some(0));
+        let mut visible = visible.map(|c| if c == '\t' { ' ' } else { c });
         let mut same = 0;
         // Any character beyond ASCII may be a look-alike.
         let fits = label.chars().all(|expected| {
@@ -145,7 +138,7 @@ mod tests {
         ] {
             assert_eq!(quote_mark(line), "> ", "{line}");
         }
-        for line in ["errors: 3", "probebox;main 12", "", "日本語のテキストです"] {
+        for line in ["errors: 3", "probebox:my_event", "", "日本語のテキストです"] {
             assert_eq!(quote_mark(line), "", "{line}");
         }
     }

@@ -14,37 +14,34 @@ const SPACES: &str = "                                        ";
 #[derive(Default)]
 pub struct EventLines {
     line: String,
+    origin: Origin,
+}
+
+/// The columns from the CPU to the function, which mostly repeat from one event to the next.
+#[derive(Default)]
+struct Origin {
+    numbers: Option<(u32, u32, u32, bool)>,
+    comm: String,
+    function: String,
+    columns: String,
     /// The widest function so far.
     function_width: usize,
+    /// The spaces from this function to the values.
+    gap: usize,
 }
 
-fn pad(line: &mut String, count: usize) {
-    line.push_str(&SPACES[..count.min(SPACES.len())]);
-}
+impl Origin {
+    fn of(&mut self, event: &Event<'_>) -> &str {
+        let numbers = Some((event.cpu, event.pid, event.tid, event.returns));
+        if numbers == self.numbers && event.comm == self.comm && event.function == self.function {
+            return &self.columns;
+        }
+        self.numbers = numbers;
+        event.comm.clone_into(&mut self.comm);
+        event.function.clone_into(&mut self.function);
 
-fn push_right(line: &mut String, number: impl itoa::Integer, columns: usize) {
-    let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(number);
-    pad(line, columns.saturating_sub(digits.len()));
-    line.push_str(digits);
-}
-
-fn push_hex(line: &mut String, number: u64) {
-    line.push_str("0x");
-    for place in (0..=number.checked_ilog2().unwrap_or(0) / 4).rev() {
-        line.push(b"0123456789abcdef"[(number >> (place * 4)) as usize & 15].into());
-    }
-}
-
-impl EventLines {
-    pub fn write(&mut self, out: &mut Results, event: &Event<'_>) -> io::Result<()> {
-        let line = &mut self.line;
+        let line = &mut self.columns;
         line.clear();
-        let microseconds = event.time_ns / 1000;
-        push_right(line, microseconds / 1_000_000, 4);
-        line.push('.');
-        // The extra million supplies the leading zeros.
-        line.push_str(&itoa::Buffer::new().format(microseconds % 1_000_000 + 1_000_000)[1..]);
         push_right(line, event.cpu, 5);
         push_right(line, event.pid, 9);
         push_right(line, event.tid, 9);
@@ -61,8 +58,43 @@ impl EventLines {
         }
         let used = line.len() - start;
         self.function_width = self.function_width.max(used);
+        self.gap = self.function_width - used + 2;
+        line
+    }
+}
 
-        let mut gap = self.function_width - used + 2;
+fn pad(line: &mut String, count: usize) {
+    line.push_str(&SPACES[..count.min(SPACES.len())]);
+}
+
+fn push_right(line: &mut String, number: impl itoa::Integer, columns: usize) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(number);
+    pad(line, columns.saturating_sub(digits.len()));
+    line.push_str(digits);
+}
+
+fn push_hex(line: &mut String, number: u64) {
+    line.push_str("0x");
+    for place in (0..=number.checked_ilog2().unwrap_or(0) / 4).rev() {
+        // The mask tells the compiler that the character is one byte long.
+        let digit = b"0123456789abcdef"[(number >> (place * 4)) as usize & 15] & 0x7f;
+        line.push(digit.into());
+    }
+}
+
+impl EventLines {
+    pub fn write(&mut self, out: &mut Results, event: &Event<'_>) -> io::Result<()> {
+        let line = &mut self.line;
+        line.clear();
+        let microseconds = event.time_ns / 1000;
+        push_right(line, microseconds / 1_000_000, 4);
+        line.push('.');
+        // The extra million supplies the leading zeros.
+        line.push_str(&itoa::Buffer::new().format(microseconds % 1_000_000 + 1_000_000)[1..]);
+        line.push_str(self.origin.of(event));
+
+        let mut gap = self.origin.gap;
         let mut has_stack = false;
         for (name, cell) in event.values() {
             if matches!(cell, Cell::Stack(_)) {

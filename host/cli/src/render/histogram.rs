@@ -18,7 +18,7 @@ pub fn total(buckets: &[Bucket]) -> u64 {
 /// Each percentile's name, with the top of the bucket that holds it.
 pub fn percentiles(buckets: &[Bucket]) -> impl Iterator<Item = (&'static str, i64)> {
     let total = u128::from(total(buckets));
-    let wanted = [("p50", 50), ("p90", 90), ("p99", 99), ("max", 100)];
+    let wanted = [("p50", 50), ("p90", 90), ("p99", 99)];
     wanted.into_iter().filter_map(move |(name, percent)| {
         let mut below = 0;
         let holder = buckets.iter().find(|bucket| {
@@ -85,7 +85,8 @@ pub fn lines(histogram: &Histogram) -> Vec<String> {
     }
     let tallest = bars.iter().map(|bar| bar.2).max().unwrap_or(0).max(1);
     let row = |&(low, high, count): &(i64, i64, u64)| {
-        let length = (u128::from(count) * BAR_WIDTH).div_ceil(tallest.into());
+        let eighths = (u128::from(count) * BAR_WIDTH * 8).div_ceil(tallest.into()) as usize;
+        let tip = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
         let (dots, high) = match low == high {
             true => Default::default(),
             false => ("..".to_owned(), amount(high.into())),
@@ -95,7 +96,7 @@ pub fn lines(histogram: &Histogram) -> Vec<String> {
             dots,
             high,
             count.to_string(),
-            "█".repeat(length as usize),
+            "█".repeat(eighths / 8) + tip,
         ]
     };
     let rows: Vec<_> = bars.iter().map(row).collect();
@@ -129,11 +130,11 @@ mod tests {
     fn a_wide_distribution_is_drawn_by_powers_of_two_with_percentiles_from_the_fine_buckets() {
         let expected = [
             "latency: f",
-            "  count 100, p50 <= 1.15 us, p90 <= 2.05 us, p99 <= 2.05 us, max <= 9.21 us",
+            "  count 100, p50 <= 1.15 us, p90 <= 2.05 us, p99 <= 2.05 us",
             &format!("  1.02 us  ..  2.05 us  99  {}", "█".repeat(40)),
             "  2.05 us  ..  4.09 us   0",
             "  4.10 us  ..  8.19 us   0",
-            "  8.19 us  ..  16.4 us   1  █",
+            "  8.19 us  ..  16.4 us   1  ▌",
         ];
         assert_eq!(drawn("ns", &[(1024, 50), (1920, 49), (8192, 1)]), expected);
     }
@@ -141,7 +142,7 @@ mod tests {
     #[test]
     fn small_values_are_exact() {
         let lines = drawn("", &[(-1, 1), (1, 3)]);
-        assert_eq!(lines[1], "  count 4, p50 1, p90 1, p99 1, max 1");
+        assert_eq!(lines[1], "  count 4, p50 1, p90 1, p99 1");
         assert_eq!(lines.len(), 2 + 3);
     }
 

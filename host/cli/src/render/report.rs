@@ -47,7 +47,7 @@ pub struct Printer<'a> {
 impl<'a> Printer<'a> {
     /// `shares_terminal`: a command may write to the terminal too, which a preview would garble.
     pub fn for_run(form: Form, strict: bool, shares_terminal: bool) -> Self {
-        let previews = form == Form::Text && !shares_terminal && console::can_preview();
+        let previews = form == Form::Text && !shares_terminal && console::take_terminal();
         Self::new(form, strict, Occasion::Run { previews })
     }
 

@@ -96,6 +96,7 @@ fn a_mistake_in_a_policy_is_an_error_that_names_it() {
         ("\"5m\"", "300", "`300` is not a duration with a unit"),
         ("\"values\"", "\"value\"", "did you mean `values`?"),
         ("format = 1", "format = 2\nnew = 1", "upgrade probebox"),
+        ("format = 1", "format =\u{a0}1", "non-breaking space"),
         ("format = 1", "", "format = 1"),
         ("sha256:00", "sha256:", "64 hex digits"),
         ("digest", "signer", "minisign public key"),
