@@ -13,6 +13,7 @@ mod worker;
 
 pub use limits::{LimitExceeded, Limits};
 pub use supervisor::Worker;
+pub use supervisor::cache::private_folder;
 pub use supervisor::decode::decode;
 pub use wire::Reply;
 pub use worker::worker_main;

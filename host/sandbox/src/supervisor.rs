@@ -1,6 +1,6 @@
 //! The supervisor's handle on the worker process.
 
-mod cache;
+pub mod cache;
 mod channel;
 pub mod decode;
 mod dialogue;

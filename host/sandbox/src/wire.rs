@@ -44,8 +44,6 @@ pub enum Reply {
 pub enum Failure {
     Limit(Limit),
     Unconfined(String),
-    NotWasm,
-    CoreModule,
     Malformed(String),
     OtherWorld(String),
     /// It uses a part of the interface that this version lacks.

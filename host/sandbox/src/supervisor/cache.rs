@@ -85,7 +85,7 @@ fn evict(folder: &Path) -> io::Result<()> {
 
 /// Makes the folder, unless another user could write to it or swap it. Under sudo with a kept
 /// `HOME`, root therefore neither trusts the user's cache nor leaves files there.
-fn private_folder(path: &Path) -> Option<PathBuf> {
+pub fn private_folder(path: &Path) -> Option<PathBuf> {
     let mut folder = PathBuf::new();
     for part in std::path::absolute(path).ok()?.components() {
         folder.push(part);

@@ -10,8 +10,6 @@ use crate::wire::Failure;
 
 const MAX_FRAMES: usize = 20;
 const MAX_QUOTED_CHARS: usize = 400;
-const BUILD_HELP: &str =
-    "a recipe is a WebAssembly component of the world `probebox:tracing/recipe`";
 
 #[derive(Debug)]
 pub enum Stop {
@@ -72,17 +70,13 @@ impl Stop {
                     quote(&why)
                 )
             }
-            Failure::NotWasm => anyhow!("the recipe is not a WebAssembly file\nhelp: {BUILD_HELP}"),
-            Failure::CoreModule => anyhow!(
-                "the recipe is a core WebAssembly module, not a component\n\
-                 help: `wasm-tools component new` makes a component of it"
-            ),
             Failure::Malformed(why) => anyhow!(
                 "the recipe is not valid WebAssembly: {}\nhelp: copy or build it again",
                 quote(&why)
             ),
             Failure::OtherWorld(why) => anyhow!(
-                "the recipe is a component for another world: {}\nhelp: {BUILD_HELP}",
+                "the recipe is a component for another world: {}\n\
+                 help: a recipe is built for the world `probebox:tracing/recipe`",
                 quote(&why)
             ),
             Failure::OtherVersion(why) => anyhow!(

@@ -16,10 +16,7 @@ const LIFECYCLE: &str = "probebox:tracing/lifecycle";
 pub fn load(code: Vec<u8>, compilers: Option<ThreadPool>) -> Result<RecipePre<State>, Failure> {
     let engine = crate::config::engine().map_err(|error| trap::describe(&error))?;
     let component = match compilers {
-        Some(compilers) => {
-            check_header(&code)?;
-            compilers.install(|| Component::from_binary(&engine, &code))
-        }
+        Some(compilers) => compilers.install(|| Component::from_binary(&engine, &code)),
         // SAFETY: the supervisor sends compiled code only from its private cache, where it put
         // what `Component::serialize` gave in this same build.
         None => unsafe { Component::deserialize(&engine, &code) },
@@ -30,14 +27,6 @@ pub fn load(code: Vec<u8>, compilers: Option<ThreadPool>) -> Result<RecipePre<St
     })?;
     check_world(&engine, &component)?;
     link(&engine, &component).map_err(|error| Failure::OtherVersion(format!("{error:#}")))
-}
-
-fn check_header(code: &[u8]) -> Result<(), Failure> {
-    match code.strip_prefix(b"\0asm") {
-        None => Err(Failure::NotWasm),
-        Some([1, 0, 0, 0, ..]) => Err(Failure::CoreModule),
-        Some(_) => Ok(()),
-    }
 }
 
 fn check_world(engine: &Engine, component: &Component) -> Result<(), Failure> {
