@@ -3,6 +3,7 @@
 //! Everything here panics on failure, with a message that explains it.
 
 mod command;
+pub mod guest;
 mod kernel;
 pub mod listing;
 mod output;

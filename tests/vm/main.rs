@@ -7,6 +7,7 @@ mod places;
 mod policy;
 mod recording;
 mod rendering;
+mod hostile;
 
 /// Runs before `main`, so that no test, whatever it does, can start on a developer's own kernel.
 #[used]
