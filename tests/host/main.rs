@@ -2,6 +2,6 @@
 
 mod commands;
 mod harness;
+mod hostile;
 mod places;
 mod policy;
-mod hostile;

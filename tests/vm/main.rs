@@ -2,12 +2,12 @@
 
 mod events;
 mod harness;
+mod hostile;
 mod lasting;
 mod places;
 mod policy;
 mod recording;
 mod rendering;
-mod hostile;
 
 /// Runs before `main`, so that no test, whatever it does, can start on a developer's own kernel.
 #[used]

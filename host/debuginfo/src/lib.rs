@@ -28,6 +28,8 @@ pub use error::{Invalid, NotFound};
 pub use place::{Place, Query, split_definition};
 pub use site::{Entry, Found, Frame, Kind, Lines, Placement, Reason, Site, Skip, Source};
 pub use target::{Options, Target};
+#[cfg(feature = "fuzzing")]
+pub use types::fuzzing;
 pub use values::{
     Access, AddressRisk, Base, Format, Hop, Member, Shape, Use, Value, ValueSpec, Variable,
 };

@@ -29,6 +29,8 @@ pub use live::capture::{Subject, Tracing};
 pub use live::command::Command;
 pub use live::run;
 pub use planning::{define, plan};
+#[cfg(feature = "fuzzing")]
+pub use recording::fuzzing;
 pub use recording::{Recording, replay};
 pub use report::{Phase, Planned, Report, RunInfo, SiteInfo, Stopped, Summary};
 pub use sudo::invoking_ids;

@@ -14,6 +14,8 @@ mod events;
 mod fetch;
 mod filter;
 mod format;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod hit;
 mod instance;
 mod janitor;

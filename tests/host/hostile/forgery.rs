@@ -194,6 +194,8 @@ fn a_recipe_cannot_have_the_host_open_a_file_of_its_choice() {
         ask("lines", &text(&format!("{module}:pbtest_item"))),
         ask("members", &text(&format!("{module}:struct pbtest_item"))),
     ] {
-        plan(attempt).exited(REFUSED).said(&["may name a file only as its arguments say"]);
+        plan(attempt)
+            .exited(REFUSED)
+            .said(&["may name a file only as its arguments say"]);
     }
 }

@@ -6,6 +6,8 @@
 mod btf;
 mod catalog;
 mod dwarf;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod layout;
 mod name;
 

@@ -2,6 +2,8 @@
 
 mod format;
 mod frames;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod matching;
 mod reader;
 mod replay;

@@ -31,7 +31,7 @@ pub fn replay(job: &Job, recording: Recording, report: &mut dyn Report) -> Resul
     summary
 }
 
-struct Replay {
+pub(super) struct Replay {
     recording: Recording,
     run: Option<RunInfo>,
     /// The answers to each look-up, in the order that they were given.
@@ -60,7 +60,7 @@ struct Replay {
 }
 
 impl Replay {
-    fn new(recording: Recording) -> Result<Self> {
+    pub fn new(recording: Recording) -> Result<Self> {
         let mut replay = Self {
             recording,
             run: None,

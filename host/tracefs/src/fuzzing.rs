@@ -1,0 +1,71 @@
+//! Entry points for `tests/fuzz`.
+
+use std::sync::LazyLock;
+
+use crate::fetch::{Fetches, View};
+use crate::page::{Common, Page};
+use crate::{Base, Hop, Read, Shape};
+
+/// Where a kprobe's record has its first argument.
+const ARGUMENTS: usize = 16;
+
+/// Every shape, in kernel and in user memory.
+static READS: LazyLock<Vec<Read>> = LazyLock::new(|| {
+    let shapes = [
+        Shape::Scalar {
+            bytes: 4,
+            signed: true,
+        },
+        Shape::Bits {
+            bytes: 8,
+            shift: 3,
+            width: 9,
+            signed: true,
+        },
+        Shape::Array {
+            bytes: 2,
+            signed: false,
+            count: 3,
+        },
+        Shape::String {
+            limit: None,
+            user_too: false,
+        },
+    ];
+    let read = |shape, user| Read {
+        name: "value".into(),
+        base: Base::Register("di"),
+        hops: vec![Hop {
+            offset: 8,
+            user,
+            certain: false,
+        }],
+        shape,
+    };
+    shapes
+        .into_iter()
+        .flat_map(|shape| [read(shape, false), read(shape, true)])
+        .collect()
+});
+
+/// Decodes a ring-buffer page, and each of its records as that of a probe with many values.
+pub fn page(bytes: &[u8]) {
+    static FETCHES: LazyLock<Fetches> =
+        LazyLock::new(|| Fetches::new(&READS).expect("the reads are valid"));
+    let mut end = 0;
+    for (_, payload) in Page::parse(bytes).into_iter().flatten() {
+        assert!(end < payload.start, "records overlap");
+        end = payload.end;
+        let record = &bytes[payload];
+        let _ = Common::of(record);
+        for may_zero in [false, true] {
+            let view = View {
+                fetches: &FETCHES,
+                record,
+                start: ARGUMENTS,
+                may_zero,
+            };
+            (0..READS.len()).for_each(|read| _ = view.value(read, ""));
+        }
+    }
+}
