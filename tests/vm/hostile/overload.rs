@@ -30,13 +30,15 @@ fn flooding() -> Guest {
 fn assert_recording_stops() {
     let started = Instant::now();
     wait_until("recording stops", || {
-        let instances = tracefs::instances();
+        assert!(started.elapsed() < MARGIN, "recording goes on");
+        let mut instances = tracefs::instances();
+        // That one follows processes, and has no probes.
+        instances.retain(|name| !name.ends_with("_tasks"));
         let off =
             |name: &String| read(tracefs::path(&format!("instances/{name}/tracing_on"))) == "0\n";
         !instances.is_empty() && instances.iter().all(off)
     });
     println!("recording stopped after {:?}", started.elapsed());
-    assert!(started.elapsed() < MARGIN);
 }
 
 fn overload() {
