@@ -1,6 +1,8 @@
 //! Tests that need no privileges and no running kernel: they look at kernels' files through `--root`.
 
+mod arm64;
 mod commands;
+mod conntrack;
 mod harness;
 mod hostile;
 mod places;

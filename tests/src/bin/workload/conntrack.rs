@@ -21,9 +21,10 @@ pub fn invalid_syns(count: usize) -> Result<()> {
     send_syns(&listen()?, count)
 }
 
-/// A steady trickle of both, for the demo.
+/// A steady trickle of both, for the demo, which waits for the line that it prints.
 pub fn traffic() -> Result<()> {
     let listener = listen()?;
+    println!("started");
     loop {
         connect(&listener, 3)?;
         send_syns(&listener, 1)?;
