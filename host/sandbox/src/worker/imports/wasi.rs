@@ -180,7 +180,13 @@ fn define(to: &mut LinkerInstance<State>, interface: &str, name: &str) -> Result
 
 /// Wasmtime checks the value against the type that the recipe expects, and traps if they differ.
 fn constant(to: &mut LinkerInstance<State>, name: &str, value: Val) -> Result<()> {
-    to.func_new(name, move |_, _, _, results| {
+    to.func_new(name, move |mut store, _, parameters, results| {
+        for parameter in parameters {
+            // A borrowed handle has to be given back.
+            if let Val::Resource(handle) = parameter {
+                handle.try_into_resource::<Any>(&mut store)?;
+            }
+        }
         results.fill(value.clone());
         Ok(())
     })
