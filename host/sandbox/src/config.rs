@@ -6,6 +6,10 @@ use crate::limits::STACK_BYTES;
 
 /// The worker compiles with this engine. The supervisor only asks it for the cache's key.
 pub fn engine() -> wasmtime::Result<Engine> {
+    Engine::new(&config()?)
+}
+
+pub fn config() -> wasmtime::Result<Config> {
     let mut config = Config::new();
     config
         // A recipe's own toolchain has optimised it already, and the first run waits for this.
@@ -22,7 +26,7 @@ pub fn engine() -> wasmtime::Result<Engine> {
         .memory_init_cow(false);
     #[cfg(target_arch = "x86_64")]
     keep_to_common_instructions(&mut config)?;
-    Engine::new(&config)
+    Ok(config)
 }
 
 /// Uses nothing beyond x86-64-v2, so that one cache serves the different processors that a home

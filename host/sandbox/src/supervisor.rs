@@ -40,14 +40,19 @@ pub struct Worker {
 
 impl Worker {
     /// Starts the worker and returns while it compiles. The kernel kills it when the calling
-    /// thread ends.
-    pub fn spawn(wasm: Arc<[u8]>, limits: Limits, cache_dir: Option<&Path>) -> Result<Self> {
+    /// thread ends. `sha256` must be that of `wasm`, whose code it names in the cache.
+    pub fn spawn(
+        wasm: Arc<[u8]>,
+        sha256: [u8; 32],
+        limits: Limits,
+        cache_dir: Option<&Path>,
+    ) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair().context("cannot make the worker's socket")?;
         let channel = Channel::new(ours)?;
         let process = start(theirs).context("cannot start the worker process")?;
         let cache_dir = cache_dir.map(Path::to_owned);
         let loading = thread::spawn(move || {
-            let entry = cache_dir.and_then(|folder| Entry::locate(&folder, &wasm));
+            let entry = cache_dir.and_then(|folder| Entry::locate(&folder, &sha256));
             dialogue::load(channel, &wasm, limits, entry.as_ref())
         });
         Ok(Self {

@@ -1,9 +1,10 @@
 //! What crosses the socket: frames of a 32-bit length and that many bytes.
 //!
-//! The supervisor sends [`Setup`] and a frame of code. The worker replies [`Reply::Ready`], and
+//! The supervisor sends [`Setup`] and any frame of code. The worker replies [`Reply::Ready`], and
 //! then sends a frame with the compiled code if that was asked for. From there on the supervisor
 //! sends a `Call`, and an `Answer` to each question, until the call has returned.
 
+use std::ffi::OsString;
 use std::io::{self, Read};
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,8 @@ use crate::protocol::{Action, Error, Question};
 
 /// How much either side reads, and the worker gathers, between system calls.
 pub const BUFFER_BYTES: usize = 64 << 10;
+/// Of the CRC-32 that follows the code in a file of the cache.
+pub const CHECKSUM_BYTES: usize = 4;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Setup {
@@ -22,11 +25,12 @@ pub struct Setup {
     pub code: Code,
 }
 
-/// What the frame after [`Setup`] holds.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Code {
+    /// It is in the frame after [`Setup`].
     Wasm { send_back: bool },
-    Compiled,
+    /// It is in this file of the cache.
+    Compiled(OsString),
 }
 
 /// Anything that the worker says.

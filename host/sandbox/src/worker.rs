@@ -4,6 +4,7 @@ mod confine;
 pub mod imports;
 mod link;
 mod load;
+mod mapped;
 mod memory;
 mod seccomp;
 mod trap;
@@ -34,12 +35,19 @@ pub fn worker_main() -> ExitCode {
 
 fn serve(mut link: Link) -> io::Result<()> {
     let setup: Setup = link.receive()?;
+    let cached = match &setup.code {
+        Code::Compiled(entry) => Some(mapped::map(entry.as_ref())?),
+        Code::Wasm { .. } => None,
+    };
     let compilers = match confine::confine(&setup) {
         Ok(compilers) => compilers,
         Err(error) => return link.fail(Failure::Unconfined(format!("{error:#}"))),
     };
-    let code = link.receive_bytes()?;
-    let recipe = match load::load(code, compilers) {
+    let component = match compilers {
+        Some(compilers) => load::compile(&link.receive_bytes()?, &compilers),
+        None => mapped::load(cached.unwrap_or_default()),
+    };
+    let recipe = match load::check(component) {
         Ok(recipe) => recipe,
         Err(failure) => return link.fail(failure),
     };

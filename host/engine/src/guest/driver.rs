@@ -21,7 +21,12 @@ pub(crate) fn spawn_worker(job: &Job) -> Result<Worker> {
         call_time: job.budgets.call_time,
         compile_time: job.budgets.compile_time,
     };
-    Worker::spawn(job.recipe.bytes.clone(), limits, job.cache_dir.as_deref())
+    Worker::spawn(
+        job.recipe.bytes.clone(),
+        job.recipe.digest.0,
+        limits,
+        job.cache_dir.as_deref(),
+    )
 }
 
 pub(crate) struct Driver<'a, B> {

@@ -2,14 +2,13 @@
 
 use std::fs::{self, DirBuilder, File, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use sha2::{Digest, Sha256};
-
 use super::OWN_BINARY;
+use crate::wire::CHECKSUM_BYTES;
 
 const MAX_FOLDER_BYTES: u64 = 512 << 20;
 const MAX_FILES: usize = 1000;
@@ -24,7 +23,7 @@ pub struct Entry {
 
 impl Entry {
     /// `None` if there is no folder here that can be trusted.
-    pub fn locate(cache_dir: &Path, wasm: &[u8]) -> Option<Self> {
+    pub fn locate(cache_dir: &Path, digest: &[u8]) -> Option<Self> {
         let folder = private_folder(&cache_dir.join("compiled"))?;
         let mut build = DefaultHasher::new();
         // The compiler's settings and the processor's features.
@@ -35,23 +34,21 @@ impl Entry {
         // An upgrade may have fixed the compiler.
         let binary = fs::metadata(OWN_BINARY).ok()?;
         (binary.len(), binary.modified().ok()?).hash(&mut build);
-        let name = format!(
-            "{}-{:016x}",
-            hex::encode(Sha256::digest(wasm)),
-            build.finish()
-        );
+        let name = format!("{}-{:016x}", hex::encode(digest), build.finish());
         Some(Self { folder, name })
     }
 
-    pub fn read(&self) -> Option<Vec<u8>> {
-        let mut file = File::open(self.folder.join(&self.name)).ok()?;
+    /// The file, if it holds whole code.
+    pub fn find(&self) -> Option<PathBuf> {
+        let path = self.folder.join(&self.name);
+        let file = File::open(&path).ok()?;
         file.metadata().ok().filter(is_private)?;
-        let mut code = Vec::new();
-        file.read_to_end(&mut code).ok()?;
-        let checksum = code.split_off(code.len().checked_sub(4)?);
+        // SAFETY: entries are replaced whole and never changed, in a folder that no one else can write.
+        let entry = unsafe { memmap2::Mmap::map(&file) }.ok()?;
+        let (code, checksum) = entry.split_last_chunk::<CHECKSUM_BYTES>()?;
         // The time of last use decides what is evicted.
         let _ = file.set_modified(SystemTime::now());
-        (checksum == crc32fast::hash(&code).to_le_bytes()).then_some(code)
+        (*checksum == crc32fast::hash(code).to_le_bytes()).then_some(path)
     }
 
     pub fn write(&self, code: &[u8]) -> io::Result<()> {
@@ -143,7 +140,11 @@ pub mod tests {
     fn stored(folder: &Path) -> (Entry, PathBuf) {
         let entry = Entry::locate(folder, b"wasm").unwrap();
         entry.write(b"code").unwrap();
-        assert_eq!(entry.read().unwrap(), b"code");
+        assert!(
+            fs::read(entry.find().unwrap())
+                .unwrap()
+                .starts_with(b"code")
+        );
         let file = entry.folder.join(&entry.name);
         (entry, file)
     }
@@ -153,8 +154,8 @@ pub mod tests {
         let top = scratch();
         let folder = top.path().join("not/there/yet");
         stored(&folder);
-        assert!(Entry::locate(&folder, b"wasm").unwrap().read().is_some());
-        assert!(Entry::locate(&folder, b"other").unwrap().read().is_none());
+        assert!(Entry::locate(&folder, b"wasm").unwrap().find().is_some());
+        assert!(Entry::locate(&folder, b"other").unwrap().find().is_none());
     }
 
     #[test]
@@ -162,13 +163,13 @@ pub mod tests {
         let top = scratch();
         let (entry, file) = stored(top.path());
         chmod(&file, 0o666);
-        assert!(entry.read().is_none());
+        assert!(entry.find().is_none());
 
         let (entry, file) = stored(top.path());
         let whole = fs::read(&file).unwrap();
         for damaged in [&whole[..0], &whole[..7], &[b"mode", &whole[4..]].concat()] {
             fs::write(&file, damaged).unwrap();
-            assert!(entry.read().is_none());
+            assert!(entry.find().is_none());
         }
     }
 

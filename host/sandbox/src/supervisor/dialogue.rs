@@ -17,21 +17,22 @@ pub fn load(
     limits: Limits,
     entry: Option<&Entry>,
 ) -> Result<Channel, Stop> {
-    let cached = entry.and_then(Entry::read);
+    let cached = entry.and_then(Entry::find);
     let send_back = entry.is_some();
     let setup = Setup {
         limits,
         process_memory: limits.process_memory(wasm.len()),
         supervisor: std::process::id(),
-        code: match cached {
-            Some(_) => Code::Compiled,
+        code: match &cached {
+            Some(file) => Code::Compiled(file.into()),
             None => Code::Wasm { send_back },
         },
     };
     channel.allow(limits.compile_time, Limit::CompileTime);
-    let sent = channel
-        .send(&setup)
-        .and_then(|()| channel.send_bytes(cached.as_deref().unwrap_or(wasm)));
+    let sent = channel.send(&setup).and_then(|()| match cached {
+        Some(_) => Ok(()),
+        None => channel.send_bytes(wasm),
+    });
     // A worker that gave up before it had read everything may have said why.
     let (Reply::Ready, _) = channel.receive()? else {
         return Err(Stop::Nonsense);

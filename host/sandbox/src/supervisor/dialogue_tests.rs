@@ -199,7 +199,10 @@ fn cached_code_is_what_the_worker_returned_before_the_first_call() {
     drop(dialogue::load(channel, b"wasm", limits(LONG), Some(&entry)).unwrap());
     let mut sent = Vec::new();
     worker.read_to_end(&mut sent).unwrap();
-    assert!(sent.ends_with(b"\x04\0\0\0code"));
+    let file = entry.find().unwrap();
+    assert!(sent.ends_with(file.as_os_str().as_encoded_bytes()));
+    let kept = std::fs::read(file).unwrap();
+    assert_eq!(kept[..kept.len() - crate::wire::CHECKSUM_BYTES], *b"code");
 }
 
 #[test]

@@ -19,7 +19,7 @@ const MAX_COMPILERS: usize = 8;
 /// Confines the process, which must have one thread. It can start none afterwards, so this gives
 /// the threads to compile on, if there is anything to compile.
 pub fn confine(setup: &Setup) -> Result<Option<ThreadPool>> {
-    let cores = (setup.code != Code::Compiled)
+    let cores = matches!(setup.code, Code::Wasm { .. })
         .then(|| std::thread::available_parallelism().map_or(1, usize::from));
     let _ = thread::set_name(c"probebox-worker");
     // If the machine runs out of memory, this process goes first.

@@ -12,21 +12,19 @@ use crate::wire::Failure;
 const PACKAGE: &str = "probebox:tracing/";
 const LIFECYCLE: &str = "probebox:tracing/lifecycle";
 
-/// With `compilers`, the code is WebAssembly. Without, it is what an earlier worker made of that.
-pub fn load(code: Vec<u8>, compilers: Option<ThreadPool>) -> Result<RecipePre<State>, Failure> {
-    let engine = crate::config::engine().map_err(|error| trap::describe(&error))?;
-    let component = match compilers {
-        Some(compilers) => compilers.install(|| Component::from_binary(&engine, &code)),
-        // SAFETY: the supervisor sends compiled code only from its private cache, where it put
-        // what `Component::serialize` gave in this same build.
-        None => unsafe { Component::deserialize(&engine, &code) },
-    };
+pub fn compile(wasm: &[u8], compilers: &ThreadPool) -> wasmtime::Result<Component> {
+    let engine = crate::config::engine()?;
+    compilers.install(|| Component::from_binary(&engine, wasm))
+}
+
+pub fn check(component: wasmtime::Result<Component>) -> Result<RecipePre<State>, Failure> {
     let component = component.map_err(|error| match trap::describe(&error) {
         limit @ Failure::Limit(_) => limit,
         _ => Failure::Malformed(format!("{error:#}")),
     })?;
-    check_world(&engine, &component)?;
-    link(&engine, &component).map_err(|error| Failure::OtherVersion(format!("{error:#}")))
+    let engine = component.engine();
+    check_world(engine, &component)?;
+    link(engine, &component).map_err(|error| Failure::OtherVersion(format!("{error:#}")))
 }
 
 fn check_world(engine: &Engine, component: &Component) -> Result<(), Failure> {
