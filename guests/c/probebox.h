@@ -117,7 +117,8 @@ struct pb_site {
     const char *kind;
     size_t kind_length;
     bool returns;
-    _Alignas(4) bool skipped;
+    uint8_t padding[3];
+    bool skipped;
     // Why the kernel cannot be probed here, or NULL.
     const char *skip;
     size_t skip_length;

@@ -31,7 +31,11 @@ export const lifecycle = {
   },
   /** @param {import("./wit.js").Batch} batch */
   events(batch) {
-    call(() => running?.events?.(new Events(batch)));
+    try {
+      call(() => running?.events?.(new Events(batch)));
+    } finally {
+      batch[Symbol.dispose]();
+    }
   },
   tick() {
     call(() => running?.tick?.());

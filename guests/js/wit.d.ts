@@ -54,7 +54,7 @@ export interface Request extends Disposable {
   tally(keys: string[], measure: string | null): number;
 }
 
-export interface Batch {
+export interface Batch extends Disposable {
   size(): number;
   numbers(field: string): bigint[];
   texts(field: string): string[];

@@ -9,6 +9,7 @@ mod component;
 mod files;
 mod language;
 mod new;
+mod quickjs;
 mod toolchain;
 
 pub use build::{Project, give_manifest};

@@ -8,9 +8,10 @@ use std::{env, fs, iter};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 
-use crate::{Language, SDK, files};
+use crate::{Language, SDK, files, quickjs};
 
 const RUST_TARGET: &str = "wasm32-unknown-unknown";
+const RUSTUP_INSTALLER: &str = "curl --proto '=https' -sSf https://sh.rustup.rs | sh";
 const C_PACKAGES: &str = "clang-19 lld-19 wasi-libc libclang-rt-19-dev-wasm32";
 const C_TARGET: [&str; 2] = ["--target=wasm32-wasi", "-mexec-model=reactor"];
 const PYTHON_PACKAGE: &str = "componentize-py==0.25.1";
@@ -33,24 +34,18 @@ pub fn compile(language: Language, folder: &Path) -> Result<Vec<u8>> {
 }
 
 fn rust(folder: &Path) -> Result<PathBuf> {
-    let cargo = find(["cargo"], None).ok_or_else(|| {
-        missing(
-            "cargo",
-            &format!(
-                "sudo apt-get install rustup && rustup toolchain install stable -t {RUST_TARGET}"
-            ),
-        )
-    })?;
+    let install = match find(["rustup"], None) {
+        Some(_) => format!("rustup target add {RUST_TARGET}"),
+        None => format!("{RUSTUP_INSTALLER} -s -- -y --target {RUST_TARGET}"),
+    };
+    let cargo = find(["cargo"], None).ok_or_else(|| missing("cargo", &install))?;
     let mut ask = tool("rustc", folder);
     let library = run(
         ask.args(["--print", "target-libdir", "--target", RUST_TARGET]),
         "",
     )?;
     if !Path::new(library.trim_end()).exists() {
-        return Err(missing(
-            &format!("Rust's {RUST_TARGET} target"),
-            &format!("rustup target add {RUST_TARGET}"),
-        ));
+        return Err(missing(&format!("Rust's {RUST_TARGET} target"), &install));
     }
     let mut build = tool(cargo, folder);
     build.args([
@@ -162,19 +157,21 @@ fn js(folder: &Path, output: &Path) -> Result<()> {
                 ),
             )
         })?;
+    let wit = output.with_file_name("wit");
+    quickjs::write_wit_with_owned_batch(&wit)?;
     let mut build = tool(componentize, folder);
     build.args([
         "--sync",
-        "--wit",
-        &format!("{SDK}/wit"),
+        "--module-root",
+        ".",
         "--js",
         &format!("{SDK}/main.js"),
     ]);
     run(
-        build.args(["--module-root", ".", "-o"]).arg(output),
+        build.arg("--wit").arg(wit).arg("-o").arg(output),
         AT_BUILD_TIME,
-    )
-    .map(drop)
+    )?;
+    quickjs::borrow_batch_again(output)
 }
 
 /// The first of these programs that is in the recipe's own folder of tools, or on the `PATH`.

@@ -1,5 +1,6 @@
 //! Counts the calls of the functions that match a pattern.
 
+// This also makes `println!` and `eprintln!` reach the operator.
 #[macro_use]
 extern crate probebox;
 
