@@ -5,5 +5,7 @@ mod commands;
 mod conntrack;
 mod harness;
 mod hostile;
+mod languages;
 mod places;
 mod policy;
+mod wit;

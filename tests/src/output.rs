@@ -22,7 +22,8 @@ impl Output {
             self.status.code() == Some(status),
             "expected status {status}: {self}"
         );
-        assert!(!self.stderr.contains("panicked at"), "a panic: {self}");
+        let panic = |line: &str| line.contains("panicked at") && !line.starts_with("recipe: ");
+        assert!(!self.stderr.lines().any(panic), "a panic: {self}");
         self
     }
 

@@ -4,6 +4,7 @@ mod end_to_end;
 mod events;
 mod harness;
 mod hostile;
+mod languages;
 mod lasting;
 mod places;
 mod policy;
