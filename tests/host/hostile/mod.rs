@@ -4,6 +4,7 @@ mod bombs;
 mod forgery;
 mod grants;
 mod misfits;
+mod wasi;
 
 use std::sync::LazyLock;
 

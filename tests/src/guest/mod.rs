@@ -27,6 +27,8 @@ pub struct Guest {
     pub finish: String,
     /// The manifest's capabilities, if not all of them.
     pub declared: Option<&'static str>,
+    /// A WIT package whose one world has more imports, and their declarations.
+    pub more_imports: Option<(&'static str, &'static str)>,
 }
 
 impl Guest {
@@ -46,6 +48,7 @@ impl Guest {
             tick,
             finish,
             declared,
+            more_imports,
         } = self;
         let export = |name| format!(r#"(export "probebox:tracing/lifecycle@0.1.0#{name}")"#);
         let [on_start, on_events, on_tick, on_finish] =
@@ -63,12 +66,18 @@ impl Guest {
             include_str!("library.wat"),
             manifest(declared.unwrap_or(DECLARED)),
         );
-        let mut module = wat::parse_str(format!("(module {library} {code} {manifest})")).unwrap();
+        let (more_wit, imports) = more_imports.unzip();
+        let imports = imports.unwrap_or_default();
+        let mut module =
+            wat::parse_str(format!("(module {imports} {library} {code} {manifest})")).unwrap();
 
         let mut wit = Resolve::default();
         let (package, _) = wit.push_dir(repository("wit")).unwrap();
-        let world = wit.select_world(&[package], Some("recipe")).unwrap();
-        embed_component_metadata(&mut module, &wit, world, StringEncoding::UTF8).unwrap();
+        let more = more_wit.map(|more| wit.push_str("more.wit", more).unwrap());
+        for package in more.into_iter().chain([package]) {
+            let world = wit.select_world(&[package], None).unwrap();
+            embed_component_metadata(&mut module, &wit, world, StringEncoding::UTF8).unwrap();
+        }
         File::new(
             ComponentEncoder::default()
                 .module(&module)
