@@ -3,6 +3,7 @@
 mod arm64;
 mod commands;
 mod conntrack;
+mod guests;
 mod harness;
 mod hostile;
 mod languages;

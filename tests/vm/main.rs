@@ -8,6 +8,7 @@ mod languages;
 mod lasting;
 mod places;
 mod policy;
+mod recipes;
 mod recording;
 mod rendering;
 
