@@ -16,6 +16,8 @@ const MAX_BYTES: u64 = 1 << 40;
 pub(crate) enum Holds {
     #[default]
     Data,
+    /// A signed word whose typedef gives it no meaning, such as an `s64`.
+    Signed,
     /// An integer that is merely wide enough for one, such as a `u64`, a `size_t` or a bare `long`.
     Wide,
     /// An `unsigned long`, the kernel's type for an address that it computes with.
@@ -250,6 +252,9 @@ fn holds(scalar: &Peeled, word: u8) -> Holds {
             Holds::Word
         }
         "long" if scalar.aliases.is_empty() => Holds::Wide,
+        _ if signed && word == 8 && scalar.aliases.iter().all(|alias| alias.ends_with("s64")) => {
+            Holds::Signed
+        }
         // Offsets, times and counts may well be negative, and on a 32-bit machine any `int` is a word.
         _ if signed || word < 8 => Holds::Data,
         _ => Holds::Wide,

@@ -2,12 +2,11 @@
 
 use anyhow::{Result, bail};
 
+use super::Use;
 use super::expression::Expression;
-use super::globals;
 use super::object::{Object, ObjectKind, Overlay, Overlays};
 use super::scope::Scope;
 use super::storage::{Available, Storage, Word};
-use super::{Base, Use};
 use crate::error::did_you_mean;
 use crate::types::{Node, Peeled, Reached, Type, TypeName};
 use crate::{Invalid, NotFound};
@@ -45,56 +44,8 @@ impl<'a> Checker<'_, 'a> {
     }
 
     pub fn evaluate(&mut self, expression: &Expression) -> Result<Object<'a>> {
-        let (site, convention) = (self.scope.site, self.scope.convention());
         match expression {
-            Expression::Variable(name) => self.variable(name),
-            Expression::Global(name) => self.global(name),
-            Expression::Retval => self.retval(),
-            Expression::Argument(number) => Ok(self.machine_word(
-                "`$argN`",
-                match &site.code {
-                    Some(code) if code.at_entry && !site.is_return => {
-                        Ok(Base::Argument(*number).into())
-                    }
-                    _ => Err("`$argN` exists only at a function's entry".into()),
-                },
-            )),
-            Expression::StackPointer => Ok(self.machine_word("the stack", Ok(Base::Stack.into()))),
-            Expression::StackWord(number) => {
-                let offset = i64::from(*number) * i64::from(self.word());
-                Ok(self.machine_word(
-                    "the stack",
-                    Ok(Word::from(Base::Stack).plus(offset).load(false, false)),
-                ))
-            }
-            Expression::Register(name) => {
-                let registers = convention.registers;
-                let known = [Some(name.as_str()), name.strip_prefix('r')];
-                let Some(register) = registers
-                    .iter()
-                    .find(|register| known.contains(&Some(register)))
-                else {
-                    bail!(Invalid(format!(
-                        "there is no register `%{name}`\nhelp: there are {}",
-                        registers.join(", ")
-                    )));
-                };
-                Ok(self.machine_word("a register", Ok(Base::Register(register).into())))
-            }
-            Expression::Immediate(value) => {
-                self.raw("a number, taken as an address,");
-                Ok(Object::untyped(
-                    Base::Constant(*value as u64).into(),
-                    self.word(),
-                ))
-            }
-            Expression::Memory(address) => {
-                Ok(self.raw_memory(Ok(Base::Address(*address).into()), false))
-            }
-            Expression::PastSymbol(name, offset) => {
-                let start = self.global(name)?.storage.address(0);
-                Ok(self.raw_memory(start.map(|start| start.plus(*offset)), false))
-            }
+            Expression::Root(root) => self.root(root),
             Expression::Offset {
                 inner,
                 offset,
@@ -139,107 +90,7 @@ impl<'a> Checker<'_, 'a> {
         }
     }
 
-    fn variable(&mut self, name: &str) -> Result<Object<'a>> {
-        let scope = self.scope;
-        let mut locals = scope.locals()?;
-        if locals.iter().all(|local| local.name != name) {
-            locals.extend(scope.syscall_arguments(&locals)?);
-            locals.extend(scope.container_locals()?);
-        }
-        if let Some(local) = locals.iter().find(|local| local.name == name) {
-            self.note(local.used.clone());
-            return scope.object(local);
-        }
-        // Without debug info, the name may be that of a local.
-        let global = scope
-            .die()
-            .map(|die| globals::find(scope.catalog, Some(die), name, false))
-            .transpose()?;
-        if let Some(globals::Global {
-            ty: Some(ty),
-            storage,
-        }) = global.flatten()
-        {
-            self.note(Use::Global(name.into()));
-            return Ok(Object::new(ty, storage));
-        }
-        let names = || locals.iter().map(|local| local.name.as_str());
-        let help = did_you_mean(name, names()).unwrap_or_else(|| {
-            let names = names().take(20).collect::<Vec<_>>().join(", ");
-            let names = if names.is_empty() { "nothing" } else { &names };
-            let limited = scope.die().is_none() && scope.site.code.is_some();
-            let limit = if limited {
-                "; locals need the debug package"
-            } else {
-                ""
-            };
-            format!("\nhelp: it has {names}{limit}; for any file's global, write `@{name}`")
-        });
-        bail!(NotFound(format!(
-            "there is no variable `{name}` here{help}"
-        )))
-    }
-
-    fn global(&mut self, name: &str) -> Result<Object<'a>> {
-        let catalog = self.scope.catalog;
-        let Some(global) = globals::find(catalog, self.scope.die(), name, true)? else {
-            let images = catalog
-                .near()
-                .iter()
-                .map(|source| source.image())
-                .collect::<Result<Vec<_>>>()?;
-            let names = images
-                .iter()
-                .flat_map(|image| &image.symbols.data)
-                .map(|symbol| symbol.name);
-            bail!(NotFound(format!(
-                "there is no global `{name}`{}",
-                did_you_mean(name, names).unwrap_or_default()
-            )));
-        };
-        self.note(Use::Global(name.into()));
-        Ok(match global.ty {
-            Some(ty) => Object::new(ty, global.storage),
-            None => {
-                self.raw("a symbol of unknown type");
-                Object::untyped(global.storage, self.word())
-            }
-        })
-    }
-
-    fn retval(&mut self) -> Result<Object<'a>> {
-        if !self.scope.site.is_return {
-            bail!(Invalid(
-                "`$retval` exists only where a function returns\nhelp: add %return to the place"
-                    .into()
-            ));
-        }
-        self.note(Use::Variable);
-        Ok(match self.scope.signature()? {
-            Some(signature) => Object::new(
-                signature.result.clone(),
-                self.scope.result(&signature.result)?,
-            ),
-            None => self.machine_word("a result of unknown type", Ok(Base::Retval.into())),
-        })
-    }
-
-    fn machine_word(&mut self, what: &str, word: Available<Word>) -> Object<'a> {
-        self.raw(what);
-        let storage = match word {
-            _ if self.scope.site.code.is_none() => {
-                Storage::missing("a tracepoint has only its fields")
-            }
-            Ok(word) => Storage::Word(Word {
-                bits: self.word() * 8,
-                ..word
-            }),
-            Err(why) => Storage::Missing(why),
-        };
-        Object::untyped(storage, self.word())
-    }
-
-    fn raw_memory(&mut self, address: Available<Word>, user: bool) -> Object<'a> {
+    pub fn raw_memory(&mut self, address: Available<Word>, user: bool) -> Object<'a> {
         self.raw("an offset");
         let storage = self.memory(address, user);
         Object {

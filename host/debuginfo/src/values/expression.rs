@@ -6,7 +6,7 @@ use crate::types::TypeName;
 const MAX_OPERATORS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Expression {
+pub(super) enum Root {
     Variable(String),
     /// `@name`: a global, even where a local hides it.
     Global(String),
@@ -25,6 +25,11 @@ pub(super) enum Expression {
     Memory(u64),
     /// `@name+N`.
     PastSymbol(String, i64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Expression {
+    Root(Root),
     /// `+N(inner)`, or `+uN(inner)` in user memory.
     Offset {
         inner: Box<Expression>,
@@ -43,35 +48,43 @@ pub(super) enum Expression {
 }
 
 impl Expression {
-    fn operand(&self) -> Option<&Expression> {
+    /// What the outermost operator applies to, or the root if there is none.
+    fn operand(&self) -> Result<&Expression, &Root> {
         match self {
+            Self::Root(root) => Err(root),
             Self::Offset { inner, .. }
             | Self::Field { inner, .. }
             | Self::Index(inner, _)
             | Self::Deref(inner)
             | Self::AddressOf(inner)
-            | Self::Cast(inner, _) => Some(inner),
-            _ => None,
+            | Self::Cast(inner, _) => Ok(inner),
         }
     }
 
-    /// What it starts from.
-    pub fn root(&self) -> &Expression {
-        self.operand().map_or(self, Self::root)
+    pub fn root(&self) -> &Root {
+        self.operand().map_or_else(|root| root, Self::root)
     }
 
     pub fn default_name(&self) -> String {
         match self {
+            Self::Field { name, .. } => name.clone(),
+            _ => self.operand().map_or_else(Root::name, Self::default_name),
+        }
+    }
+}
+
+impl Root {
+    fn name(&self) -> String {
+        match self {
             Self::Variable(name)
             | Self::Global(name)
             | Self::Register(name)
-            | Self::PastSymbol(name, _)
-            | Self::Field { name, .. } => name.clone(),
+            | Self::PastSymbol(name, _) => name.clone(),
             Self::Retval => "retval".into(),
             Self::Argument(number) => format!("arg{number}"),
             Self::StackPointer => "stack".into(),
             Self::StackWord(number) => format!("stack{number}"),
-            _ => self.operand().map_or("value".into(), Self::default_name),
+            Self::Immediate(_) | Self::Memory(_) => "value".into(),
         }
     }
 }
@@ -249,23 +262,29 @@ impl<'a> Parser<'a> {
                 offset,
                 user,
             })
-        } else if self.eat("%") {
-            Ok(Expression::Register(self.identifier("a register")?))
+        } else {
+            self.root().map(Expression::Root)
+        }
+    }
+
+    fn root(&mut self) -> Result<Root, String> {
+        if self.eat("%") {
+            Ok(Root::Register(self.identifier("a register")?))
         } else if self.eat("\\") {
             let negative = self.eat("-");
             let size = self.unsigned()? as i64;
-            Ok(Expression::Immediate(if negative {
+            Ok(Root::Immediate(if negative {
                 size.wrapping_neg()
             } else {
                 size
             }))
         } else if self.eat("@") {
             let Ok(name) = self.identifier("a symbol") else {
-                return Ok(Expression::Memory(self.unsigned()?));
+                return Ok(Root::Memory(self.unsigned()?));
             };
             Ok(match self.sign() {
-                Some(negative) => Expression::PastSymbol(name, self.offset(negative)?),
-                None => Expression::Global(name),
+                Some(negative) => Root::PastSymbol(name, self.offset(negative)?),
+                None => Root::Global(name),
             })
         } else if self.eat("$") {
             self.word(
@@ -273,27 +292,27 @@ impl<'a> Parser<'a> {
                 special,
             )
         } else {
-            Ok(Expression::Variable(self.identifier("a variable")?))
+            Ok(Root::Variable(self.identifier("a variable")?))
         }
     }
 }
 
-fn special(word: &str) -> Option<Expression> {
+fn special(word: &str) -> Option<Root> {
     match word {
-        "retval" => Some(Expression::Retval),
-        "stack" => Some(Expression::StackPointer),
+        "retval" => Some(Root::Retval),
+        "stack" => Some(Root::StackPointer),
         _ => match word.strip_prefix("arg") {
             Some(number) => number
                 .parse()
                 .ok()
                 .filter(|n| (1..=32).contains(n))
-                .map(Expression::Argument),
+                .map(Root::Argument),
             None => word
                 .strip_prefix("stack")?
                 .parse()
                 .ok()
                 .filter(|&n| n < 2048)
-                .map(Expression::StackWord),
+                .map(Root::StackWord),
         },
     }
 }

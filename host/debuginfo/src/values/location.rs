@@ -3,6 +3,8 @@
 //! Several statements may share one address, with a variable changing between them. gcc numbers
 //! these moments as *views*, and the right value is the one at the view that the site stands for.
 
+use std::sync::OnceLock;
+
 use anyhow::{Context, Result};
 use gimli::{AttributeValue, Expression, RawLocListEntry, Reader as _};
 
@@ -13,7 +15,7 @@ use super::storage::Storage;
 use crate::dwarf::{Die, Reader};
 use crate::site::Code;
 use crate::types::{Node, Type};
-use crate::{Arch, Target};
+use crate::{Arch, Target, try_once};
 
 /// The view just before the instruction runs.
 const LAST_VIEW: u64 = u64::MAX;
@@ -29,6 +31,7 @@ pub(super) struct Moment<'a> {
     view: u64,
     /// While nothing has run but the tracing hook: the address at which the hook ends.
     hook_end: Option<u64>,
+    prologue_end: OnceLock<u64>,
 }
 
 impl<'a> Moment<'a> {
@@ -75,6 +78,7 @@ impl<'a> Moment<'a> {
             pc,
             view,
             hook_end,
+            prologue_end: OnceLock::new(),
         })
     }
 
@@ -93,7 +97,8 @@ impl<'a> Moment<'a> {
         };
         match variable.attr(gimli::DW_AT_location)? {
             Some(AttributeValue::Exprloc(code)) => {
-                let early = self.is_untouched() || passed && self.pc < self.prologue_end()?;
+                let early = self.is_untouched()
+                    || self.pc < *try_once(&self.prologue_end, || self.find_prologue_end())?;
                 formula(early, true).storage(code)
             }
             Some(list) => match self.choose(variable, list, passed)? {
@@ -181,7 +186,7 @@ impl<'a> Moment<'a> {
     }
 
     /// Where the function has stored its parameters: the row so marked, or else its second.
-    fn prologue_end(&self) -> Result<u64> {
+    fn find_prologue_end(&self) -> Result<u64> {
         let ranges = self.function.ranges()?;
         let Some(body) = ranges.first().filter(|body| body.contains(&self.pc)) else {
             return Ok(0);

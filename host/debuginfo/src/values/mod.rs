@@ -12,6 +12,7 @@ mod globals;
 mod location;
 mod object;
 mod present;
+mod roots;
 mod scope;
 mod signature;
 mod spec;
@@ -28,7 +29,7 @@ pub(crate) use tracepoints::Tracepoints;
 pub use value::{Access, AddressRisk, Base, Format, Hop, Member, Shape, Use, Value, Variable};
 
 use check::Checker;
-use expression::Expression;
+use expression::{Expression, Root};
 use object::{Object, ObjectKind};
 use present::Shown;
 use scope::{Local, Scope};
@@ -202,7 +203,8 @@ fn one(scope: &Scope, spec: &ValueSpec, expression: &Expression) -> Result<Value
     let (mut object, mut view) = (checker.evaluate(expression)?, spec.view);
     let sized =
         view.is_some_and(|view| matches!(view.kind, ViewKind::Integer { bytes: Some(_), .. }));
-    if *expression == Expression::Retval && object.kind == ObjectKind::Untyped && !sized {
+    if *expression == Expression::Root(Root::Retval) && object.kind == ObjectKind::Untyped && !sized
+    {
         let why = "the type of the result is not known; give one, as in `$retval:s32`";
         return Ok(value(
             spec.name(),

@@ -150,6 +150,7 @@ impl<'a> Object<'a> {
             _ if whole && (self.kind == ObjectKind::Untyped || overruns || is_atomic) => {
                 AddressRisk::IfInKernelRange
             }
+            Holds::Signed if whole => AddressRisk::IfFarBelowZero,
             _ => AddressRisk::None,
         };
         Ok((risk, found.members))

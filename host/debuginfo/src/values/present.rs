@@ -333,7 +333,9 @@ impl<'a> Checker<'_, 'a> {
         if limit.is_none() || user {
             object.stray();
         }
-        self.note(if user || object.is_in_user_memory() {
+        let user =
+            object.is_in_user_memory() || user && matches!(object.storage, Storage::Missing(_));
+        self.note(if user {
             Use::UserMemory
         } else {
             Use::KernelString

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use anyhow::{Result, bail};
 
-use super::expression::{self, Expression};
+use super::expression::{self, Expression, Root};
 use super::view::View;
 use crate::Invalid;
 
@@ -39,7 +39,7 @@ impl ValueSpec {
 
     /// Whether it reads `$retval`, which exists only where a function returns.
     pub fn needs_return(&self) -> bool {
-        matches!(&self.subject, Subject::Expression(e) if *e.root() == Expression::Retval)
+        matches!(&self.subject, Subject::Expression(e) if *e.root() == Root::Retval)
     }
 
     /// Whether it is `$params` or `$vars`, which stand for any number of values.
@@ -111,5 +111,83 @@ impl FromStr for ValueSpec {
 impl fmt::Display for ValueSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn parsed(text: &str) -> ValueSpec {
+        text.parse().unwrap()
+    }
+
+    fn refusal(text: &str) -> String {
+        text.parse::<ValueSpec>().unwrap_err().to_string()
+    }
+
+    #[test]
+    fn a_value_is_named_after_its_last_field_unless_it_is_given_a_name() {
+        for (text, name) in [
+            ("skb->dev->name:string", "name"),
+            ("*pos", "pos"),
+            ("((struct a *)p)->items[2]", "items"),
+            ("size=count:x64", "size"),
+            ("+8(%di):u32", "di"),
+            ("$retval->len", "len"),
+            ("@user", "user"),
+        ] {
+            assert_eq!(parsed(text).name(), name);
+        }
+    }
+
+    #[test]
+    fn operators_bind_as_they_do_in_c() {
+        for (text, explicit) in [
+            ("*a->b[1]", "*((a->b)[0x1])"),
+            ("(struct t *)a->b", "( const struct t* ) (a -> b)"),
+            ("(long unsigned int *)&a.b", "(unsigned long *)(&(a.b))"),
+        ] {
+            assert_eq!(parsed(text).subject, parsed(explicit).subject);
+        }
+        assert!(parsed("((struct t *)$retval)->a").needs_return());
+    }
+
+    #[test]
+    fn what_is_malformed_or_past_a_limit_is_refused_with_its_cause() {
+        for (text, cause) in [
+            ("a->", "a field's name"),
+            ("a[b]", "a number"),
+            ("a[9999999999]", "under 2^31"),
+            ("a+1", "before `+1`"),
+            ("(int)a", "not a cast to a pointer"),
+            ("1x=a", "cannot name"),
+            ("a:u8[65]", "1 to 64"),
+            ("a:b9@0/8", "not a type"),
+            ("x=$vars", "several values"),
+            ("$arg0", "arg1 to arg32"),
+            (&"(".repeat(400), "at most 32 operators"),
+            (&format!("a{}", ".b".repeat(40)), "at most 32 operators"),
+            (&"a".repeat(513), "limit of 512"),
+        ] {
+            assert!(refusal(text).contains(cause), "{}", refusal(text));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 5000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_text_is_refused_or_has_a_plain_name(
+            text in r"(a|u|8|0x|é|struct |->|\$arg|\$stack|:u8|:b|@user|[-+*&%@$.:=/\\()\[\] \n]){0,9}"
+        ) {
+            match text.parse::<ValueSpec>() {
+                Ok(spec) => prop_assert!(expression::is_identifier(spec.name())),
+                Err(error) => prop_assert!(error.is::<Invalid>()),
+            }
+        }
     }
 }

@@ -134,6 +134,8 @@ pub enum Format {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum AddressRisk {
     None,
+    /// A plain `s64`. The atomic operations pass pointers in these, but most are numbers that may be negative.
+    IfFarBelowZero,
     /// A word-sized integer, which is an address if it lies in the kernel's range.
     IfInKernelRange,
     Pointer,

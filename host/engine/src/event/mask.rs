@@ -12,6 +12,9 @@ const TOKEN_MARK: u64 = 1 << 60;
 /// The top of the address space is never moved by KASLR, and holds the usual negative numbers.
 const SMALL_NEGATIVE: i64 = 8 << 20;
 
+/// A 64-bit kernel's heap lies further below zero than this.
+const ABOVE_THE_HEAP: i64 = 1 << 41;
+
 pub(crate) struct Mask {
     arch: Arch,
     /// A keyed hash gives equal tokens for equal addresses without remembering any.
@@ -37,6 +40,7 @@ impl Mask {
             _ if (-errno::MAX..=0).contains(&signed) => false,
             AddressRisk::Part => true,
             AddressRisk::Pointer => signed < 0 || self.in_kernel(word),
+            AddressRisk::IfFarBelowZero => self.in_kernel(word) && signed < -ABOVE_THE_HEAP,
             AddressRisk::IfInKernelRange => {
                 self.in_kernel(word) && !(-SMALL_NEGATIVE..0).contains(&signed)
             }
@@ -46,7 +50,8 @@ impl Mask {
 
     fn in_kernel(&self, word: u64) -> bool {
         match self.arch {
-            Arch::X86_64 => word >> 56 == 0xff,
+            // Between the heap and the kernel's image there is only the firmware.
+            Arch::X86_64 => word >> 56 == 0xff && !(-1 << 39..-1 << 31).contains(&(word as i64)),
             // The top byte may hold a tag.
             Arch::Arm64 => word >> 60 == 0xf && (word >> 52) & 0xf == 0xf,
             Arch::Ppc64le => word >> 56 == 0xc0,
@@ -74,5 +79,10 @@ mod tests {
             }
         }
         assert!(mask.token(0x0123_4560, AddressRisk::Part).is_some());
+        assert!(mask.token(address, AddressRisk::IfFarBelowZero).is_some());
+        assert_eq!(
+            mask.token(-50_000_000_i64 as u64, AddressRisk::IfFarBelowZero),
+            None
+        );
     }
 }

@@ -266,11 +266,10 @@ impl<'a> Checker<'a> {
         let addresses = || self.grants.check(Need::Addresses);
         let risk = match (value.address, access.shape) {
             // Of a whole pointer, an errno shows only what is no address.
-            (AddressRisk::Pointer | AddressRisk::IfInKernelRange, _)
-                if value.format == Format::Errno =>
-            {
-                AddressRisk::None
-            }
+            (
+                AddressRisk::Pointer | AddressRisk::IfInKernelRange | AddressRisk::IfFarBelowZero,
+                _,
+            ) if value.format == Format::Errno => AddressRisk::None,
             (AddressRisk::None, _) => AddressRisk::None,
             _ if addresses().is_ok() => AddressRisk::None,
             (AddressRisk::Part, Shape::Scalar { bytes: 4.., .. })

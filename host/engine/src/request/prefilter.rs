@@ -119,7 +119,7 @@ fn takes(fetch: &Fetch, op: Op, number: i128) -> bool {
     same_number
         && match fetch.risk {
             AddressRisk::None => true,
-            AddressRisk::IfInKernelRange => {
+            AddressRisk::IfInKernelRange | AddressRisk::IfFarBelowZero => {
                 op != Op::BitAnd && (-errno::MAX as i128..1 << 29).contains(&number)
             }
             AddressRisk::Pointer => matches!(op, Op::Eq | Op::Ne) && number == 0,

@@ -49,10 +49,15 @@ fn field(line: &str) -> Option<TraceField> {
     ))
 }
 
-/// The groups in a list of dynamic events, whose lines start as `p:GROUP/NAME` does.
-pub(super) fn probe_groups(list: &str) -> impl Iterator<Item = &str> {
-    list.lines()
-        .filter_map(|line| Some(line.split_once(':')?.1.split_once('/')?.0))
+/// The groups and names in a list of dynamic events, whose lines start as `p:GROUP/NAME` does.
+pub(super) fn probes(list: &str) -> impl Iterator<Item = (&str, &str)> {
+    list.lines().filter_map(|line| {
+        line.split_whitespace()
+            .next()?
+            .split_once(':')?
+            .1
+            .split_once('/')
+    })
 }
 
 #[cfg(test)]

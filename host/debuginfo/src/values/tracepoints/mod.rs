@@ -93,16 +93,17 @@ impl Target {
             .map(|list| std::fs::read_to_string(tracefs.join(list)).unwrap_or_default());
         let probes: foldhash::HashSet<_> = defined
             .iter()
-            .flat_map(|list| format::probe_groups(list))
+            .flat_map(|list| format::probes(list))
             .collect();
         let mut found = Vec::new();
         for group in names_in(&tracefs.join("events")) {
             // The events of `ftrace` are the tracers' own records.
-            if groups.matches(&group) && group != "ftrace" && !probes.contains(group.as_str()) {
+            if groups.matches(&group) && group != "ftrace" {
                 let names = names_in(&tracefs.join("events").join(&group));
-                let names = names
-                    .into_iter()
-                    .filter(|name| !matches!(name.as_str(), "enable" | "filter"));
+                let names = names.into_iter().filter(|name| {
+                    !matches!(name.as_str(), "enable" | "filter")
+                        && !probes.contains(&(&*group, name.as_str()))
+                });
                 found.extend(names.map(|name| (group.clone(), name, None)));
             }
         }
