@@ -9,4 +9,5 @@ mod hostile;
 mod languages;
 mod places;
 mod policy;
+mod values;
 mod wit;

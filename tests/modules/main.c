@@ -30,6 +30,8 @@ static const struct {
 	ACTION(item),
 	ACTION(null),
 	ACTION(bad),
+	ACTION(locations),
+	ACTION(unoptimised),
 };
 
 static ssize_t take_request(struct file *file, const char __user *text, size_t size, loff_t *position)

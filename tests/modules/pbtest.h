@@ -23,3 +23,5 @@ void run_fail(int round);
 void run_item(int round);
 void run_null(int round);
 void run_bad(int round);
+void run_locations(int round);
+void run_unoptimised(int round);

@@ -11,6 +11,7 @@ mod policy;
 mod recipes;
 mod recording;
 mod rendering;
+mod values;
 
 /// Runs before `main`, so that no test, whatever it does, can start on a developer's own kernel.
 #[used]
