@@ -11,6 +11,8 @@ mod policy;
 mod recipes;
 mod recording;
 mod rendering;
+mod running;
+mod session;
 mod values;
 
 /// Runs before `main`, so that no test, whatever it does, can start on a developer's own kernel.
@@ -25,4 +27,3 @@ static REFUSE_ELSEWHERE: extern "C" fn() = {
     }
     refuse_elsewhere
 };
-mod session;

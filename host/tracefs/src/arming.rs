@@ -12,11 +12,12 @@ use crate::decoder::{Decoder, Owners, Target};
 use crate::events::{ADDRESS_FIELD, Event, ID_FIELD, Kind, Site};
 use crate::fetch::Fetches;
 use crate::hit::Layout;
+use crate::names::{EventName, Refusal};
 use crate::plan::{Plan, Route, without_registers};
 use crate::probe::{Place, Probe, ProbeId, Read};
 use crate::run::Run;
 use crate::scope::Scope;
-use crate::syntax::{Argument, EventName, Fetch, Head, Line, Refusal};
+use crate::syntax::{Argument, Fetch, Head, Line};
 use crate::tracer::Tracer;
 use crate::{filter, tracepoint};
 

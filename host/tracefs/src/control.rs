@@ -110,6 +110,8 @@ impl Control {
         let mut armed = shared.armed();
         let _ = armed.read_counters(&shared.tracefs, &shared.instance);
         armed.is_frozen = true;
+        // Recording may have been started while the lock was awaited.
+        let _ = shared.instance.record(false);
         shared.is_stopped.store(true, Ordering::Release);
     }
 

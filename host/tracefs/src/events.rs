@@ -11,8 +11,8 @@ use crate::decoder::function_at;
 use crate::filter;
 use crate::instance::Instance;
 use crate::mount::{self, Tracefs};
+use crate::names::EventName;
 use crate::probe::ProbeId;
-use crate::syntax::EventName;
 use crate::tracer::Tracer;
 
 /// The field in which a kprobe or an event probe records its probe's id.

@@ -13,8 +13,9 @@
 use crate::WORD;
 use crate::format::{Locator, integer};
 use crate::hit::Value;
+use crate::names::Refusal;
 use crate::probe::{Base, Hop, Read, Shape};
-use crate::syntax::{Argument, Fetch, Refusal};
+use crate::syntax::{Argument, Fetch};
 
 const TEXT: Shape = Shape::String {
     limit: None,

@@ -11,7 +11,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use crate::buffer::Buffer;
 use crate::format::Format;
 use crate::mount;
-use crate::syntax::EventName;
+use crate::names::EventName;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Instance {
@@ -108,6 +108,12 @@ impl Instance {
         let online = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as u64;
         let size = share_kb(wanted_kb, available, online);
         self.write("buffer_size_kb", &size.to_string())
+    }
+
+    /// The kernel drops a record that does not fit in a page, as a path of the greatest length does not.
+    pub fn widen_pages(&self) {
+        // Before Linux 6.8 there is no choice.
+        let _ = self.write("buffer_subbuf_size_kb", "16");
     }
 
     /// While these are open, the instance can neither be removed nor change its tracer.

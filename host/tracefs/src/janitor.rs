@@ -10,6 +10,38 @@ use anyhow::{Context, Result};
 use crate::mount::Tracefs;
 use crate::run::{Run, RunId};
 
+/// A run with its janitor. Dropping it removes the run, and only then ends the janitor.
+pub(crate) struct Owner {
+    pub janitor: Janitor,
+    pub run: Run,
+    is_removed: bool,
+}
+
+impl Owner {
+    pub fn begin(tracefs: &Tracefs, janitor: Command) -> Result<Self> {
+        let run = Run::begin(tracefs)?;
+        Ok(Self {
+            janitor: Janitor::spawn(janitor, &run)?,
+            run,
+            is_removed: false,
+        })
+    }
+
+    pub fn remove(&mut self, progress: &mut dyn FnMut(usize, usize)) -> Result<()> {
+        self.is_removed = true;
+        self.run.remove(progress)
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if !self.is_removed {
+            // What stays is removed by the next run.
+            let _ = self.remove(&mut |_, _| {});
+        }
+    }
+}
+
 /// Dropping it ends the janitor.
 pub(crate) struct Janitor {
     child: Child,
@@ -18,7 +50,7 @@ pub(crate) struct Janitor {
 }
 
 impl Janitor {
-    pub fn spawn(mut command: Command, run: &Run) -> Result<Self> {
+    fn spawn(mut command: Command, run: &Run) -> Result<Self> {
         let (lifeline, writer) = io::pipe()?;
         command.arg(run.tracefs.path()).arg(run.id.to_string());
         command

@@ -4,8 +4,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::fetch::intern;
 use crate::mount::Tracefs;
+use crate::names::{EventName, LASTING_GROUP, Refusal};
 use crate::probe::{Place, Probe};
-use crate::syntax::{Argument, EventName, Head, LASTING_GROUP, Line, Refusal};
+use crate::syntax::{Argument, Head, Line};
 
 /// The event group that holds them.
 pub const GROUP: &str = LASTING_GROUP;

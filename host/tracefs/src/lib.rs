@@ -22,6 +22,7 @@ mod janitor;
 pub mod lasting;
 mod merge;
 mod mount;
+mod names;
 mod page;
 mod pids;
 mod plan;
@@ -29,6 +30,7 @@ mod probe;
 mod run;
 mod scope;
 mod session;
+mod subjects;
 mod syntax;
 mod tasks;
 mod tracepoint;
@@ -43,7 +45,7 @@ pub use plan::{Description, Mechanism, Plan, plan};
 pub use probe::{
     Base, Filter, Function, Hop, Literal, Op, Operand, Place, Probe, ProbeId, Read, Shape,
 };
-pub use run::{clean, leftovers};
+pub use run::clean;
 pub use scope::Scope;
 pub use session::{Losses, Session, SessionOptions};
 

@@ -9,8 +9,9 @@ use crate::catalog::{Catalog, Listing, Modules};
 use crate::fetch::Fetches;
 use crate::filter;
 use crate::mount::Features;
+use crate::names::{EventName, Refusal};
 use crate::probe::{Base, Function, Place, Probe, Read};
-use crate::syntax::{Argument, EventName, Fetch, Head, Line, Refusal};
+use crate::syntax::{Argument, Fetch, Head, Line};
 
 /// Switching on the function tracer, or one fprobe pattern, walks every function in the kernel. That
 /// costs about as much as arming and removing this many kprobes.

@@ -19,7 +19,8 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::instance::Instance;
 use crate::mount::{self, Tracefs, unless_gone};
-use crate::syntax::{EventName, Line};
+use crate::names::EventName;
+use crate::syntax::Line;
 
 const PREFIX: &str = "probebox_";
 const DIGITS: usize = 12;
@@ -211,14 +212,6 @@ fn dead_runs(tracefs: &Tracefs) -> Result<Vec<Run>> {
         other => Some(other.context("cannot test a run's lock in tracefs")),
     };
     ids.into_iter().filter_map(lock).collect()
-}
-
-/// The names of the dead runs that [`clean`] would remove.
-pub fn leftovers(tracefs: &Tracefs) -> Result<Vec<String>> {
-    Ok(dead_runs(tracefs)?
-        .iter()
-        .map(|run| run.id.to_string())
-        .collect())
 }
 
 /// Removes what dead runs left behind, and returns their names. Live runs, lasting probes and other

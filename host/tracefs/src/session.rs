@@ -8,7 +8,7 @@ use std::process::Command;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
@@ -19,23 +19,20 @@ use crate::control::Control;
 use crate::decoder::{Decoder, StackFormat};
 use crate::hit::Hit;
 use crate::instance::Instance;
-use crate::janitor::Janitor;
+use crate::janitor::Owner;
 use crate::merge::{Merge, Progress, Source};
 use crate::mount::Tracefs;
-use crate::pids::Pids;
 use crate::plan::{Plan, Route};
-use crate::probe::ProbeId;
-use crate::run::{Role, Run, clean};
-use crate::scope::{self, Scope};
-use crate::tasks::Tasks;
+use crate::probe::{Probe, ProbeId, Read, Shape};
+use crate::run::{Role, clean};
+use crate::scope::Scope;
+use crate::subjects::Subjects;
 
 /// For each CPU: room for some 400,000 hits with a few values, or 300,000 that are only counted.
 const STREAM_BUFFER_KB: u64 = 32 << 10;
 const COUNT_BUFFER_KB: u64 = 9 << 10;
 /// How full a buffer is when it ends a wait.
 const WAKE_PERCENT: &str = "10";
-/// Nothing announces every way into a cgroup, so its members are listed this often.
-const CGROUP_INTERVAL_NS: u64 = 100_000_000;
 
 pub struct SessionOptions {
     pub scope: Scope,
@@ -56,9 +53,7 @@ pub struct Losses {
 
 pub struct Session {
     control: Control,
-    scope: Scope,
-    own_pids: Vec<u32>,
-    pids: Pids,
+    subjects: Subjects,
     clock: Clock,
     merge: Merge<File>,
     decoder: Decoder,
@@ -67,27 +62,9 @@ pub struct Session {
     stacks: Option<Stacks>,
     /// Records that were lost before each hit came to have two.
     lost_singly: u64,
-    /// A cgroup's threads, and when they were listed.
-    members: (BTreeSet<u32>, u64),
     is_started: bool,
     /// Last, so that the buffers are closed by the time it is dropped.
     owner: Owner,
-}
-
-/// Removes the run when dropped, and only then ends the janitor.
-struct Owner {
-    janitor: Janitor,
-    run: Run,
-    is_removed: bool,
-}
-
-impl Drop for Owner {
-    fn drop(&mut self) {
-        if !self.is_removed {
-            // What stays is removed by the next run.
-            let _ = self.run.remove(&mut |_, _| {});
-        }
-    }
 }
 
 impl Session {
@@ -95,54 +72,35 @@ impl Session {
     pub fn create(tracefs: &Tracefs, options: SessionOptions) -> Result<Self> {
         // Leftovers that someone else is holding on to are no reason not to run.
         let _ = clean(tracefs);
-        let run = Run::begin(tracefs)?;
-        let owner = Owner {
-            janitor: Janitor::spawn(options.janitor, &run)?,
-            run,
-            is_removed: false,
-        };
+        let owner = Owner::begin(tracefs, options.janitor)?;
         let instance = owner.run.create_instance(Role::Hits)?;
         instance.write("buffer_percent", WAKE_PERCENT)?;
-        let pids = Pids::new(&owner.run)?;
-        let mut own_pids = options.ignore;
-        own_pids.push(std::process::id());
-        let session = Self {
+        let is_scoped = options.scope != Scope::Everything;
+        let janitor = owner.janitor.pid();
+        let subjects = Subjects::new(
+            options.scope,
+            &owner.run,
+            instance.clone(),
+            options.ignore,
+            janitor,
+        )?;
+        Ok(Self {
             control: Control::new(tracefs.clone(), instance),
-            decoder: Decoder::new(options.scope != Scope::Everything, pids.is_initial()),
-            scope: options.scope,
-            own_pids,
-            pids,
+            decoder: Decoder::new(is_scoped, subjects.pids.is_initial()),
+            subjects,
             clock: Clock::new(),
             merge: Merge::new(),
             count_only: Vec::new(),
             buffer_kb: 0,
             stacks: None,
             lost_singly: 0,
-            members: Default::default(),
             is_started: false,
             owner,
-        };
-        session.confine(scope::EVENTS, || session.scope.threads(&session.pids))?;
-        Ok(session)
+        })
     }
 
     fn instance(&self) -> &Instance {
         &self.control.0.instance
-    }
-
-    fn confine(
-        &self,
-        list: scope::List,
-        threads: impl Fn() -> Result<BTreeSet<u32>>,
-    ) -> Result<()> {
-        match self.scope {
-            Scope::Everything => Ok(()),
-            Scope::Process(_) => list.extend(self.instance(), threads),
-            // An empty list would pass everyone, and the janitor does nothing.
-            Scope::Cgroup(_) => list.extend(self.instance(), || {
-                Ok(&threads()? | &BTreeSet::from([self.owner.janitor.pid()]))
-            }),
-        }
     }
 
     /// Arms the plan's probes, before `start` or after it, and returns each one's id or why it was
@@ -154,37 +112,7 @@ impl Session {
         plan: Plan,
         progress: &mut dyn FnMut(usize, usize) -> ControlFlow<()>,
     ) -> Result<Vec<Result<ProbeId, String>>> {
-        let streams = plan.probes.iter().any(|probe| !probe.count_only);
-        let checks_scope = plan
-            .probes
-            .iter()
-            .any(|probe| !self.scope.is_exact_for(&probe.place));
-        let has_stacks = plan.probes.iter().any(|probe| probe.stack);
-        // The kernel changes an instance's tracer only while nothing has its buffers open.
-        let starts_tracer = plan
-            .routes
-            .iter()
-            .any(|route| matches!(route, Ok(Route::Ftrace(_))))
-            && !self.is_started
-            && self.stacks.is_none()
-            && self.control.0.armed().tracer.is_none();
-
-        if streams || checks_scope {
-            self.follow_tasks()?;
-        }
-        self.note_own_threads()?;
-        self.grow_buffers(match () {
-            () if streams => STREAM_BUFFER_KB,
-            () if starts_tracer || checks_scope => COUNT_BUFFER_KB,
-            () => 0,
-        })?;
-        if has_stacks {
-            self.record_stacks()?;
-        }
-        if starts_tracer {
-            self.confine(scope::FUNCTIONS, || scope::EVENTS.read(self.instance()))?;
-        }
-
+        let starts_tracer = self.prepare_for(&plan)?;
         let first = self.decoder.targets.len();
         let total = first + plan.probes.len();
         self.decoder.targets.resize_with(total, || None);
@@ -196,7 +124,7 @@ impl Session {
             decoder: &mut self.decoder,
             plan: &plan,
             first,
-            scope: &self.scope,
+            scope: &self.subjects.scope,
             can_start_tracer: starts_tracer,
             is_running: self.is_started,
             now: self.clock.now(),
@@ -213,86 +141,54 @@ impl Session {
         Ok(outcomes)
     }
 
-    fn note_own_threads(&mut self) -> Result<()> {
-        let mut own = BTreeSet::new();
-        // A process's scope has none of them in it.
-        if !matches!(self.scope, Scope::Process(_)) {
-            for &pid in self.own_pids.iter().chain(&[self.owner.janitor.pid()]) {
-                own.extend(self.pids.threads(pid)?.iter().map(|thread| thread.tid));
-            }
+    /// Sets up what the plan's probes need, and says whether the function tracer is among it.
+    fn prepare_for(&mut self, plan: &Plan) -> Result<bool> {
+        let any = |test: &dyn Fn(&Probe) -> bool| plan.probes.iter().any(test);
+        let streams = any(&|probe| !probe.count_only);
+        let checks_scope = any(&|probe| !self.subjects.scope.is_exact_for(&probe.place));
+        let is_traced = |route: &_| matches!(route, Ok(Route::Ftrace(_)));
+        // The kernel changes an instance's tracer or its pages only while nothing has its buffers open.
+        let starts_tracer = !self.is_started
+            && plan.routes.iter().any(is_traced)
+            && self.stacks.is_none()
+            && self.control.0.armed().tracer.is_none();
+        let is_text = |read: &Read| matches!(read.shape, Shape::String { .. });
+        if !self.is_started && any(&|probe| probe.reads.iter().any(is_text)) {
+            self.instance().widen_pages();
         }
-        self.decoder.own = own.into_iter().collect();
-        Ok(())
-    }
 
-    fn grow_buffers(&mut self, wanted_kb: u64) -> Result<()> {
-        if wanted_kb > self.buffer_kb {
+        let wanted_kb = if streams {
+            STREAM_BUFFER_KB
+        } else {
+            COUNT_BUFFER_KB
+        };
+        if (streams || starts_tracer || checks_scope) && wanted_kb > self.buffer_kb {
             self.instance().resize(wanted_kb)?;
             self.buffer_kb = wanted_kb;
         }
-        Ok(())
+        if (streams || checks_scope) && self.decoder.tasks.is_none() {
+            let (tasks, instance) = self.subjects.follow_tasks(&self.owner.run, &self.clock)?;
+            self.decoder.tasks = Some(tasks);
+            // Among records of the same time, the first buffer's come first.
+            let buffers = instance.open_buffers()?.into_iter();
+            let buffers = buffers.map(|(_, buffer)| (Source::Tasks, buffer));
+            self.merge.buffers.splice(..0, buffers);
+        }
+        if any(&|probe| probe.stack) {
+            self.record_stacks()?;
+        }
+        if starts_tracer {
+            self.subjects.confine_tracer()?;
+        }
+        self.decoder.own = self.subjects.own_threads()?;
+        Ok(starts_tracer)
     }
 
-    fn follow_tasks(&mut self) -> Result<()> {
-        if self.decoder.tasks.is_some() {
-            return Ok(());
+    fn refresh_scope(&mut self) -> Result<()> {
+        match &mut self.decoder.tasks {
+            Some(tasks) => self.subjects.refresh(tasks, &self.clock),
+            None => Ok(()),
         }
-        ensure!(
-            self.pids.is_initial() || self.scope != Scope::Everything,
-            "from inside a pid namespace, the machine's other processes cannot be named\n\
-             help: trace one process with -p or -c, or run probebox on the host"
-        );
-        let instance = self.owner.run.create_instance(Role::Tasks)?;
-        let mut tasks = Tasks::follow(&instance)?;
-        match self.scope {
-            Scope::Everything => tasks.add_every_process(),
-            Scope::Process(pid) => {
-                tasks.add_process(&self.pids.threads(pid)?);
-                tasks.admit(
-                    &scope::EVENTS.read(self.instance())?,
-                    self.pids.is_initial(),
-                );
-            }
-            Scope::Cgroup(_) => {}
-        }
-        tasks.end_snapshot(self.clock.now());
-        self.decoder.tasks = Some(tasks);
-        let buffers = instance
-            .open_buffers()?
-            .into_iter()
-            .map(|(_, buffer)| (Source::Tasks, buffer));
-        // Among records of the same time, the first buffer's come first.
-        self.merge.buffers.splice(..0, buffers);
-        Ok(())
-    }
-
-    fn follow_cgroup(&mut self) -> Result<()> {
-        let now = self.clock.now();
-        if !matches!(self.scope, Scope::Cgroup(_)) || now < self.members.1 + CGROUP_INTERVAL_NS {
-            return Ok(());
-        }
-        // A cgroup that has been removed has no members.
-        let members = self.scope.threads(&self.pids).unwrap_or_default();
-        let (before, _) = std::mem::replace(&mut self.members, (members.clone(), now));
-        if let Some(tasks) = &mut self.decoder.tasks {
-            // An ending thread leaves the list before its last hits.
-            let mut left = &before - &members;
-            left.retain(|&tid| scope::has_moved(tid));
-            tasks.dismiss(&left, now);
-            tasks.admit(&(&members - &before), true);
-            tasks.end_snapshot(self.clock.now());
-        }
-        let has_tracer = self.control.0.armed().tracer.is_some();
-        let lists = [Some(scope::EVENTS), has_tracer.then_some(scope::FUNCTIONS)];
-        lists
-            .into_iter()
-            .flatten()
-            .filter(|_| !members.is_subset(&before))
-            .try_for_each(|list| {
-                self.confine(list, || {
-                    Ok(self.scope.threads(&self.pids).unwrap_or_default())
-                })
-            })
     }
 
     /// The option applies to every event, but unlike a trigger it starts a stack at the probed code.
@@ -349,7 +245,7 @@ impl Session {
                 .map(|(cpu, buffer)| (Source::Hits { cpu }, buffer)),
         );
         self.expect_stacks();
-        self.follow_cgroup()?;
+        self.refresh_scope()?;
         self.is_started = true;
         let shared = &self.control.0;
         let mut armed = shared.armed();
@@ -398,7 +294,7 @@ impl Session {
     pub fn read(&mut self, limit: usize, mut each: impl FnMut(&Hit)) -> Result<Progress> {
         let is_last = self.control.0.is_stopped();
         if !is_last {
-            self.follow_cgroup()?;
+            self.refresh_scope()?;
         }
         let (decoder, offset) = (&mut self.decoder, self.clock.offset);
         let mut each = |hit: &Hit| match offset {
@@ -477,7 +373,6 @@ impl Session {
     /// Removes everything. `progress` is told how many sites are gone, and of how many.
     pub fn close(mut self, progress: &mut dyn FnMut(usize, usize)) -> Result<()> {
         self.merge.buffers.clear();
-        self.owner.is_removed = true;
-        self.owner.run.remove(progress)
+        self.owner.remove(progress)
     }
 }

@@ -6,8 +6,8 @@ use crate::fetch;
 use crate::filter;
 use crate::format::{Field, Format, Storage};
 use crate::hit::Layout;
+use crate::names;
 use crate::probe::{Base, Probe, Read, Shape};
-use crate::syntax;
 
 /// Where the probe's values are, and its filter in the kernel's terms.
 pub(crate) fn resolve(probe: &Probe, format: &Format) -> Result<(Layout, Option<String>)> {
@@ -51,5 +51,5 @@ fn whole_field(read: &Read, format: &Format) -> Option<String> {
         Shape::String { .. } => true,
         Shape::Bits { .. } | Shape::Array { .. } => false,
     };
-    is_whole.then(|| syntax::field(name).ok().map(String::from))?
+    is_whole.then(|| names::field(name).ok().map(String::from))?
 }

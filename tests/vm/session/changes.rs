@@ -76,7 +76,7 @@ fn probes_come_and_go_during_a_run_without_disturbing_the_others() {
             totals[probe.index()] += count;
         }
         assert_eq!(totals, [1, 111, 1, 100, 100], "{mechanism}");
-        assert_eq!(session.control().hottest().unwrap()[0].0, ProbeId(1));
+        assert_eq!(session.control().hottest().unwrap()[0].1, 111);
         session.control().disarm().unwrap();
         assert_eq!(Snapshot::take().patched, before.patched, "{mechanism}");
     }

@@ -142,3 +142,14 @@ fn a_stack_starts_at_the_probed_function_or_after_its_return() {
     assert!(stacks[1].contains(&"vfs_write".into()), "{stacks:?}");
     assert!(stacks[2].is_empty());
 }
+
+#[test]
+fn the_longest_path_that_a_record_can_hold_arrives_whole() {
+    let has_wide_pages = std::fs::exists(probebox_tests::tracefs::path("buffer_subbuf_size_kb"));
+    let path = "/".repeat(if has_wide_pages.unwrap() { 4095 } else { 4000 });
+    let mut session = session();
+    arm(&mut session, vec![at("do_sys_openat2", vec![user_read(SECOND, 0, TEXT)])]);
+    session.start().unwrap();
+    workload(&format!("opens 1 {path}"));
+    assert!(hits(&mut session, |hit| values(hit, 1)).contains(&path));
+}

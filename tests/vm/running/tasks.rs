@@ -1,0 +1,152 @@
+//! Whose hits are delivered, and under which name.
+
+use std::{fs, process, thread};
+
+use probebox_tests::tracefs;
+use probebox_tests::{read, wait_until, workload, write};
+
+use super::*;
+
+fn identity(event: &Value) -> (u64, u64, String) {
+    (
+        number(&event["pid"]),
+        number(&event["tid"]),
+        event["comm"].as_str().unwrap().into(),
+    )
+}
+
+#[test]
+fn each_hit_names_its_task_as_it_was_then_though_it_is_gone_or_renamed() {
+    let run = run(&format!("trace {GETSID}")).spawn().armed();
+    // Nothing is read until all these tasks have ended.
+    run.signal(probebox_tests::Signal::STOP);
+    let mut expected = Vec::new();
+    for _ in 0..3 {
+        let child = command("sh", ["-c", "exec workload getsids 1"]).spawn();
+        expected.push((
+            child.pid().into(),
+            child.pid().into(),
+            "workload".to_owned(),
+        ));
+        child.wait().exited(0);
+    }
+    let renamed = || {
+        [c"first name", c"second name"].map(|name| {
+            rustix::thread::set_name(name).unwrap();
+            rustix::process::getsid(None).unwrap();
+            let tid = rustix::thread::gettid().as_raw_nonzero().get() as u64;
+            (process::id().into(), tid, name.to_str().unwrap().to_owned())
+        })
+    };
+    expected.extend(thread::spawn(renamed).join().unwrap());
+    run.signal(probebox_tests::Signal::CONT);
+    assert_eq!(
+        run.stop()
+            .json("event")
+            .iter()
+            .map(identity)
+            .collect::<Vec<_>>(),
+        expected
+    );
+}
+
+#[test]
+fn a_cgroup_takes_in_its_subgroups_and_those_who_join_later() {
+    let group = "/sys/fs/cgroup/traced";
+    let below = format!("{group}/below");
+    fs::create_dir_all(&below).unwrap();
+    let gate = Gate::closed();
+    let [early, late] = [1, 10].map(|calls| gate.spawn(&format!("workload getsids {calls}; true")));
+    write(format!("{below}/cgroup.procs"), early.pid().to_string());
+    let run = run(&format!("--cgroup {group} count {GETSID}"))
+        .spawn()
+        .armed();
+    write(format!("{group}/cgroup.procs"), late.pid().to_string());
+    let list = tracefs::path(&format!(
+        "instances/{}/set_event_pid",
+        tracefs::instances()[0]
+    ));
+    wait_until("the newcomer is noticed", || {
+        read(&list).lines().any(|pid| pid == late.pid().to_string())
+    });
+    workload("getsids 100");
+    gate.open();
+    early.wait();
+    late.wait();
+    let output = run.stop();
+    fs::remove_dir(below)
+        .and_then(|()| fs::remove_dir(group))
+        .unwrap();
+    assert_eq!(output.count(GETSID), 11, "{output}");
+}
+
+#[test]
+fn probebox_does_not_count_its_own_calls() {
+    // The watchdog opens /proc/stat several times a second.
+    let run = run("count stat_open").spawn().armed();
+    let calls = || {
+        read(tracefs::path("kprobe_profile"))
+            .split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+    };
+    let before = calls();
+    wait_until("probebox calls it", || calls() > before);
+    read("/proc/stat");
+    assert_eq!(run.stop().count("stat_open"), 1);
+}
+
+/// `probebox run --json` in a new pid namespace, with or without a /proc of its own.
+fn run_nested(own_proc: bool) -> Cmd {
+    command("unshare", ["--pid", "--fork"])
+        .args(own_proc.then_some("--mount-proc"))
+        .args(["probebox", "run", "--json"])
+}
+
+#[test]
+fn inside_a_pid_namespace_the_whole_machine_is_refused_a_trace() {
+    run_nested(true)
+        .args(["trace", GETSID])
+        .fails(1, &["pid namespace", "-p or -c"]);
+}
+
+#[test]
+fn eight_runs_at_once_from_several_namespaces_each_see_just_their_own_command() {
+    let gate = Gate::closed();
+    let start = |n: u64| {
+        let start = if n < 3 {
+            run_nested(n < 2)
+        } else {
+            probebox(["run", "--json"])
+        };
+        let (mechanism, recipe) = [
+            ("kprobe", "trace"),
+            ("ftrace", "count"),
+            ("kprobe", "count"),
+        ][n as usize % 3];
+        let script = gate.before(&format!("workload getsids {}", 100 + n));
+        start
+            .args(["--mechanism", mechanism, "-c", &script, recipe, GETSID])
+            .spawn()
+    };
+    let runs: Vec<Running> = (0..8).map(start).collect();
+    let runs: Vec<Running> = runs.into_iter().map(Running::armed).collect();
+    command(
+        "unshare",
+        ["--pid", "--fork", "--mount-proc", "probebox", "clean"],
+    )
+    .succeeds();
+    gate.open();
+    for (run, calls) in runs.into_iter().zip(100..) {
+        let output = run.wait().exited(0);
+        assert_eq!(account(&output), [calls, 0, 0], "{output}");
+        assert!(
+            output
+                .json("event")
+                .iter()
+                .all(|event| event["comm"] == "workload" && event["pid"] == event["tid"])
+        );
+    }
+}
