@@ -115,7 +115,8 @@ impl Fetches {
             let kernel_address = Base::Constant(usize::MAX as u64);
             fetches.canary = Some(fetches.string(Fetch::new(&kernel_address, &[hop, hop], TEXT)?));
         }
-        if !fetches.strings.is_empty() {
+        // Only the next string shows a failure on the way.
+        if fetches.strings.last().is_some_and(Fetch::is_chain) {
             fetches.strings.push(Fetch::filler());
         }
         Ok(fetches)
@@ -288,14 +289,14 @@ impl<'r> View<'_, 'r> {
         Some(integer(self.scalar(pointer, WORD)?)?.wrapping_add_signed(offset) as usize)
     }
 
-    /// A string's locator, and whether the next string starts where it claims to end.
+    /// A string's locator, and whether the next string, if any, starts where it claims to end.
     fn locator(&self, index: usize) -> Option<(Locator, bool)> {
         let at = self.start + index * LOCATOR;
-        let (this, next) = (
-            Locator::at(self.record, at)?,
-            Locator::at(self.record, at + LOCATOR)?,
-        );
-        Some((this, this.offset + this.length == next.offset))
+        let this = Locator::at(self.record, at)?;
+        let is_last = index + 1 == self.fetches.strings.len();
+        let followed =
+            is_last || this.offset + this.length == Locator::at(self.record, at + LOCATOR)?.offset;
+        Some((this, followed))
     }
 
     fn text(&self, index: usize) -> Option<&'r [u8]> {

@@ -110,12 +110,6 @@ impl Instance {
         self.write("buffer_size_kb", &size.to_string())
     }
 
-    /// The kernel drops a record that does not fit in a page, as a path of the greatest length does not.
-    pub fn widen_pages(&self) {
-        // Before Linux 6.8 there is no choice.
-        let _ = self.write("buffer_subbuf_size_kb", "16");
-    }
-
     /// While these are open, the instance can neither be removed nor change its tracer.
     pub fn open_buffers(&self) -> Result<Vec<(u32, Buffer<File>)>> {
         let page_size = match self.read("buffer_subbuf_size_kb") {

@@ -63,8 +63,8 @@ impl Tracefs {
         append(&path.join("kprobe_events")).map_err(|error| explain(&error, &path))?;
         let readme = read(&path.join("README"))?;
         ensure!(
-            readme.contains("imm-value") && readme.contains("place (kretprobe)"),
-            "this kernel's probe events lack immediate values or return probes at an offset\n\
+            readme.contains("imm-value"),
+            "this kernel's probe events lack immediate values \n\
              help: probebox needs Linux 5.4 or later"
         );
         // With either switch off, the kernel accepts probes and never fires them.

@@ -23,7 +23,7 @@ use crate::janitor::Owner;
 use crate::merge::{Merge, Progress, Source};
 use crate::mount::Tracefs;
 use crate::plan::{Plan, Route};
-use crate::probe::{Probe, ProbeId, Read, Shape};
+use crate::probe::{Probe, ProbeId};
 use crate::run::{Role, clean};
 use crate::scope::Scope;
 use crate::subjects::Subjects;
@@ -147,15 +147,11 @@ impl Session {
         let streams = any(&|probe| !probe.count_only);
         let checks_scope = any(&|probe| !self.subjects.scope.is_exact_for(&probe.place));
         let is_traced = |route: &_| matches!(route, Ok(Route::Ftrace(_)));
-        // The kernel changes an instance's tracer or its pages only while nothing has its buffers open.
+        // The kernel changes an instance's tracer only while nothing has its buffers open.
         let starts_tracer = !self.is_started
             && plan.routes.iter().any(is_traced)
             && self.stacks.is_none()
             && self.control.0.armed().tracer.is_none();
-        let is_text = |read: &Read| matches!(read.shape, Shape::String { .. });
-        if !self.is_started && any(&|probe| probe.reads.iter().any(is_text)) {
-            self.instance().widen_pages();
-        }
 
         let wanted_kb = if streams {
             STREAM_BUFFER_KB

@@ -141,6 +141,11 @@ impl Fetch {
         }
     }
 
+    /// Whether it reads a pointer from memory on its way.
+    pub fn is_chain(&self) -> bool {
+        self.source.matches(['(', '@']).count() > 1
+    }
+
     pub fn number(value: u32) -> Self {
         Self {
             source: format!("\\{value}"),

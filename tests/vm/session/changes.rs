@@ -54,11 +54,10 @@ fn probes_come_and_go_during_a_run_without_disturbing_the_others() {
         session
             .remove(&[ids[0].clone().unwrap(), ids[2].clone().unwrap()])
             .unwrap();
-        let patched = Snapshot::take().patched;
-        assert!(
-            !patched.concat().contains("getsid"),
-            "{mechanism}: {patched:?}"
-        );
+        // An fprobe stays hooked, doing nothing, until it is deleted.
+        let unhooks = mechanism != Mechanism::Fprobe;
+        let is_hooked = Snapshot::take().patched.concat().contains("getsid");
+        assert!(!(unhooks && is_hooked), "{mechanism}");
         call_each(10);
         arm(
             &mut session,
@@ -78,7 +77,12 @@ fn probes_come_and_go_during_a_run_without_disturbing_the_others() {
         assert_eq!(totals, [1, 111, 1, 100, 100], "{mechanism}");
         assert_eq!(session.control().hottest().unwrap()[0].1, 111);
         session.control().disarm().unwrap();
-        assert_eq!(Snapshot::take().patched, before.patched, "{mechanism}");
+        assert!(
+            !unhooks || Snapshot::take().patched == before.patched,
+            "{mechanism}"
+        );
+        session.close(&mut |_, _| {}).unwrap();
+        before.assert_unchanged();
     }
 }
 

@@ -57,7 +57,15 @@ fn a_failed_read_gives_nothing_even_where_good_values_were_recorded_before() {
         read(SECOND, &[], INT),
     ];
     let mut session = session();
-    arm(&mut session, vec![at("pbtest:pbtest_item", reads)]);
+    // A lone read one pointer deep has the fewest checks.
+    let lone = vec![reads[0].clone(), reads[10].clone()];
+    arm(
+        &mut session,
+        vec![
+            at("pbtest:pbtest_item", reads),
+            at("pbtest:pbtest_item", lone),
+        ],
+    );
     session.start().unwrap();
     let expected = [
         ("item", r"1 -3 - first lab \n\x00\x14\x00 2  - -"),
@@ -66,12 +74,12 @@ fn a_failed_read_gives_nothing_even_where_good_values_were_recorded_before() {
     ];
     for (action, fields) in expected {
         workload(&format!("call {action} 200"));
-        let rounds: Vec<_> = (0..200).map(|round| format!("{fields} {round}")).collect();
-        assert_eq!(
-            hits(&mut session, |hit| values(hit, 11)),
-            rounds,
-            "{action}"
-        );
+        let mut seen = hits(&mut session, |hit| values(hit, [11, 2][hit.probe.index()]));
+        let both = |round| [fields, &fields[..1]].map(|fields| format!("{fields} {round}"));
+        let mut rounds: Vec<_> = (0..200).flat_map(both).collect();
+        seen.sort();
+        rounds.sort();
+        assert_eq!(seen, rounds, "{action}");
     }
 }
 
@@ -141,15 +149,4 @@ fn a_stack_starts_at_the_probed_function_or_after_its_return() {
     assert_eq!(stacks[1], stacks[0][1..]);
     assert!(stacks[1].contains(&"vfs_write".into()), "{stacks:?}");
     assert!(stacks[2].is_empty());
-}
-
-#[test]
-fn the_longest_path_that_a_record_can_hold_arrives_whole() {
-    let has_wide_pages = std::fs::exists(probebox_tests::tracefs::path("buffer_subbuf_size_kb"));
-    let path = "/".repeat(if has_wide_pages.unwrap() { 4095 } else { 4000 });
-    let mut session = session();
-    arm(&mut session, vec![at("do_sys_openat2", vec![user_read(SECOND, 0, TEXT)])]);
-    session.start().unwrap();
-    workload(&format!("opens 1 {path}"));
-    assert!(hits(&mut session, |hit| values(hit, 1)).contains(&path));
 }
