@@ -33,6 +33,11 @@ impl<'a> Collector<'a> {
         self.pairing.dropped
     }
 
+    /// Whether an address has been masked since the last call.
+    pub fn take_made_token(&mut self) -> bool {
+        std::mem::take(&mut self.decoder.made_token)
+    }
+
     pub fn take(
         &mut self,
         hit: &Hit<'_>,

@@ -19,6 +19,7 @@ pub(crate) struct Decoder<'a> {
     mask: Mask,
     symbols: HashMap<u64, Option<Frame>>,
     text: String,
+    pub made_token: bool,
 }
 
 /// The low `bits` of `word`, extended to 64.
@@ -38,6 +39,7 @@ impl<'a> Decoder<'a> {
             mask: Mask::new(target.arch()),
             symbols: HashMap::default(),
             text: String::new(),
+            made_token: false,
         }
     }
 
@@ -84,6 +86,7 @@ impl<'a> Decoder<'a> {
             return (Kind::Label, token.unwrap_or(unsigned));
         }
         if let Some(token) = token {
+            self.made_token = true;
             return (Kind::Token, token);
         }
         let mut named = |name: Option<&str>, otherwise, number| {

@@ -1,10 +1,11 @@
 //! A tracefs session with what surrounds it: the traced command, the watchdog and the clock.
 
 use std::ops::ControlFlow;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use probebox_policy::Budgets;
 use probebox_tracefs::{Hit, Plan, ProbeId, Scope, Session, SessionOptions, Tracefs};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -35,6 +36,32 @@ pub enum Subject {
     Cgroup(PathBuf),
 }
 
+impl Subject {
+    /// Its scope, with a pidfd if it is a process. Fails if it does not exist.
+    pub(crate) fn find(&self) -> Result<(Scope, Option<OwnedFd>)> {
+        match *self {
+            Self::Everything => Ok((Scope::Everything, None)),
+            Self::Cgroup(ref path) => {
+                ensure!(
+                    path.join("cgroup.procs").exists(),
+                    "{} is not a cgroup\nhelp: give its folder under /sys/fs/cgroup",
+                    path.display()
+                );
+                Ok((Scope::Cgroup(path.clone()), None))
+            }
+            Self::Process(pid) => {
+                let number = i32::try_from(pid).ok().and_then(Pid::from_raw);
+                let pidfd = number.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+                ensure!(
+                    pidfd.is_some(),
+                    "there is no process {pid}\nhelp: give the id of a process, not of one of its threads"
+                );
+                Ok((Scope::Process(pid), pidfd))
+            }
+        }
+    }
+}
+
 /// The fields drop in this order: the probes go while the watchdog still answers signals.
 pub(crate) struct Capture {
     pub session: Session,
@@ -49,20 +76,8 @@ pub(crate) struct Capture {
 
 impl Capture {
     pub fn open(tracing: &Tracing<'_>, budgets: &Budgets, worker: u32) -> Result<Self> {
-        let mut processes = Vec::new();
-        let mut scope = match &tracing.subject {
-            Subject::Everything => Scope::Everything,
-            Subject::Cgroup(path) => Scope::Cgroup(path.clone()),
-            &Subject::Process(pid) => {
-                let pidfd = i32::try_from(pid)
-                    .ok()
-                    .and_then(Pid::from_raw)
-                    .and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
-                let pidfd = pidfd.with_context(|| format!("there is no process {pid}\nhelp: give the id of a process, not of one of its threads"))?;
-                processes.push((pidfd, Stopped::Process));
-                Scope::Process(pid)
-            }
-        };
+        let (mut scope, process) = tracing.subject.find()?;
+        let mut processes = Vec::from_iter(process.map(|pidfd| (pidfd, Stopped::Process)));
         // Forked first, so that it holds neither the run's lock nor its signal handlers.
         let command = tracing.command.as_ref().map(Held::fork).transpose()?;
         if let Some((held, command)) = command.as_ref().zip(tracing.command.as_ref()) {

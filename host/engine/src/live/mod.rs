@@ -5,6 +5,8 @@ pub mod capture;
 pub mod command;
 mod watchdog;
 
+use std::cmp::Reverse;
+
 use anyhow::{Result, bail, ensure};
 use probebox_policy::{Budgets, Refusal};
 use probebox_sandbox::protocol::{Answer, Group, Lookup};
@@ -31,6 +33,8 @@ pub fn run(
     tracing: Tracing<'_>,
     report: &mut dyn Report,
 ) -> Result<Summary> {
+    // Resolving can be slow, and a mistyped pid should not wait for it.
+    tracing.subject.find()?;
     let worker = spawn_worker(job)?;
     let mut live = Live {
         job,
@@ -240,6 +244,10 @@ impl Backend for Live<'_> {
     }
 
     fn notices(&mut self) -> Vec<Notice> {
+        if self.collector.take_made_token() {
+            let text = "kernel addresses are shown as tokens, which begin with 0x1; --allow addresses shows them";
+            self.resolver.warn(text.into());
+        }
         self.resolver.notices()
     }
 }
@@ -309,12 +317,16 @@ impl Source for Live<'_> {
             self.resolver
                 .warn(format!("the command ended with {status}"));
         }
-        let name = |&(id, hits): &(ProbeId, u64)| {
-            Some((
-                router.tap(self.roles.get(id.index())?.tap).function.clone(),
-                hits,
-            ))
-        };
+        // A function's sites, and its entry and return, are named once.
+        let mut hottest = Vec::<(String, u64)>::new();
+        for (id, hits) in capture.watchdog.state.hottest.get().into_iter().flatten() {
+            let function = &router.tap(self.roles[id.index()].tap).function;
+            match hottest.iter_mut().find(|(known, _)| known == function) {
+                Some((_, total)) => *total += hits,
+                None => hottest.push((function.clone(), *hits)),
+            }
+        }
+        hottest.sort_by_key(|&(_, hits)| Reverse(hits));
         Ok(Summary {
             sites: self.ever_armed,
             skipped: self.resolver.skipped(),
@@ -326,15 +338,7 @@ impl Source for Live<'_> {
                 .stopped()
                 .filter(|reason| matches!(reason, Stopped::MaxRate | Stopped::MaxRunTime))
                 .unwrap_or(stopped),
-            hottest: capture
-                .watchdog
-                .state
-                .hottest
-                .get()
-                .into_iter()
-                .flatten()
-                .filter_map(name)
-                .collect(),
+            hottest,
         })
     }
 }

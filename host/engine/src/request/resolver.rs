@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use foldhash::HashSet;
-use probebox_debuginfo::{AddressRisk, Format, Site};
+use probebox_debuginfo::Site;
 use probebox_policy::{Grants, Refusal};
 use probebox_sandbox::protocol::{Answer, Lookup, Query};
 
@@ -236,13 +236,6 @@ impl<'a> Resolver<'a> {
                     checked.len()
                 )),
             }
-        }
-        let shows_token = |(field, origin): &(crate::event::tap::Field, Origin)| {
-            let is_token = matches!(origin, Origin::Fetch(fetch) if fetch.risk == AddressRisk::Pointer && fetch.format != Format::Symbol);
-            field.shown && is_token
-        };
-        if checked.iter().flat_map(Checked::slots).any(shows_token) {
-            self.warn("kernel addresses are shown as tokens, which begin with 0x1; --allow addresses shows them".into());
         }
     }
 
