@@ -9,5 +9,6 @@ mod hostile;
 mod languages;
 mod places;
 mod policy;
+mod recording;
 mod values;
 mod wit;

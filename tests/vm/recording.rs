@@ -1,4 +1,4 @@
-//! Making a recording. `host/recording.rs` replays them.
+//! Making a recording, and replaying it through another recipe.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -77,4 +77,27 @@ fn a_full_disk_cuts_the_recording_and_not_the_run() {
         .said(&["cut short"]);
     let events = replayed.json("event");
     assert!(!events.is_empty() && run.json("event").starts_with(&events));
+}
+
+#[test]
+fn another_recipe_gets_the_recorded_events_and_is_told_what_was_not_recorded() {
+    let record = |file, recipe| {
+        probebox([
+            "run",
+            "--record",
+            file,
+            "-c",
+            "workload getsids 30",
+            recipe,
+            GETSID,
+        ])
+        .succeeds();
+    };
+    record("/tmp/streamed", "trace");
+    let counted = probebox(["replay", "--json", "/tmp/streamed", "count"]).succeeds();
+    assert_eq!(counted.count(GETSID), 30, "{counted}");
+    probebox(["replay", "/tmp/streamed", "latency"]).fails(1, &["not recorded", "with pairing"]);
+
+    record("/tmp/tallied", "count");
+    probebox(["replay", "/tmp/tallied", "trace"]).fails(1, &["not recorded", "tally"]);
 }
