@@ -98,6 +98,8 @@ fn recursive_calls_are_paired_innermost_first() {
         "--slower-than",
         "1ns",
         "--show",
+        "$depth",
+        "--show",
         "depth",
         "pbtest_recurse",
     ];

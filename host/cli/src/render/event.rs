@@ -1,4 +1,4 @@
-//! Events as lines of text. This is the hot path: it neither allocates nor goes through `fmt`.
+//! Events as lines of text. This is the hot path: only a duration allocates or goes through `fmt`.
 
 use std::io;
 
@@ -6,6 +6,7 @@ use probebox_engine::{Cell, Event};
 
 use super::console::Results;
 use super::escape::{push_escaped, push_quoted, width};
+use super::quantity;
 
 pub const HEADER: &str = "   TIME (s)  CPU      PID      TID  COMM             FUNCTION";
 const COMM_WIDTH: usize = 15;
@@ -108,6 +109,9 @@ impl EventLines {
                 Cell::Null | Cell::Stack(_) => line.push_str("null"),
                 Cell::Bool(value) => line.push_str(if value { "true" } else { "false" }),
                 Cell::Signed(number) => push_right(line, number, 0),
+                Cell::Unsigned(ns) if name == "$duration" => {
+                    line.push_str(&quantity::scaled(ns as f64, "ns"));
+                }
                 Cell::Unsigned(number) => push_right(line, number, 0),
                 Cell::Hex(number) => push_hex(line, number),
                 Cell::Text(text) => push_quoted(line, text),

@@ -70,13 +70,13 @@ impl Spec {
             "a tally is limited to {MAX_KEYS} keys"
         );
 
-        let of_pair = [DURATION, DEPTH].into_iter().filter(|_| request.paired);
+        let of_pair = [(DURATION, true), (DEPTH, false)];
         let mentioned = (condition.iter().flat_map(|condition| &condition.fields))
             .chain(keys)
             .chain(request.tally.iter().flat_map(|tally| &tally.measure));
         let mut reads = Vec::<Read>::new();
-        for (text, shown) in (request.reads.iter().map(String::as_str).chain(of_pair))
-            .map(|text| (text, true))
+        for (text, shown) in (request.reads.iter().map(|text| (text.as_str(), true)))
+            .chain(of_pair.into_iter().filter(|_| request.paired))
             .chain(mentioned.map(|name| (name.as_str(), false)))
         {
             let known = |name: &str| reads.iter().find(|read| *read.field.name == *name);
