@@ -1,5 +1,6 @@
 //! An image's symbols, from an ELF file or from a list such as kallsyms.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -83,7 +84,7 @@ pub(crate) fn is_noise(name: &str) -> bool {
 
 #[derive(Default)]
 pub(crate) struct Symbols {
-    /// By address; among aliases, global names first.
+    /// By address; among aliases, global names first, and in one order whatever the source.
     pub functions: Vec<Symbol>,
     /// The linker's marks, such as `_stext`.
     pub labels: Vec<Symbol>,
@@ -190,8 +191,14 @@ impl Symbols {
     }
 
     pub fn sort(&mut self) {
-        self.functions
-            .sort_by_key(|symbol| (symbol.address, !symbol.typed, !symbol.global));
+        self.functions.sort_by_key(|symbol| {
+            (
+                symbol.address,
+                !symbol.typed,
+                !symbol.global,
+                Reverse(symbol.name),
+            )
+        });
     }
 
     pub fn all(&self) -> impl DoubleEndedIterator<Item = &Symbol> {

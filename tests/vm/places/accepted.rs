@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use probebox_debuginfo::{Options, Query, Target};
 use probebox_tests::listing::{Listed, funcs};
 use probebox_tests::symbols::{LiveFunction, hex, kallsyms};
-use probebox_tests::{probebox, read, tracefs, vm};
+use probebox_tests::{probebox, read, tracefs, vm, write};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
@@ -59,9 +59,21 @@ fn random_places(wanted: usize) -> Vec<String> {
 
 fn random_sites_are_accepted(wanted: usize) {
     vm::modprobe("nf_conntrack");
-    let plan = probebox(["plan", "--json", "--mechanism", "kprobe", "count"])
-        .args(random_places(wanted))
-        .succeeds();
+    write(
+        "/tmp/patient.toml",
+        "format = 1\n[budgets]\nmax-call-time = '300s'\n",
+    );
+    let plan = probebox([
+        "plan",
+        "--json",
+        "--policy",
+        "/tmp/patient.toml",
+        "--mechanism",
+        "kprobe",
+        "count",
+    ])
+    .args(random_places(wanted))
+    .succeeds();
     let sites = plan.json("site");
     assert!(sites.len() >= wanted, "{plan}");
 

@@ -62,10 +62,17 @@ impl<'a> Die<'a> {
         Some(self.tidy("", &self.unit().name?.to_string_lossy()))
     }
 
-    /// The folder that the compiler ran in.
+    /// The folder that the compiler ran in. dwz's shared units have none, so the first unit's stands in.
     pub fn build_folder(self) -> std::path::PathBuf {
-        self.unit()
+        let of_first_unit = || {
+            let mut units = self.debug.index().ok()?.0.units.iter();
+            units.find_map(|unit| self.debug.die(DieId(unit.start)).ok()?.unit().comp_dir)
+        };
+        let folder = self
+            .unit()
             .comp_dir
+            .or_else(|| *self.debug.build_folder.get_or_init(of_first_unit));
+        folder
             .map(|folder| folder.to_string_lossy().into_owned())
             .unwrap_or_default()
             .into()

@@ -41,6 +41,7 @@ pub(crate) struct Debug {
     locator: Arc<Locator>,
     cache: Option<PathBuf>,
     sections: OnceLock<Sections>,
+    build_folder: OnceLock<Option<Reader>>,
     index: OnceLock<(Index, Vec<OnceLock<Box<Unit>>>)>,
 }
 
@@ -150,6 +151,7 @@ impl Debug {
             locator,
             cache,
             sections: OnceLock::new(),
+            build_folder: OnceLock::new(),
             index: OnceLock::new(),
         }
     }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use rayon::prelude::*;
 
 use super::{Search, Spot};
-use crate::dwarf::{Debug, DieId, Named};
+use crate::dwarf::{Debug, Die, DieId, Named};
 use crate::glob::Glob;
 use crate::image::{Image, Origin};
 use crate::symbols::Symbol;
@@ -48,13 +48,15 @@ impl Search<'_> {
         // Only some calls reach a split-off tail, so it stands in only for want of anything better.
         for part in parts {
             let mut site = self.target.entry_site(image, part)?;
+            let own_definition = |debug: &Debug, code| {
+                let definition = debug.body_of(code)?.map(Die::definition).transpose()?;
+                let name = definition.map(Die::name).transpose()?.flatten();
+                Ok(definition
+                    .filter(|_| name == Some(part.base()))
+                    .map(Die::id))
+            };
             let definition = match (debug, &site.code) {
-                (Some(debug), Some(code)) => debug.reading(|| {
-                    debug
-                        .body_of(code)?
-                        .map(|body| Ok(body.definition()?.id()))
-                        .transpose()
-                })?,
+                (Some(debug), Some(code)) => debug.reading(|| own_definition(debug, code))?,
                 _ => None,
             };
             if !definition.map_or(has_body, |id| entered.contains(&id)) {

@@ -39,8 +39,7 @@ impl Target {
     pub(super) fn source_in(&self, file: &str, build_folder: &Path) -> Result<String> {
         let root = &self.locator.root;
         let series: Vec<_> = self.release().split(['.', '-', '+']).take(2).collect();
-        let mut folders = Vec::from_iter(self.options.source.clone());
-        folders.extend([
+        let mut folders = Vec::from([
             build_folder.to_owned(),
             PathBuf::new(),
             root.join(format!("usr/src/linux-source-{}", series.join("."))),
@@ -51,11 +50,15 @@ impl Target {
                 .module_folders()
                 .flat_map(|folder| [folder.join("source"), folder.join("build")]),
         );
-        let text = as_invoking_user(|| {
-            folders
-                .iter()
-                .find_map(|folder| read_text(&folder.join(file)).ok())
-        })?;
+        // The given tree may be a copy of any folder above the file.
+        let tails = [file]
+            .into_iter()
+            .chain(file.match_indices('/').map(|(at, _)| &file[at + 1..]));
+        let given = tails
+            .filter(|tail| !tail.starts_with('/'))
+            .filter_map(|tail| Some(self.options.source.as_ref()?.join(tail)));
+        let mut paths = given.chain(folders.iter().map(|folder| folder.join(file)));
+        let text = as_invoking_user(|| paths.find_map(|path| read_text(&path).ok()))?;
         match text {
             Some(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
             None => bail!(NotFound(format!(
