@@ -1,6 +1,5 @@
 //! An image's symbols, from an ELF file or from a list such as kallsyms.
 
-use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -84,7 +83,7 @@ pub(crate) fn is_noise(name: &str) -> bool {
 
 #[derive(Default)]
 pub(crate) struct Symbols {
-    /// By address; among aliases, global names first, and in one order whatever the source.
+    /// By address; among aliases, global and then short names first.
     pub functions: Vec<Symbol>,
     /// The linker's marks, such as `_stext`.
     pub labels: Vec<Symbol>,
@@ -196,7 +195,8 @@ impl Symbols {
                 symbol.address,
                 !symbol.typed,
                 !symbol.global,
-                Reverse(symbol.name),
+                symbol.name.len(),
+                symbol.name,
             )
         });
     }
