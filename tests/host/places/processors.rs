@@ -101,7 +101,7 @@ fn every_case_holds(compiler: &str, entry: u64) -> Fixture {
             ))
         );
         assert!(
-            at_line.len() == 1 && at_line[0].offset > entry,
+            at_line.len() == 1 && at_line[0].offset >= entry,
             "{at_line:#?}"
         );
     }

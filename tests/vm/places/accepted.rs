@@ -63,19 +63,24 @@ fn random_sites_are_accepted(wanted: usize) {
         "/tmp/patient.toml",
         "format = 1\n[budgets]\nmax-call-time = '300s'\n",
     );
-    let plan = probebox([
-        "plan",
-        "--json",
-        "--policy",
-        "/tmp/patient.toml",
-        "--mechanism",
-        "kprobe",
-        "count",
-    ])
-    .args(random_places(wanted))
-    .succeeds();
-    let sites = plan.json("site");
-    assert!(sites.len() >= wanted, "{plan}");
+    let plan = |places: &[String]| {
+        let options = [
+            "--json",
+            "--policy",
+            "/tmp/patient.toml",
+            "--mechanism",
+            "kprobe",
+        ];
+        probebox(["plan"])
+            .args(options)
+            .args(["count"])
+            .args(places)
+            .succeeds()
+            .json("site")
+    };
+    // In parts, so that no one command outlasts the harness's patience on a busy machine.
+    let sites: Vec<_> = random_places(wanted).chunks(150).flat_map(plan).collect();
+    assert!(sites.len() >= wanted, "{sites:#?}");
 
     let mut starts = BTreeMap::<_, Vec<_>>::new();
     for function in kallsyms() {
