@@ -75,7 +75,7 @@ fn the_live_table_stays_within_a_small_terminal_and_leaves_no_trace() {
     assert_eq!(live.matches("FUNCTION").count(), 1, "{live}");
     assert!(terminal.has_colour());
 
-    terminal.press(&["C-c"]);
+    terminal.press(&["Enter", "C-c"]);
     let end = terminal.wait_for("exited 0");
     assert_eq!(end.matches("FUNCTION").count(), 1, "{end}");
     assert!(

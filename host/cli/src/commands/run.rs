@@ -7,7 +7,7 @@ use probebox_engine::{Command, Job, Probing, Recording, Subject, Tracing};
 use probebox_policy::{BudgetFlags, Grants, Policy, Recipe};
 use probebox_tracefs::{Features, Mechanism, Tracefs};
 
-use crate::render::console::{self, Style};
+use crate::render::console;
 use crate::render::{Form, Printer};
 use crate::{args, parameters, recipes, target};
 
@@ -143,11 +143,11 @@ fn ask(recipe: &Recipe, grants: &mut Grants) -> Result<()> {
     let Recipe {
         manifest, digest, ..
     } = recipe;
-    let mut text = format!("{} {} ({digest}) asks to:", manifest.name, manifest.version);
+    let mut text = format!("{} {} asks to:", manifest.name, manifest.version);
     for capability in &missing {
         text += &format!("\n- {}", capability.in_words());
     }
-    console::say(Style::Cyan, "probebox:", &text);
+    console::status(&format!("{text}\n{digest}"));
     if console::confirm("Allow this, for this run?").context("cannot read the answer")? {
         grants.allow(missing);
     }

@@ -129,6 +129,8 @@ impl Passing {
             } else {
                 space
             };
+            // Enter leaves the cursor's line behind, so that line is kept empty.
+            lines.push(String::new());
             lines.push(paint.apply(Style::Bold, &marked(header)));
             lines.extend(body.iter().take(shown).map(marked));
             if body.len() > shown {
