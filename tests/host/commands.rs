@@ -2,8 +2,10 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 
-use probebox_tests::{Kernel, Output, probebox, repository, text, write};
+use probebox_tests::guest::{Guest, policy, steps};
+use probebox_tests::{Kernel, Output, Terminal, probebox, repository, text, write};
 
 fn offline(subcommand: &str, args: &[&str]) -> Output {
     probebox([subcommand, "--root", &Kernel::get("6.1").root])
@@ -204,4 +206,37 @@ fn a_manifests_words_cannot_act_on_a_terminal_or_pose_as_the_hosts() {
             "{shown}"
         );
     }
+}
+
+#[test]
+fn a_long_wait_shows_progress_on_a_terminal() {
+    let recipe = Guest::starting(steps::forever("")).build();
+    let patient = policy("budgets.max-call-time = '300s'");
+    let root = Kernel::get("6.1").root;
+    let plan = probebox([
+        "plan",
+        "--root",
+        &root,
+        "--policy",
+        patient.path(),
+        recipe.path(),
+    ]);
+    let terminal = Terminal::run(80, 24, &plan.shell_line());
+    terminal.wait_for("probebox: finding sites (");
+    terminal.press(&["C-c"]);
+    terminal.wait_for("exited 130");
+}
+
+#[test]
+fn a_cache_that_others_can_write_is_left_alone() {
+    let shared = tempfile::tempdir().unwrap();
+    fs::set_permissions(shared.path(), fs::Permissions::from_mode(0o777)).unwrap();
+    let cache = shared.path().join("cache");
+    let plan = offline("plan", &["--cache-dir", text(&cache), "count", "vfs_rea?"]).exited(0);
+    assert_eq!(
+        plan.stderr.matches("nothing is cached").count(),
+        1,
+        "{plan}"
+    );
+    assert_eq!(fs::read_dir(shared.path()).unwrap().count(), 0);
 }

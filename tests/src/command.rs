@@ -98,6 +98,11 @@ impl Cmd {
         self.env("HOME", vm::user_home())
     }
 
+    /// As a shell would take it, for a [`crate::Terminal`]. Its words must not hold `$`.
+    pub fn shell_line(&self) -> String {
+        format!("{:?}", self.0)
+    }
+
     /// Starts it in the background, as the leader of a process group.
     #[track_caller]
     pub fn spawn(mut self) -> Running {

@@ -5,7 +5,6 @@ mod events;
 mod harness;
 mod hostile;
 mod languages;
-mod lasting;
 mod places;
 mod policy;
 mod recipes;

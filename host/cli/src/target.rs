@@ -2,27 +2,42 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::Result;
 use probebox_debuginfo::{Options, Target};
 use probebox_policy::Policy;
+use probebox_sandbox::private_folder;
 use probebox_tracefs::Tracefs;
 
 use crate::args::{Cache, Files};
+use crate::render::console;
 
+/// The cache's folder, unless another user could put something in it.
 pub fn cache_dir(cache: &Cache) -> Option<PathBuf> {
-    cache.cache_dir.clone().or_else(|| {
-        // sudo may keep the user's HOME, which is no place for what root trusts.
-        if rustix::process::geteuid().is_root() {
-            return Some("/var/cache/probebox".into());
+    static CHECKED: OnceLock<Option<PathBuf>> = OnceLock::new();
+    let check = || {
+        let checked = private_folder(&cache.cache_dir.clone().or_else(usual_cache_dir)?);
+        if let (Some(given), None) = (&cache.cache_dir, &checked) {
+            console::warning(&format!(
+                "nothing is cached in {}: it cannot be made, or another user can change it",
+                given.display()
+            ));
         }
-        let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-        let base = named.filter(|path| path.is_absolute());
-        Some(
-            base.or_else(|| Some(env::home_dir()?.join(".cache")))?
-                .join("probebox"),
-        )
-    })
+        checked
+    };
+    CHECKED.get_or_init(check).clone()
+}
+
+fn usual_cache_dir() -> Option<PathBuf> {
+    // sudo may keep the user's HOME, which is no place for what root trusts.
+    if rustix::process::geteuid().is_root() {
+        return Some("/var/cache/probebox".into());
+    }
+    let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let base = named.filter(|path| path.is_absolute());
+    let base = base.or_else(|| Some(env::home_dir()?.join(".cache")))?;
+    Some(base.join("probebox"))
 }
 
 /// The running kernel, to be probed.
