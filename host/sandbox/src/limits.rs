@@ -32,7 +32,7 @@ const ANSWER_TIME_FACTOR: u32 = 12;
 pub struct Limits {
     /// Bytes of all memories and tables, and of what the recipe's resources hold.
     pub max_memory: u64,
-    /// How long the supervisor waits for the recipe during one call.
+    /// How long the recipe may compute during one call.
     pub call_time: Duration,
     pub compile_time: Duration,
 }

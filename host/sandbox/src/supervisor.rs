@@ -1,5 +1,6 @@
 //! The supervisor's handle on the worker process.
 
+mod allowance;
 pub mod cache;
 mod channel;
 pub mod decode;
@@ -48,12 +49,12 @@ impl Worker {
         cache_dir: Option<&Path>,
     ) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair().context("cannot make the worker's socket")?;
-        let channel = Channel::new(ours)?;
         let process = start(theirs).context("cannot start the worker process")?;
+        let pid = process.id();
         let cache_dir = cache_dir.map(Path::to_owned);
         let loading = thread::spawn(move || {
             let entry = cache_dir.and_then(|folder| Entry::locate(&folder, &sha256));
-            dialogue::load(channel, &wasm, limits, entry.as_ref())
+            dialogue::load(Channel::new(ours, pid)?, &wasm, limits, entry.as_ref())
         });
         Ok(Self {
             process,

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::allowance::Allowance;
 use super::decode::decode;
 use super::failure::Stop;
 use crate::limits::{Limit, MAX_MESSAGE_BYTES};
@@ -17,23 +18,22 @@ const SLICE: Duration = Duration::from_millis(50);
 /// A socket that waits for a limited time in all.
 struct Timed {
     socket: UnixStream,
-    left: Duration,
-    limit: Limit,
+    allowance: Allowance,
 }
 
 impl Timed {
     fn wait(&mut self, mut io: impl FnMut(&UnixStream) -> io::Result<usize>) -> io::Result<usize> {
-        while !self.left.is_zero() {
+        loop {
+            self.allowance.check().map_err(io::Error::other)?;
             let started = Instant::now();
             let result = io(&self.socket);
             // Much longer than a slice means that this process was stopped, as by Ctrl-Z.
-            self.left = self.left.saturating_sub(started.elapsed().min(4 * SLICE));
+            self.allowance.spend(started.elapsed().min(4 * SLICE));
             match result {
                 Err(e) if matches!(e.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
                 result => return result,
             }
         }
-        Err(io::Error::other(self.limit))
     }
 }
 
@@ -61,24 +61,20 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn new(socket: UnixStream) -> io::Result<Self> {
+    pub fn new(socket: UnixStream, worker: u32) -> io::Result<Self> {
         socket.set_read_timeout(Some(SLICE))?;
         socket.set_write_timeout(Some(SLICE))?;
-        let timed = Timed {
-            socket,
-            left: Duration::ZERO,
-            limit: Limit::CompileTime,
-        };
+        let allowance = Allowance::new(worker)?;
+        let timed = Timed { socket, allowance };
         Ok(Self {
             socket: BufReader::with_capacity(BUFFER_BYTES, timed),
             frame: Vec::new(),
         })
     }
 
-    /// From now on, waiting for longer than `time` in all exceeds `limit`.
+    /// From now on, a worker that takes longer than `time` in all exceeds `limit`.
     pub fn allow(&mut self, time: Duration, limit: Limit) {
-        let timed = self.socket.get_mut();
-        (timed.left, timed.limit) = (time, limit);
+        self.socket.get_mut().allowance.renew(time, limit);
         self.frame.clear();
         self.frame.shrink_to(4 * BUFFER_BYTES);
     }

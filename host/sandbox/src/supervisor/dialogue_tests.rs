@@ -53,7 +53,7 @@ fn frames(replies: &[Reply]) -> Vec<u8> {
 fn said(bytes: &[u8]) -> (Channel, UnixStream) {
     let (ours, mut theirs) = UnixStream::pair().unwrap();
     theirs.write_all(bytes).unwrap();
-    (Channel::new(ours).unwrap(), theirs)
+    (Channel::new(ours, std::process::id()).unwrap(), theirs)
 }
 
 fn call_after(bytes: &[u8], call_time: Duration, delay: Duration) -> Result<(), Stop> {
