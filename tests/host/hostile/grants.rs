@@ -185,7 +185,7 @@ fn indices_widened_types_registers_and_offsets_need_raw() {
         "+0(%di):u64",
         "$stack1",
         "$arg3",
-        "@pbtest_global",
+        "@pbtest_global+4",
     ];
     assert_needs(
         "raw",
