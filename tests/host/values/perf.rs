@@ -12,7 +12,7 @@ use probebox_tests::{Kernel, command, read, write};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::listing::{Listing, Location};
 use super::plan;
@@ -174,7 +174,17 @@ fn compare(kernel: &Kernel, count: usize) {
         .iter()
         .filter(|function| !kept(kernel, function).exists())
         .collect();
-    new.chunks(15).for_each(|batch| ask_perf(kernel, batch));
+    // perf mostly fails where there are no parameters, so those go alone.
+    let takes_some = |function: &&String| {
+        sites
+            .iter()
+            .any(|site| site["function"] == **function && site["fetch"] != json!({}))
+    };
+    let (usual, doubtful): (Vec<_>, Vec<_>) = new.into_iter().partition(takes_some);
+    usual
+        .chunks(15)
+        .chain(doubtful.chunks(1))
+        .for_each(|batch| ask_perf(kernel, batch));
     let listing = Listing::of(&kernel.vmlinux(), &functions);
 
     let (mut tally, mut unexplained) = (BTreeMap::<&str, usize>::new(), Vec::new());
