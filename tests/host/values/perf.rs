@@ -129,6 +129,17 @@ fn cause(
     let excuse = site["unavailable"][name].as_str().unwrap_or_default();
     let function = site["function"].as_str().unwrap();
     let borne_out = |fetch| touching.iter().any(|it| it.allows(fetch));
+    // The plan shows an address as `%sp:u64 +48`, where perf reads `+48(%sp)`.
+    let is_address_in_frame = |location: &Location| {
+        let sum = site["fetch"][name]
+            .as_str()
+            .and_then(|fetch| fetch.split_once(":u64"));
+        let read = sum
+            .map(|(base, addend)| format!("{}({base})", addend.strip_prefix(' ').unwrap_or("+0")));
+        location.code.starts_with("DW_OP_fbreg")
+            && location.code.ends_with("stack_value")
+            && read.as_deref() == perfs
+    };
     Some(match (ours, current) {
         (_, None)
             if locations.is_empty() && perfs.is_none() && function.starts_with("__x64_sys_") =>
@@ -137,6 +148,9 @@ fn cause(
         }
         (None, _) if excuse.contains("cannot be read as one value") => {
             "a struct, of which perf takes the first word"
+        }
+        (Some(_), Some(current)) if is_address_in_frame(current) => {
+            "a computed value or a constant, which perf reads as memory or leaves out"
         }
         (Some(fetch), _) if !borne_out(fetch) => return None,
         (Some(_), None) => "it has a location only for the views at the entry, which perf skips",
@@ -148,7 +162,11 @@ fn cause(
         {
             "a computed value or a constant, which perf reads as memory or leaves out"
         }
-        (None, None) => "it has no location here, and perf takes a later one",
+        (Some(_), Some(_)) if perfs.is_none() => "perf leaves it out, though the DWARF locates it",
+        (None, None) if site["fetch"].get(name).is_none() && locations.is_empty() => {
+            "perf adds a parameter of another function that is inlined there"
+        }
+        (None, None) => "the DWARF has no location for it here, and perf takes one from elsewhere",
         (None, Some(current)) if !current.is_fetchable() => {
             "a formula, of which perf reads the first operation"
         }
@@ -194,12 +212,44 @@ fn compare(kernel: &Kernel, count: usize) {
     };
     for function in &functions {
         let Some(mut theirs) = perf(kernel, function) else {
-            count(Some("functions: perf fails"), String::new());
+            let own: Vec<_> = sites
+                .iter()
+                .filter(|site| site["function"] == **function)
+                .collect();
+            let has_none = |site: &&Value| {
+                site["fetch"]
+                    .as_object()
+                    .unwrap()
+                    .values()
+                    .all(Value::is_null)
+            };
+            let has_body =
+                |site: &&Value| listing.enters(function, hex(site["address"].as_str().unwrap()));
+            let cause = match () {
+                () if !own.iter().any(has_body) => {
+                    Some("functions: perf fails on an alias or a folded function")
+                }
+                () if own.iter().any(has_none) => {
+                    Some("functions: perf fails, and a site has no parameter to read")
+                }
+                () => None,
+            };
+            count(cause, format!("perf fails on {function}"));
             continue;
         };
         for site in sites.iter().filter(|site| site["function"] == **function) {
             let address = hex(site["address"].as_str().unwrap());
-            let Some(at) = theirs.iter().position(|(at, _)| *at == point(site)) else {
+            // perf spells namesakes alike, so they are paired by their parameters' names.
+            let in_common = |fetches: &Fetches| {
+                fetches
+                    .keys()
+                    .filter(|name| site["fetch"].get(name).is_some())
+                    .count()
+            };
+            let Some(at) = (0..theirs.len())
+                .filter(|&at| theirs[at].0 == point(site))
+                .max_by_key(|&at| in_common(&theirs[at].1))
+            else {
                 let cause = listing
                     .enters(function, address)
                     .then_some("sites: perf misses an entry that the DWARF has");
@@ -234,7 +284,10 @@ fn compare(kernel: &Kernel, count: usize) {
             let among = |list: &[Value]| list.iter().any(|site| point(site) == at);
             let cause = match () {
                 () if among(&skips) => Some("sites: skipped with a reason, where perf offers one"),
-                () if among(&sites) => Some("sites: perf has a second probe at one address"),
+                () if among(&sites) => Some("sites: perf has a second definition for one address"),
+                () if at.0.contains(".part.") => {
+                    Some("sites: perf also probes a split-off tail, and so counts a call twice")
+                }
                 () => None,
             };
             count(cause, format!("only perf has {function} at {at:?}"));
