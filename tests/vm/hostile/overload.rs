@@ -52,7 +52,7 @@ fn overload() {
 
 #[track_caller]
 fn assert_names_the_hot_site(output: Output) {
-    let output = output.said(&["--max-rate", GETSID]);
+    let output = output.said(&["hit-rate budget", GETSID]);
     assert!(
         !output.status.success() && !output.stderr.contains(COLD),
         "{output}"

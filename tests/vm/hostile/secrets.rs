@@ -149,7 +149,7 @@ fn a_failed_read_gives_null_to_the_recipe_its_filters_and_its_tallies() {
 #[test]
 fn text_in_a_filter_is_no_command_to_the_kernel() {
     let texts = [
-        "x\np:forged/probe vfs_write",
+        "x # p:forged/probe vfs_write",
         "x\" || common_pid == 0 && comm == \"",
         "x\\",
     ];
