@@ -1,6 +1,6 @@
 //! The test module's functions, whose sources say what each value is in round 0.
 
-use probebox_tests::{Kernel, Output, command, read, repository, vm};
+use probebox_tests::{Kernel, Output, command, probebox, read, repository, vm};
 use serde_json::{Value, json};
 
 use super::{assert_hit, hits, trace};
@@ -31,7 +31,6 @@ fn trace_entries() -> Output {
              item->label item->numbers[2] next=item->next->name:string",
             "pbtest:pbtest_unoptimised round second seventh",
             "pbtest:pbtest_by_value before pair.left pair.right after",
-            "pbtest:pbtest_clone unused scale",
         ],
     );
     let arguments = json!({
@@ -73,6 +72,7 @@ fn parameters_results_and_fields_are_right_with_dwarf() {
         "pbtest_by_value",
         json!({ "before": 5, "left": 10, "right": 20, "after": 40 }),
     );
+    let run = trace(&[], ACTIONS, &["pbtest:pbtest_clone unused scale"]);
     assert_hit(&run, "pbtest_clone", json!({ "unused": null, "scale": 7 }));
 }
 
@@ -93,11 +93,9 @@ fn with_btf_alone_they_are_right_or_unavailable() {
         "pbtest_by_value",
         json!({ "before": 5, "left": 10, "right": 20, "after": null }),
     );
-    assert_hit(
-        &run,
-        "pbtest_clone",
-        json!({ "unused": null, "scale": null }),
-    );
+    probebox(["plan", "trace", "pbtest:pbtest_clone scale"])
+        .output()
+        .said(&["BTF does not describe pbtest_clone"]);
 }
 
 #[test]
