@@ -24,7 +24,7 @@ fn field(output: &Output, name: &str) -> Vec<Value> {
 fn a_filter_keeps_exactly_the_events_that_it_describes() {
     vm::load_test_module();
     let filter = "(round < 3 || !(round <= 97) || round == 50) && round != 1 && tiny < 0 \
-                  && text ~ 'h*o' && $comm == workload && negative != 5";
+                  && text:string ~ 'h*o' && $comm == workload && negative != 5";
     let traced = run(
         &[],
         "call arguments 100",

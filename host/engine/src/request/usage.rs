@@ -112,8 +112,8 @@ fn check_text(name: &str, comparison: &Comparison, taps: &[Checked]) -> Result<(
         return Ok(());
     }
     Err(Invalid(match wanted {
-        Some(text) => format!("`{name}` can never be `{text}`\nhelp: compare it with a number, or a name that its type has"),
-        None => format!("`{name}` is a number, which `~` cannot match"),
+        Some(text) => format!("`{name}` can never be `{text}`\nhelp: compare it with a number, or a name that its type has; if it points at text, write `{name}:string`"),
+        None => format!("`{name}` is a number, which `~` cannot match\nhelp: if it points at text, write `{name}:string`"),
     })
     .into())
 }
