@@ -139,7 +139,7 @@ impl Arming<'_> {
     }
 
     fn records(&self, probe: &Probe) -> bool {
-        !(probe.count_only && self.can_tally() && self.scope.is_exact_for(&probe.place))
+        !(probe.count_only && self.can_tally() && self.scope.is_exact_for(probe))
     }
 
     fn succeed(&mut self, index: usize, layout: Layout, records: bool) {

@@ -3,7 +3,7 @@
 /// One site to watch, and what to record there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Probe {
-    /// What people call the site. It names the event in a stand-alone definition, and may be any text.
+    /// What people call the site. Usually its function's name, though it may be any text.
     pub name: String,
     pub place: Place,
     /// Fire when the function entered at `place` returns.

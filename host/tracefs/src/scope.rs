@@ -9,7 +9,20 @@ use anyhow::{Context, Result, ensure};
 use crate::instance::Instance;
 use crate::mount;
 use crate::pids::Pids;
-use crate::probe::Place;
+use crate::probe::{Place, Probe};
+
+/// Families of functions that the scheduler never calls. Any other might be, so leaving one out costs
+/// only set-up time.
+const OUTSIDE_SCHEDULER: [&str; 8] = [
+    "__x64_sys_",
+    "__arm64_sys_",
+    "ksys_",
+    "do_sys_",
+    "vfs_",
+    "tcp_",
+    "udp_",
+    "nf_",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scope {
@@ -38,13 +51,16 @@ pub(crate) const FUNCTIONS: List = List {
 
 impl Scope {
     /// Whether the kernel's lists pass this scope's hits and no others, so that it can count them itself.
-    pub(crate) fn is_exact_for(&self, place: &Place) -> bool {
+    pub(crate) fn is_exact_for(&self, probe: &Probe) -> bool {
         match self {
             Self::Everything => true,
-            // The scheduler's tracepoints also pass when one of its threads is woken or switched to.
-            Self::Process(_) => {
-                !matches!(place, Place::Tracepoint { group, .. } if group == "sched")
-            }
+            // While one of its threads is being woken or switched to, the list passes the running task.
+            Self::Process(_) => match &probe.place {
+                Place::Tracepoint { group, .. } => group.ends_with("syscalls"),
+                _ => OUTSIDE_SCHEDULER
+                    .iter()
+                    .any(|prefix| probe.name.starts_with(prefix)),
+            },
             // Threads that leave stay on the lists.
             Self::Cgroup(_) => false,
         }

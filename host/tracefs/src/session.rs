@@ -145,13 +145,19 @@ impl Session {
     fn prepare_for(&mut self, plan: &Plan) -> Result<bool> {
         let any = |test: &dyn Fn(&Probe) -> bool| plan.probes.iter().any(test);
         let streams = any(&|probe| !probe.count_only);
-        let checks_scope = any(&|probe| !self.subjects.scope.is_exact_for(&probe.place));
         let is_traced = |route: &_| matches!(route, Ok(Route::Ftrace(_)));
         // The kernel changes an instance's tracer only while nothing has its buffers open.
         let starts_tracer = !self.is_started
             && plan.routes.iter().any(is_traced)
             && self.stacks.is_none()
             && self.control.0.armed().tracer.is_none();
+
+        // The function tracer's own list of a process's threads is exact.
+        let scope = &self.subjects.scope;
+        let trusts_tracer = starts_tracer && matches!(scope, Scope::Process(_));
+        let is_exact =
+            |(probe, route)| scope.is_exact_for(probe) || (trusts_tracer && is_traced(route));
+        let checks_scope = !plan.probes.iter().zip(&plan.routes).all(is_exact);
 
         let wanted_kb = if streams {
             STREAM_BUFFER_KB

@@ -81,6 +81,36 @@ fn a_cgroup_takes_in_its_subgroups_and_those_who_join_later() {
 }
 
 #[test]
+fn a_switch_to_the_traced_process_is_not_counted_as_its_call() {
+    let subject = command("sleep", ["inf"]).spawn();
+    let reaches = |state: &str| {
+        let stat = format!("/proc/{}/stat", subject.pid());
+        wait_until("it settles", || {
+            read(&stat).contains(&format!("(sleep) {state}"))
+        });
+    };
+    reaches("S");
+    let function = "switch_mm_irqs_off";
+    let run = run(&format!("-p {} count {function}", subject.pid()))
+        .spawn()
+        .armed();
+    for _ in 0..10 {
+        subject.signal(probebox_tests::Signal::STOP);
+        reaches("T");
+        subject.signal(probebox_tests::Signal::CONT);
+        reaches("S");
+    }
+    // What the kernel let through is what it would have counted.
+    let instance = tracefs::path(&format!("instances/{}", tracefs::instances()[0]));
+    wait_until("the kernel passes such a call", || {
+        (0..2).any(|cpu| {
+            !read(format!("{instance}/per_cpu/cpu{cpu}/stats")).contains("read events: 0")
+        })
+    });
+    assert_eq!(run.stop().count(function), 0);
+}
+
+#[test]
 fn probebox_does_not_count_its_own_calls() {
     // The watchdog opens /proc/stat several times a second.
     let run = run("count stat_open").spawn().armed();
