@@ -131,3 +131,21 @@ fn overlapping_places_count_each_call_once() {
     );
     assert_eq!(counted.count("__x64_sys_getsid"), 40, "{counted}");
 }
+
+#[test]
+fn a_stack_has_every_level_of_a_recursion_at_entries_and_returns_alike() {
+    vm::load_test_module();
+    let recipe = [
+        "trace",
+        "--stack",
+        "pbtest_recurse",
+        "pbtest_recurse%return",
+    ];
+    let traced = run(&[], "call recurse 1", &recipe);
+    let levels = |stack: &Value| {
+        let frames = stack.as_array().unwrap().iter();
+        frames.filter(|frame| *frame == "pbtest_recurse").count()
+    };
+    let levels: Vec<_> = field(&traced, "$callers").iter().map(levels).collect();
+    assert_eq!(levels, [1, 2, 3, 4, 5, 5, 4, 3, 2, 1], "{traced}");
+}

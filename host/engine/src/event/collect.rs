@@ -116,7 +116,7 @@ impl<'a> Collector<'a> {
                         .value(fetch, reads.next().and_then(|read| hit.value(read)), batch);
                 }
                 Origin::Comm => batch.push(Datum::text(Kind::Text, hit.comm)),
-                Origin::Callers => self.decoder.stack(hit.stack, batch),
+                Origin::Callers => self.decoder.stack(checked.site(), hit.stack, batch),
                 _ => batch.push(Datum::NULL),
             }
         }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use foldhash::HashMap;
-use probebox_debuginfo::{Format, Frame, Shape, Target};
+use probebox_debuginfo::{Format, Frame, Shape, Site, Target};
 use probebox_tracefs::Value as Raw;
 
 use crate::event::batch::{Batch, Datum, Kind};
@@ -158,10 +158,14 @@ impl<'a> Decoder<'a> {
         };
     }
 
-    /// `addresses` are return addresses, innermost first.
-    pub fn stack(&mut self, addresses: &[u64], batch: &mut Batch) {
+    /// `addresses` are the probed one and then return addresses, innermost first.
+    pub fn stack(&mut self, site: &Site, addresses: &[u64], batch: &mut Batch) {
         self.text.clear();
-        for (depth, &address) in addresses.iter().enumerate() {
+        // At a return the function's own frame is gone already.
+        if site.is_return {
+            self.text.push_str(&site.symbol);
+        }
+        for (depth, &address) in (usize::from(site.is_return)..).zip(addresses) {
             // A call that never returns may be its function's last instruction.
             let inside = address.wrapping_sub((depth > 0).into());
             let frame = symbol(&mut self.symbols, self.target, inside);
