@@ -44,7 +44,7 @@ fn usual_cache_dir() -> Option<PathBuf> {
 pub fn live(files: &Files, tracefs: &Tracefs, policy: &Policy) -> Result<Target> {
     Target::open(Options {
         root_owned_only: policy.has_system_policy(),
-        ..options(files, Some(tracefs))
+        ..options(files, Some(tracefs))?
     })
 }
 
@@ -57,13 +57,14 @@ pub fn for_reading(files: &Files, root: Option<&Path>) -> Result<(Target, Option
     };
     let target = Target::open(Options {
         root: root.map(Path::to_owned),
-        ..options(files, tracefs.as_ref())
+        ..options(files, tracefs.as_ref())?
     })?;
     Ok((target, tracefs))
 }
 
-fn options(files: &Files, tracefs: Option<&Tracefs>) -> Options {
-    Options {
+fn options(files: &Files, tracefs: Option<&Tracefs>) -> Result<Options> {
+    Ok(Options {
+        operator: probebox_engine::invoking_ids()?,
         vmlinux: files.vmlinux.clone(),
         modules: files.module.clone(),
         source: files.source.clone(),
@@ -71,5 +72,5 @@ fn options(files: &Files, tracefs: Option<&Tracefs>) -> Options {
         debuginfod: files.debuginfod,
         tracefs: tracefs.map(|tracefs| tracefs.path().to_owned()),
         ..Options::default()
-    }
+    })
 }

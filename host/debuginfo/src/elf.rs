@@ -10,7 +10,7 @@ use object::{
     RelocationTarget, SectionFlags, SectionIndex, elf,
 };
 
-use crate::file::{Contents, unpacked_limit};
+use crate::file::{Contents, Owners, unpacked_limit};
 use crate::{Arch, try_once};
 
 /// Where a module's first section goes: above the 0 and 1 with which linkers mark dead code.
@@ -39,8 +39,8 @@ pub(crate) struct Section {
 }
 
 impl Elf {
-    pub fn open(path: &Path, root_owned_only: bool) -> Result<Self> {
-        Contents::read(path, root_owned_only)
+    pub fn open(path: &Path, owners: Owners) -> Result<Self> {
+        Contents::read(path, owners)
             .and_then(|contents| Self::parse(path, contents))
             .with_context(|| format!("cannot use {}", path.display()))
     }

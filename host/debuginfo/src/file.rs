@@ -9,6 +9,8 @@ use anyhow::{Context, Result, ensure};
 use memmap2::{Mmap, UncheckedAdvice};
 use rustix::fs::{Mode, OFlags};
 
+use crate::Options;
+
 /// A file's contents. They stay for the life of the process, so that names and parsed units can
 /// point into them freely.
 #[derive(Clone, Copy)]
@@ -19,15 +21,47 @@ pub(crate) struct Contents {
     pub stamp: i64,
 }
 
-impl Contents {
-    /// Reads a regular file, unpacking it if its name ends in `.xz`, `.zst` or `.gz`.
-    pub fn read(path: &Path, root_owned_only: bool) -> Result<Self> {
-        let (mut file, metadata) = open_regular(path)?;
+/// Whose files may be read.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Owners {
+    root_only: bool,
+    operator: Option<u32>,
+}
+
+impl Owners {
+    pub fn new(options: &Options) -> Self {
+        Self {
+            root_only: options.root_owned_only,
+            operator: options.operator.map(|(user, _)| user),
+        }
+    }
+
+    fn check(self, metadata: &Metadata) -> Result<()> {
+        if writable_only_by(metadata, 0) {
+            return Ok(());
+        }
         ensure!(
-            !root_owned_only || writable_only_by(&metadata, 0),
+            !self.root_only,
             "a user other than root can write it, and the system policy allows only root's files\n\
              help: make root its owner, and remove the write permission of its group and of others"
         );
+        ensure!(
+            !rustix::process::geteuid().is_root()
+                || self
+                    .operator
+                    .is_some_and(|user| writable_only_by(metadata, user)),
+            "another user can write it, so it is not parsed as root\n\
+             help: if you trust it, chown it to root and chmod go-w; or run plan or funcs without root"
+        );
+        Ok(())
+    }
+}
+
+impl Contents {
+    /// Reads a regular file, unpacking it if its name ends in `.xz`, `.zst` or `.gz`.
+    pub fn read(path: &Path, owners: Owners) -> Result<Self> {
+        let (mut file, metadata) = open_regular(path)?;
+        owners.check(&metadata)?;
         let stamp = metadata
             .mtime()
             .wrapping_mul(1_000_000_000)

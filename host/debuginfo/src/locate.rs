@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use object::Object;
 
 use crate::elf::{Elf, damaged};
-use crate::file::read_text;
+use crate::file::{Owners, read_text};
 use crate::live::names_in;
 use crate::{NotFound, Options};
 
@@ -25,7 +25,7 @@ pub(crate) struct Locator {
     pub root: PathBuf,
     pub release: String,
     debuginfod: bool,
-    root_owned_only: bool,
+    owners: Owners,
     listed: OnceLock<BTreeMap<String, PathBuf>>,
     walked: OnceLock<BTreeMap<String, PathBuf>>,
 }
@@ -43,14 +43,14 @@ impl Locator {
             root: options.root.clone().unwrap_or_else(|| "/".into()),
             release,
             debuginfod: options.debuginfod,
-            root_owned_only: options.root_owned_only,
+            owners: Owners::new(options),
             listed: OnceLock::new(),
             walked: OnceLock::new(),
         }
     }
 
     pub fn open(&self, path: &Path) -> Result<Elf> {
-        Elf::open(path, self.root_owned_only)
+        Elf::open(path, self.owners)
     }
 
     /// The first of `paths` that exists and that `check` has no objection to.

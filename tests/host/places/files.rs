@@ -178,8 +178,22 @@ fn a_file_that_others_can_write_is_copied_or_refused() {
     .unwrap();
     assert!(format!("{refused:#}").contains(VMLINUX), "{refused:#}");
 
+    let mut operator = None;
+    if rustix::process::geteuid().is_root() {
+        fixture
+            .probebox("funcs", &["twin"])
+            .fails(1, &[VMLINUX, "not parsed as root"]);
+        fixture.sh(&format!("chmod 644 {VMLINUX}; chown 4321 {VMLINUX}"));
+        assert!(Target::open(options.clone()).is_err());
+        operator = Some((4321, 4321));
+    }
+
     // Reading a mapping of it would now kill this process.
-    let target = Target::open(options).unwrap();
+    let target = Target::open(Options {
+        operator,
+        ..options
+    })
+    .unwrap();
     fs::write(fixture.path(VMLINUX), "").unwrap();
     assert_eq!(
         target

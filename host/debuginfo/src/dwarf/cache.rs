@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::index::{Index, TABLES};
 use crate::elf::{Elf, little_endian};
-use crate::file::{Contents, writable_only_by};
+use crate::file::{Contents, Owners, writable_only_by};
 
 /// Changes with the layout or the meaning of the tables.
 const VERSION: u32 = 1;
@@ -43,8 +43,7 @@ impl Slot {
     }
 
     pub fn load(&self) -> Option<Index> {
-        let is_root = rustix::process::geteuid().is_root();
-        let bytes = Contents::read(&self.path, is_root)
+        let bytes = Contents::read(&self.path, Owners::default())
             .ok()
             .filter(|_| is_private(&self.path))?
             .bytes;

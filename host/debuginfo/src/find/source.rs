@@ -58,7 +58,9 @@ impl Target {
             .filter(|tail| !tail.starts_with('/'))
             .filter_map(|tail| Some(self.options.source.as_ref()?.join(tail)));
         let mut paths = given.chain(folders.iter().map(|folder| folder.join(file)));
-        let text = as_invoking_user(|| paths.find_map(|path| read_text(&path).ok()))?;
+        let text = as_operator(self.options.operator, || {
+            paths.find_map(|path| read_text(&path).ok())
+        })?;
         match text {
             Some(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
             None => bail!(NotFound(format!(
@@ -97,19 +99,11 @@ fn each_instance<T: Send>(
 }
 
 /// Debug info can name any path, so under sudo its files are not read with root's rights.
-fn as_invoking_user<T: Send>(read: impl FnOnce() -> T + Send) -> Result<T> {
-    let id = |name| {
-        std::env::var(name)
-            .ok()?
-            .parse::<u32>()
-            .ok()
-            .filter(|id| *id != u32::MAX)
-    };
-    let (Some(user), Some(group), true) = (
-        id("SUDO_UID"),
-        id("SUDO_GID"),
-        rustix::process::geteuid().is_root(),
-    ) else {
+fn as_operator<T: Send>(
+    operator: Option<(u32, u32)>,
+    read: impl FnOnce() -> T + Send,
+) -> Result<T> {
+    let Some((user, group)) = operator else {
         return Ok(read());
     };
     // The kernel keeps credentials per thread, so these end with this one.

@@ -29,6 +29,8 @@ pub struct Options {
     pub source: Option<PathBuf>,
     pub debuginfod: bool,
     pub root_owned_only: bool,
+    /// The user and group that ran sudo. Root parses no file that any other user can write, and reads source as them.
+    pub operator: Option<(u32, u32)>,
     /// The mount point, when the target is live and it can be read.
     pub tracefs: Option<PathBuf>,
 }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::images::{name_of_module, no_kernel, release_of_module};
 use crate::elf::Elf;
+use crate::file::Owners;
 use crate::image::KERNEL;
 use crate::live::{Live, uname};
 use crate::locate::{Locator, only_release, other_build};
@@ -16,7 +17,7 @@ use crate::{Arch, Options, Target};
 impl Target {
     /// Reads no more than the headers of the files that say which kernel this is.
     pub fn open(options: Options) -> Result<Self> {
-        let open = |path: &Path| Elf::open(path, options.root_owned_only).map(Arc::new);
+        let open = |path: &Path| Elf::open(path, Owners::new(&options)).map(Arc::new);
         let mut kernel_file = options.vmlinux.as_deref().map(open).transpose()?;
         let mut given = BTreeMap::new();
         for path in &options.modules {
