@@ -14,6 +14,8 @@ pub struct Site {
     pub aliases: Vec<String>,
     /// The function that an inlined copy is in.
     pub container: Option<String>,
+    /// Every other name of the container.
+    pub container_aliases: Vec<String>,
     /// The symbol that the probe lands in.
     pub symbol: String,
     /// How far into `symbol` it lands.
@@ -41,6 +43,7 @@ impl Site {
             symbol: function.clone(),
             function,
             aliases: Vec::new(),
+            container_aliases: Vec::new(),
             container: None,
             offset: 0,
             module,

@@ -73,6 +73,15 @@ fn a_denied_function_is_not_reached_through_what_is_inlined_in_it() {
 }
 
 #[test]
+fn an_inlined_copy_is_denied_by_every_name_of_its_container() {
+    for alias in ["__do_sys_getpid", "__ia32_sys_getpid", "__x64_sys_getpid"] {
+        let policy = format!("deny = ['probe={alias}']");
+        let output = plan_under(&policy, trace("task_tgid_vnr", &[])).exited(0);
+        output.said(&[&format!("denies probe={alias}")]);
+    }
+}
+
+#[test]
 fn an_inlined_copy_does_not_open_its_containers_variables() {
     let granted = ["probe=pbtest_inlined", "values"];
     with_ceiling(&granted, trace("pbtest:pbtest_inlined", &["amount"])).exited(0);

@@ -128,19 +128,18 @@ impl Target {
             pc.max(symbol.entry())
         };
         let at_entry = copy.is_none() && symbol.kind() != Kind::Cold && pc == symbol.entry();
-        let mut aliases = Vec::new();
-        if copy.is_none() {
-            aliases.extend(
-                image
-                    .symbols
-                    .starting_at(symbol.address)
-                    .iter()
-                    .flat_map(|alias| [alias.name, alias.base()]),
-            );
-            aliases.retain(|alias| *alias != function && *alias != symbol.name);
-            aliases.sort_unstable();
-            aliases.dedup();
-        }
+        let symbols = image.symbols.starting_at(symbol.address).iter();
+        let mut names: Vec<_> = symbols
+            .flat_map(|alias| [alias.name, alias.base()])
+            .filter(|name| *name != function && *name != symbol.name)
+            .map(str::to_owned)
+            .collect();
+        names.sort_unstable();
+        names.dedup();
+        let (aliases, container_aliases) = match copy {
+            None => (names, Vec::new()),
+            Some(_) => (Vec::new(), names),
+        };
         let section = image.section_of(symbol);
         let address = match &image.origin {
             Origin::File(file) if file.is_module() => pc - section.range.start,
@@ -150,7 +149,8 @@ impl Target {
         };
         Ok(Site {
             function: function.to_owned(),
-            aliases: aliases.into_iter().map(str::to_owned).collect(),
+            aliases,
+            container_aliases,
             container: copy.map(|_| symbol.base().to_owned()),
             symbol: symbol.name.to_owned(),
             offset: pc - symbol.address,

@@ -144,11 +144,12 @@ impl<'a> Checker<'a> {
             .as_ref()
             .filter(|_| !as_inlined)
             .unwrap_or(&site.function);
+        // Policy allows an inlined copy by the first name alone, and denies it by any.
         let of_symbol = site
             .aliases
             .iter()
-            .chain([&site.symbol])
-            .filter(|_| !as_inlined);
+            .chain(&site.container_aliases)
+            .chain([&site.symbol]);
         let names: Vec<&str> = [own]
             .into_iter()
             .chain(of_symbol)
