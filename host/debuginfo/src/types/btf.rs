@@ -357,13 +357,28 @@ impl Btf {
         names
     }
 
-    /// The signature of a function, unless several have its name.
+    /// The signature of a function, unless those that have its name disagree.
     pub fn signature(&self, name: &str) -> Result<Option<Signature<'_>>> {
         let mut found = self.lookup(&[kind::FUNC], name);
-        let (Some((_, function)), None) = (found.next(), found.next()) else {
+        let Some((_, function)) = found.next() else {
             return Ok(None);
         };
         let prototype = self.record(function.operand)?;
+        // An overridden weak function may be listed too. That does no harm while both agree on
+        // the types, and no name could be taken for another parameter's.
+        let names_matter = prototype.items::<2>().count() > 1;
+        let outline = |[name, ty]: [u32; 2]| (names_matter.then_some(name), ty);
+        for (_, namesake) in found {
+            let other = self.record(namesake.operand)?;
+            if (other.kind, other.operand) != (prototype.kind, prototype.operand)
+                || !other
+                    .items()
+                    .map(outline)
+                    .eq(prototype.items().map(outline))
+            {
+                return Ok(None);
+            }
+        }
         if prototype.kind != kind::FUNC_PROTO {
             return Err(self.corrupt(&format!("{name} has no prototype")));
         }
