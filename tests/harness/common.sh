@@ -41,6 +41,8 @@ cached() {
   echo "$folder"
 }
 
+# install_packages [LIST]
+# shellcheck disable=SC2120
 install_packages() {
   local package missing=()
   local installed
@@ -48,7 +50,7 @@ install_packages() {
   while read -r package _; do
     [[ $package == '' || $package == '#'* || $installed$'\n' == *$'\n'"installed $package"$'\n'* ]] ||
       missing+=("$package")
-  done <"$repository/tests/packages.txt"
+  done <"${1:-$repository/tests/packages.txt}"
   ((${#missing[@]})) || return 0
   apt_install "${missing[@]}"
 }
