@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 
 use crate::catalog::{Listing, Modules};
 use crate::control::Shared;
+use crate::copies::Copies;
 use crate::decoder::{Decoder, Owners, Target};
 use crate::events::{ADDRESS_FIELD, Event, ID_FIELD, Kind, Site};
 use crate::fetch::Fetches;
@@ -43,9 +44,14 @@ pub(crate) struct Arming<'a> {
 /// A probe made ready for an event of our own.
 struct Prepared {
     index: usize,
-    fetches: Fetches,
+    reading: Reading,
     arguments: Vec<Argument>,
     filter: Option<String>,
+}
+
+enum Reading {
+    Kernel(Fetches),
+    Program(Copies),
 }
 
 /// What one step arms.
@@ -116,7 +122,7 @@ impl Arming<'_> {
                     .or_default()
                     .push((index, *address)),
                 Ok(Route::Tracepoint) => batches.push(Batch::Tracepoint(index)),
-                Ok(Route::Kprobe | Route::EventProbe | Route::Provisional(_)) => {}
+                Ok(Route::Kprobe | Route::Uprobe | Route::EventProbe | Route::Provisional(_)) => {}
             }
         }
         batches.extend(
@@ -148,19 +154,31 @@ impl Arming<'_> {
         self.decoder.targets[id.index()] = records.then(|| Target {
             layout: Some(layout).filter(|_| !probe.count_only),
             stack: probe.stack,
-            may_trap: probe.function.is_none() && !matches!(probe.place, Place::Tracepoint { .. }),
+            may_trap: probe.function.is_none()
+                && matches!(probe.place, Place::Code { .. } | Place::Address(_)),
             during: self.now..u64::MAX,
         });
     }
 
     fn prepare(&self, index: usize, reads: &[Read]) -> Result<Prepared, Refusal> {
-        let fetches = Fetches::new(reads)?;
-        let id = Argument::new(ID_FIELD, Fetch::number(self.id(index).0));
+        let probe = &self.plan.probes[index];
+        let mut arguments = vec![Argument::new(ID_FIELD, Fetch::number(self.id(index).0))];
+        let (filter, reading) = if let Place::File { .. } = probe.place {
+            let copies = Copies::new(probe)?;
+            arguments.extend(copies.arguments());
+            let filter = filter::text(probe, &|read| copies.field(read));
+            (filter, Reading::Program(copies))
+        } else {
+            let fetches = Fetches::new(reads)?;
+            arguments.extend(fetches.arguments());
+            let filter = filter::text(probe, &|read| fetches.field(read));
+            (filter, Reading::Kernel(fetches))
+        };
         Ok(Prepared {
             index,
-            arguments: [id].into_iter().chain(fetches.arguments()).collect(),
-            filter: filter::text(&self.plan.probes[index], &|read| fetches.field(read)),
-            fetches,
+            reading,
+            arguments,
+            filter,
         })
     }
 
@@ -291,6 +309,7 @@ impl Arming<'_> {
                         self.is_running || matches!(probe.place, Place::Tracepoint { .. });
                     let alone = is_alone.then_some(index);
                     let key = (
+                        matches!(probe.place, Place::File { .. }),
                         probe.returns,
                         probe.count_only,
                         types,
@@ -304,7 +323,7 @@ impl Arming<'_> {
         groups.into_values().collect()
     }
 
-    /// Makes one event of `sites`: kprobes, or a single event probe.
+    /// Makes one event of `sites`: kprobes, uprobes, or a single event probe.
     fn kprobes(&mut self, sites: &[Prepared], room: usize) {
         let name = self.run.next_event_name();
         let mut defined = Vec::new();
@@ -327,6 +346,7 @@ impl Arming<'_> {
         {
             None => return,
             Some(Place::Tracepoint { .. }) => Kind::Single,
+            Some(Place::File { .. }) => Kind::Uprobes,
             Some(_) => Kind::Kprobes,
         };
         match (self.switch_on(name, kind, &defined), defined.as_slice()) {
@@ -356,16 +376,29 @@ impl Arming<'_> {
             _ => Owners::Numbered(id),
         };
         let records = self.records(&self.plan.probes[sites[0].index]);
-        let site = |site: &&Prepared| Site::new(self.id(site.index), records, site.filter.clone());
+        let site = |prepared: &&Prepared| {
+            let mut site = Site::new(self.id(prepared.index), records, prepared.filter.clone());
+            if let Place::File { offsets, .. } = &self.plan.probes[prepared.index].place {
+                site.lines = offsets.len();
+            }
+            site
+        };
         let mut event = Event::new(name, kind, sites.iter().map(site).collect());
         event.apply(instance, self.can_tally(), &self.decoder.own)?;
         self.shared.armed().events.push(event);
         self.decoder.owners.insert(format.id, owners);
         for site in sites {
-            let layout = Layout::Fetched {
-                fetches: site.fetches.clone(),
-                start: id.offset + id.size,
-                may_zero: self.shared.tracefs.features().may_zero_failed_reads,
+            let start = id.offset + id.size;
+            let layout = match &site.reading {
+                Reading::Kernel(fetches) => Layout::Fetched {
+                    fetches: fetches.clone(),
+                    start,
+                    may_zero: self.shared.tracefs.features().may_zero_failed_reads,
+                },
+                Reading::Program(copies) => Layout::Copied {
+                    copies: copies.clone(),
+                    start,
+                },
             };
             self.succeed(site.index, layout, records);
         }

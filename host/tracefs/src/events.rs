@@ -15,7 +15,7 @@ use crate::names::EventName;
 use crate::probe::ProbeId;
 use crate::tracer::Tracer;
 
-/// The field in which a kprobe or an event probe records its probe's id.
+/// The field in which a kprobe, a uprobe or an event probe records its probe's id.
 pub(crate) const ID_FIELD: &str = "id";
 pub(crate) const ADDRESS_FIELD: &str = "__probe_ip";
 
@@ -33,10 +33,22 @@ pub(crate) struct Event {
 
 pub(crate) enum Kind {
     Kprobes,
+    Uprobes,
     /// With its functions, sorted.
     Fprobe(Vec<(u64, ProbeId)>),
     /// A tracepoint or an event probe: every hit is a hit of each of its sites.
     Single,
+}
+
+impl Kind {
+    /// The file in which the kernel counts each site's hits. Such sites also record their own ids.
+    fn profile(&self) -> Option<&'static str> {
+        match self {
+            Self::Kprobes => Some("kprobe_profile"),
+            Self::Uprobes => Some("uprobe_profile"),
+            Self::Fprobe(_) | Self::Single => None,
+        }
+    }
 }
 
 pub(crate) struct Site {
@@ -45,6 +57,8 @@ pub(crate) struct Site {
     pub records: bool,
     pub filter: Option<String>,
     pub is_live: bool,
+    /// How many definitions it took.
+    pub lines: usize,
     /// Each counter's value when recording began, and when it was last read.
     pub tally: Range<u64>,
     calls: Range<u64>,
@@ -58,6 +72,7 @@ impl Site {
             records,
             filter,
             is_live: true,
+            lines: 1,
             tally: 0..0,
             calls: 0..0,
             missed: 0..0,
@@ -100,8 +115,8 @@ impl Event {
         let recording = || self.live().filter(|site| site.records);
         let filter = self.wanted_filter();
         let enable = recording().next().is_some();
-        // Hits that a filter rejects still cost time, and only kprobes keep a count of them.
-        let hides_hits = filter.is_some() && !matches!(self.kind, Kind::Kprobes);
+        // Hits that a filter rejects still cost time, and only a profile keeps a count of them.
+        let hides_hits = filter.is_some() && self.kind.profile().is_none();
         let tally = can_tally && (hides_hits || self.live().any(|site| !site.records));
 
         if enable && filter != self.filter {
@@ -132,7 +147,7 @@ impl Event {
         filters.dedup();
         let removed = self.sites.iter().filter(|site| !site.is_live);
         let muted = removed
-            .filter(|_| matches!(self.kind, Kind::Kprobes))
+            .filter(|_| self.kind.profile().is_some())
             .map(|site| format!("{ID_FIELD} != {}", site.probe.0));
         filter::all(filter::any(filters).into_iter().chain(muted))
     }
@@ -147,7 +162,7 @@ impl Event {
 
     fn histogram(&self) -> String {
         match &self.kind {
-            Kind::Kprobes => format!("hist:keys={ID_FIELD}:size=128"),
+            Kind::Kprobes | Kind::Uprobes => format!("hist:keys={ID_FIELD}:size=128"),
             Kind::Fprobe(functions) => format!(
                 "hist:keys={ADDRESS_FIELD}:size={}",
                 functions.len().max(128)
@@ -162,7 +177,7 @@ impl Event {
         }
         let text = instance.read(&self.name.file("hist"))?;
         let owner = |key: u64| match &self.kind {
-            Kind::Kprobes => Some(ProbeId(key as u32)),
+            Kind::Kprobes | Kind::Uprobes => Some(ProbeId(key as u32)),
             Kind::Fprobe(functions) => function_at(functions, key),
             Kind::Single => None,
         };
@@ -211,10 +226,20 @@ impl Armed {
             .try_for_each(|event| event.read_tallies(instance))
     }
 
-    /// Reads `kprobe_profile`, which has a row for each site, in order of definition.
     pub fn read_profile(&mut self, tracefs: &Tracefs) -> Result<()> {
+        self.read_rows(tracefs, &Kind::Kprobes, kprobe_row)?;
+        self.read_rows(tracefs, &Kind::Uprobes, uprobe_row)
+    }
+
+    /// A profile has a row for each definition, in order.
+    fn read_rows(
+        &mut self,
+        tracefs: &Tracefs,
+        kind: &Kind,
+        parse: fn(&str) -> Option<ProfileRow<'_>>,
+    ) -> Result<()> {
         let is_open = |event: &&mut Event| {
-            matches!(event.kind, Kind::Kprobes) && event.live().next().is_some()
+            event.kind.profile() == kind.profile() && event.live().next().is_some()
         };
         let mut unread: Vec<&mut Event> = self.events.iter_mut().filter(is_open).collect();
         // The file skips rows when others delete theirs during the read.
@@ -222,24 +247,26 @@ impl Armed {
             if unread.is_empty() || self.is_frozen {
                 break;
             }
-            let text = mount::read(&tracefs.path().join("kprobe_profile"))?;
+            let text = mount::read(&tracefs.path().join(kind.profile().unwrap_or_default()))?;
             let mut rows: HashMap<&str, Vec<(u64, u64)>> = HashMap::default();
-            for (name, counts) in text.lines().filter_map(profile_row) {
+            for (name, counts) in text.lines().filter_map(parse) {
                 rows.entry(name).or_default().push(counts);
             }
             unread.retain_mut(|event| {
-                let rows = rows
-                    .get(event.name.name())
-                    .filter(|rows| rows.len() == event.sites.len());
-                for (site, &(calls, missed)) in
-                    event.sites.iter_mut().zip(rows.into_iter().flatten())
-                {
-                    site.calls.end = calls;
+                let lines = event.sites.iter().map(|site| site.lines).sum();
+                let rows = rows.get(event.name.name());
+                let Some(mut rows) = rows.map(Vec::as_slice).filter(|rows| rows.len() == lines)
+                else {
+                    return true;
+                };
+                for site in &mut event.sites {
+                    let own = rows.split_off(..site.lines).unwrap_or_default();
+                    site.calls.end = own.iter().map(|(calls, _)| calls).sum();
                     if site.is_live {
-                        site.missed.end = missed;
+                        site.missed.end = own.iter().map(|(_, missed)| missed).sum();
                     }
                 }
-                rows.is_none()
+                false
             });
         }
         Ok(())
@@ -260,7 +287,16 @@ impl Armed {
     }
 }
 
-fn profile_row(line: &str) -> Option<(&str, (u64, u64))> {
+/// An event's name, with one site's hits and misses.
+type ProfileRow<'a> = (&'a str, (u64, u64));
+
+/// `PATH EVENT HITS`. A uprobe's handler may sleep, so it misses none.
+fn uprobe_row(line: &str) -> Option<ProfileRow<'_>> {
+    let mut columns = line.split_whitespace().skip(1);
+    Some((columns.next()?, (columns.next()?.parse().ok()?, 0)))
+}
+
+fn kprobe_row(line: &str) -> Option<ProfileRow<'_>> {
     let mut columns = line.split_whitespace();
     let name = columns.next()?;
     let mut number = || columns.next()?.parse().ok();

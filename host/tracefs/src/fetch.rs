@@ -220,13 +220,13 @@ impl Fetches {
     /// In the order of the record.
     pub fn arguments(&self) -> impl Iterator<Item = Argument> {
         let fetches = self.strings.iter().chain(&self.scalars);
-        (fetches.enumerate()).map(|(n, fetch)| Argument::new(&field_name(n), fetch.clone()))
+        (fetches.enumerate()).map(|(n, fetch)| Argument::numbered(n, fetch))
     }
 
     /// The field that holds a read, for a filter to test.
     pub fn field(&self, read: usize) -> Option<String> {
         let slot = self.values.get(read)?;
-        Some(field_name(match slot.shape {
+        Some(Argument::number_name(match slot.shape {
             Shape::String { .. } => slot.index?,
             _ => self.strings.len() + slot.index?,
         }))
@@ -260,24 +260,7 @@ impl<'r> View<'_, 'r> {
             Shape::String { .. } => self.text(index)?,
             shape => self.scalar(index, size(shape))?,
         };
-        match slot.shape {
-            // The kernel has already moved the bits down.
-            Shape::Bits {
-                bytes: size,
-                width,
-                signed,
-                ..
-            } => Value::of(
-                bytes,
-                Shape::Bits {
-                    bytes: size,
-                    shift: 0,
-                    width,
-                    signed,
-                },
-            ),
-            shape => Value::of(bytes, shape),
-        }
+        Value::fetched(bytes, slot.shape)
     }
 
     fn scalar(&self, index: usize, bytes: usize) -> Option<&'r [u8]> {
@@ -350,10 +333,6 @@ impl<'r> View<'_, 'r> {
         let is_good = |page: &usize| good.clone().any(|good| good == *page);
         Some(address as isize >= 0 && pages(address).iter().all(is_good))
     }
-}
-
-fn field_name(position: usize) -> String {
-    format!("a{position}")
 }
 
 /// The item's place in the list, to which it is added if it is new.

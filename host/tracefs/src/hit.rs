@@ -1,5 +1,6 @@
 //! One firing of a probe, and its values.
 
+use crate::copies::{Copies, UserStack};
 use crate::fetch::{self, Fetches, View};
 use crate::format::{Field, integer, until_nul};
 use crate::probe::{ProbeId, Shape};
@@ -57,9 +58,19 @@ pub enum Value<'a> {
     Int(u64),
     /// A string without its NUL, or an array's items in the machine's byte order.
     Bytes(&'a [u8]),
+    /// The start of a string that goes on.
+    Cut(&'a [u8]),
 }
 
 impl<'a> Value<'a> {
+    /// Of a probe's argument, in which the kernel has already moved a bitfield's bits down.
+    pub(crate) fn fetched(bytes: &'a [u8], mut shape: Shape) -> Option<Self> {
+        if let Shape::Bits { shift, .. } = &mut shape {
+            *shift = 0;
+        }
+        Self::of(bytes, shape)
+    }
+
     pub(crate) fn of(bytes: &'a [u8], shape: Shape) -> Option<Self> {
         let at_most = |limit: usize| &bytes[..limit.min(bytes.len())];
         let (shift, width, signed) = match shape {
@@ -93,6 +104,10 @@ pub(crate) enum Layout {
         start: usize,
         may_zero: bool,
     },
+    Copied {
+        copies: Copies,
+        start: usize,
+    },
     /// A tracepoint's own fields. The task's name is not one.
     Fields(Vec<(Option<Field>, Shape)>),
 }
@@ -114,6 +129,14 @@ impl<'a> Hit<'a> {
         }
     }
 
+    /// If the probe asked for it.
+    pub fn user_stack(&self) -> Option<UserStack<'a>> {
+        match self.layout {
+            Layout::Copied { copies, start } => copies.stack(self.record.get(*start..)?),
+            _ => None,
+        }
+    }
+
     /// The value of the probe's read at `index`, or `None` if the kernel could not read it.
     pub fn value(&self, index: usize) -> Option<Value<'a>> {
         match self.layout {
@@ -128,6 +151,9 @@ impl<'a> Hit<'a> {
                 may_zero,
             }
             .value(index, self.comm),
+            Layout::Copied { copies, start } => {
+                copies.value(self.record.get(*start..)?, index, self.comm)
+            }
             Layout::Fields(fields) => match *fields.get(index)? {
                 (None, _) => Some(Value::Bytes(self.comm.as_bytes())),
                 (Some(field), shape) => Value::of(field.bytes(self.record)?, shape),

@@ -38,7 +38,8 @@ pub fn add(tracefs: &Tracefs, probes: &[Probe]) -> Result<Vec<Result<String, Str
             .iter()
             .map(|read| (&read.name, read.shape))
             .collect();
-        let kind = (probe.returns, values, alone(probe));
+        let in_file = matches!(probe.place, Place::File { .. });
+        let kind = (probe.returns, in_file, values, alone(probe));
         let first = EventName::lasting(&probe.name, 0);
         let at = kinds
             .iter()
@@ -64,9 +65,9 @@ pub fn add(tracefs: &Tracefs, probes: &[Probe]) -> Result<Vec<Result<String, Str
     Ok(lines.into_iter().map(define).collect())
 }
 
-/// The kernel lets only sites named by a symbol share an event.
+/// The kernel lets only sites named by a symbol or a file share an event.
 fn alone(probe: &Probe) -> Option<&Place> {
-    Some(&probe.place).filter(|place| !matches!(place, Place::Code { .. }))
+    Some(&probe.place).filter(|place| !matches!(place, Place::Code { .. } | Place::File { .. }))
 }
 
 pub fn list(tracefs: &Tracefs) -> Result<Vec<Site>> {

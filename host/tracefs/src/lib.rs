@@ -9,6 +9,7 @@ mod cache;
 mod catalog;
 mod clock;
 mod control;
+mod copies;
 mod decoder;
 mod events;
 mod fetch;
@@ -37,13 +38,15 @@ mod tracepoint;
 mod tracer;
 
 pub use control::{Control, Load};
+pub use copies::UserStack;
 pub use hit::{Context, Hit, Value};
 pub use janitor::janitor_main;
 pub use merge::Progress;
 pub use mount::{Features, Tracefs};
 pub use plan::{Description, Mechanism, Plan, plan};
 pub use probe::{
-    Base, Filter, Function, Hop, Literal, Op, Operand, Place, Probe, ProbeId, Read, Shape,
+    Base, Filter, Function, Hop, Literal, Op, Operand, Place, Probe, ProbeId, ProgramFile, Read,
+    Shape,
 };
 pub use run::clean;
 pub use scope::Scope;

@@ -23,6 +23,7 @@ pub struct Tracefs {
 pub struct Features {
     pub function_tracer: bool,
     pub fprobes: bool,
+    pub uprobes: bool,
     /// Probes on tracepoints, which can follow the pointers in their fields.
     pub event_probes: bool,
     pub hist_triggers: bool,
@@ -39,6 +40,7 @@ impl Features {
         Self {
             function_tracer: true,
             fprobes: true,
+            uprobes: true,
             event_probes: true,
             hist_triggers: true,
             may_zero_failed_reads: false,
@@ -84,6 +86,7 @@ impl Tracefs {
         let features = Features {
             function_tracer: path.join("set_ftrace_filter").exists(),
             fprobes: readme.contains(" f[:"),
+            uprobes: path.join("uprobe_events").exists(),
             event_probes: readme.contains(" e[:"),
             hist_triggers: readme.contains("hist trigger"),
             // Stable kernels got `symstr` with that change; these three had it earlier.

@@ -6,6 +6,7 @@ use std::fmt;
 use anyhow::{Result, ensure};
 
 use crate::catalog::{Catalog, Listing, Modules};
+use crate::copies::Copies;
 use crate::fetch::Fetches;
 use crate::filter;
 use crate::mount::Features;
@@ -30,6 +31,7 @@ pub enum Mechanism {
     /// The function tracer.
     Ftrace,
     Tracepoint,
+    Uprobe,
 }
 
 impl Mechanism {
@@ -39,6 +41,7 @@ impl Mechanism {
             Self::Fprobe => "fprobe",
             Self::Ftrace => "ftrace",
             Self::Tracepoint => "tracepoint",
+            Self::Uprobe => "uprobe",
         }
     }
 }
@@ -73,13 +76,14 @@ pub(crate) enum Route {
     Tracepoint,
     /// A tracepoint with values behind its pointers.
     EventProbe,
+    Uprobe,
 }
 
 /// One probe of a plan, for people.
 #[derive(Clone, Debug)]
 pub struct Description {
     pub mechanism: Mechanism,
-    /// A line for `dynamic_events` that defines this probe alone, whatever the mechanism.
+    /// Defines this probe alone in `dynamic_events`, whatever the mechanism: a line for each instruction.
     pub definition: String,
     /// For each read, such as `+112(%di):u32`.
     pub fetch: Vec<String>,
@@ -176,9 +180,16 @@ fn plain_route(probe: &Probe, features: &Features) -> Result<Route, Refusal> {
         Place::Tracepoint { .. } => {
             return Err("following a tracepoint's pointers needs Linux 5.15 or later".into());
         }
+        Place::File { .. } if features.uprobes => Route::Uprobe,
+        Place::File { .. } => {
+            return Err("this kernel was built without CONFIG_UPROBE_EVENTS".into());
+        }
         _ => Route::Kprobe,
     };
-    let arguments: Vec<Argument> = Fetches::new(&probe.reads)?.arguments().collect();
+    let arguments: Vec<Argument> = match route {
+        Route::Uprobe => Copies::new(probe)?.arguments().collect(),
+        _ => Fetches::new(&probe.reads)?.arguments().collect(),
+    };
     Line::define(&EventName::lasting("", 0), &head, &arguments).map(|_| route)
 }
 
@@ -299,6 +310,7 @@ impl Plan {
     fn mechanism(&self, probe: usize) -> Mechanism {
         match (&self.routes[probe], &self.probes[probe].place) {
             (_, Place::Tracepoint { .. }) => Mechanism::Tracepoint,
+            (_, Place::File { .. }) => Mechanism::Uprobe,
             (Ok(Route::Fprobe { .. }), _) => Mechanism::Fprobe,
             (Ok(Route::Ftrace(_)), _) => Mechanism::Ftrace,
             (Ok(Route::Provisional(mechanism)), _) => *mechanism,
@@ -313,22 +325,17 @@ impl Plan {
             (_, Base::Field { name, offset }) => format!("${name}+{offset}"),
             (Err(why), _) => why,
         };
+        let definition = match (self.stand_alone(probe), &self.probes[probe].place) {
+            (Ok(line), Place::File { file, .. }) => file.by_path(line.as_str()),
+            (Ok(line), _) => line.to_string(),
+            (Err(_), _) => String::new(),
+        };
         Description {
             mechanism: self.mechanism(probe),
-            definition: self
-                .stand_alone(probe)
-                .map(|line| line.to_string())
-                .unwrap_or_default(),
+            definition,
             fetch: self.probes[probe].reads.iter().map(text).collect(),
             refusal: self.routes[probe].as_ref().err().cloned(),
         }
-    }
-
-    /// A stand-alone line for every probe that has one.
-    pub fn definitions(&self) -> Vec<String> {
-        (0..self.probes.len())
-            .filter_map(|probe| Some(self.stand_alone(probe).ok()?.to_string()))
-            .collect()
     }
 
     fn stand_alone(&self, index: usize) -> Result<Line, Refusal> {

@@ -1,5 +1,8 @@
 //! What a caller asks for: places, reads and filters. None of it names a mechanism.
 
+use std::fs::File;
+use std::sync::Arc;
+
 /// One site to watch, and what to record there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Probe {
@@ -12,7 +15,10 @@ pub struct Probe {
     pub function: Option<Function>,
     pub reads: Vec<Read>,
     pub filter: Option<Filter>,
+    /// Record the kernel's stack.
     pub stack: bool,
+    /// In a program, copy the top of the thread's stack.
+    pub user_stack: bool,
     /// Only a total is wanted. Such a probe has no reads, filter or stack.
     pub count_only: bool,
 }
@@ -28,6 +34,7 @@ impl Probe {
             reads: Vec::new(),
             filter: None,
             stack: false,
+            user_stack: false,
             count_only: false,
         }
     }
@@ -43,7 +50,7 @@ impl ProbeId {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Place {
     /// `offset` bytes past a symbol whose name is unique in the kernel, or in `module`.
     Code {
@@ -57,7 +64,30 @@ pub enum Place {
         group: String,
         name: String,
     },
+    /// Instructions in a program or a library. Running any of them is a hit.
+    File {
+        file: ProgramFile,
+        offsets: Vec<u64>,
+        /// The offset of a counter that the kernel raises while the probe is armed.
+        semaphore: Option<u64>,
+    },
 }
+
+/// The kernel is handed the open file, so what its path has come to mean since does not matter.
+#[derive(Clone, Debug)]
+pub struct ProgramFile {
+    /// For people.
+    pub path: Arc<str>,
+    pub file: Arc<File>,
+}
+
+impl PartialEq for ProgramFile {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.file, &other.file)
+    }
+}
+
+impl Eq for ProgramFile {}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Function {
@@ -96,6 +126,9 @@ pub enum Base {
     },
     /// A run-time address. A hop must follow.
     Address(u64),
+    /// Where this offset in the probed file is mapped, were all of it mapped as the probe's part is.
+    /// A hop must follow.
+    File(i64),
     /// A field of a tracepoint's record, from `offset` bytes into it.
     Field {
         name: String,

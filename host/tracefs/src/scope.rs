@@ -57,6 +57,7 @@ impl Scope {
             // While one of its threads is being woken or switched to, the list passes the running task.
             Self::Process(_) => match &probe.place {
                 Place::Tracepoint { group, .. } => group.ends_with("syscalls"),
+                Place::File { .. } => true,
                 _ => OUTSIDE_SCHEDULER
                     .iter()
                     .any(|prefix| probe.name.starts_with(prefix)),

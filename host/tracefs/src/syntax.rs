@@ -1,9 +1,10 @@
 //! The text of definitions, put together from checked names and numbers.
 
 use std::fmt;
+use std::os::fd::AsRawFd;
 
 use crate::names::{EventName, Refusal, checked, field, free_name, identifier, loose, symbol};
-use crate::probe::{Base, Hop, Place, Read, Shape};
+use crate::probe::{Base, Hop, Place, ProgramFile, Read, Shape};
 
 const MAX_ARGUMENT_NAME: usize = 32;
 const MAX_FETCH: usize = 63;
@@ -14,11 +15,29 @@ const MAX_LINE: usize = 4094;
 #[derive(Clone, Debug)]
 pub(crate) struct Head {
     kind: String,
-    target: String,
+    /// Each gets a line.
+    targets: Vec<String>,
+    is_uprobe: bool,
+}
+
+impl ProgramFile {
+    /// The grammar has no quoting, and this needs none.
+    fn by_descriptor(&self) -> String {
+        format!("/proc/self/fd/{}", self.file.as_raw_fd())
+    }
+
+    /// Makes a definition usable by others, if the grammar allows the file's path.
+    pub(crate) fn by_path(&self, definition: &str) -> String {
+        let is_plain = |c: char| c.is_alphanumeric() || "/_.+-@~".contains(c);
+        match self.path.chars().all(is_plain) {
+            true => definition.replace(&self.by_descriptor(), &self.path),
+            false => definition.to_owned(),
+        }
+    }
 }
 
 impl Head {
-    /// A kprobe or an event probe.
+    /// A kprobe, a uprobe or an event probe.
     pub fn at(place: &Place, returns: bool) -> Result<Self, Refusal> {
         let mut kind = if returns { "r" } else { "p" };
         let target = match place {
@@ -37,6 +56,20 @@ impl Head {
                     _ => format!("{module}{}+{offset}", symbol(anchor)?),
                 }
             }
+            Place::File {
+                file,
+                offsets,
+                semaphore,
+            } => {
+                let semaphore = semaphore.map(|at| format!("({at:#x})"));
+                let (file, semaphore) = (file.by_descriptor(), semaphore.unwrap_or_default());
+                let target = |offset| format!("{file}:{offset:#x}{semaphore}");
+                return Ok(Self {
+                    kind: kind.into(),
+                    targets: offsets.iter().map(target).collect(),
+                    is_uprobe: true,
+                });
+            }
             Place::Address(address) => format!("{address:#x}"),
             Place::Tracepoint { .. } if returns => {
                 return Err("a tracepoint has no return".into());
@@ -49,13 +82,14 @@ impl Head {
         };
         Ok(Self {
             kind: kind.into(),
-            target,
+            targets: vec![target],
+            is_uprobe: false,
         })
     }
 
-    /// If this is a return probe, gives it room for so many calls in progress.
+    /// If this is a return probe in the kernel, gives it room for so many calls in progress.
     pub fn with_room(mut self, calls: usize) -> Self {
-        if self.kind == "r" {
+        if self.kind == "r" && !self.is_uprobe {
             self.kind = format!("r{calls}");
         }
         self
@@ -66,7 +100,8 @@ impl Head {
         let star = if is_prefix { "*" } else { "" };
         Ok(Self {
             kind: "f".into(),
-            target: format!("{}{star}", symbol(name)?),
+            targets: vec![format!("{}{star}", symbol(name)?)],
+            is_uprobe: false,
         })
     }
 }
@@ -200,6 +235,7 @@ fn source(base: &Base, mut hops: &[Hop]) -> Result<String, Refusal> {
             ));
         }
         Base::Address(address) => format!("@{:#x}", address.wrapping_add_signed(first_hop()?)),
+        Base::File(offset) => format!("@+{}", offset.wrapping_add(first_hop()?)),
         Base::Symbol { name, offset } => match narrow(offset.saturating_add(first_hop()?))? {
             0 => format!("@{}", symbol(name)?),
             offset => format!("@{}{offset:+}", symbol(name)?),
@@ -228,6 +264,15 @@ impl Argument {
         }
     }
 
+    /// One of a run's own, which go by their place in the record.
+    pub fn numbered(position: usize, fetch: &Fetch) -> Self {
+        Self::new(&Self::number_name(position), fetch.clone())
+    }
+
+    pub fn number_name(position: usize) -> String {
+        format!("a{position}")
+    }
+
     /// The reads as they are, under their own names, for other tools to show.
     pub fn plain(reads: &[Read]) -> Result<Vec<Self>, Refusal> {
         let mut arguments: Vec<Self> = Vec::new();
@@ -250,7 +295,7 @@ impl fmt::Display for Argument {
     }
 }
 
-/// One command for `dynamic_events`, within the kernel's limits.
+/// One probe's commands for `dynamic_events`, within the kernel's limits.
 #[derive(Clone, Debug)]
 pub(crate) struct Line(String);
 
@@ -262,7 +307,7 @@ impl Line {
                 arguments.len()
             ));
         }
-        let mut line = format!("{}:{event} {}", head.kind, head.target);
+        let mut tail = String::new();
         for argument in arguments {
             if argument.fetch.to_string().len() > MAX_FETCH {
                 return Err(format!(
@@ -270,14 +315,16 @@ impl Line {
                     argument.fetch
                 ));
             }
-            line += &format!(" {argument}");
+            tail += &format!(" {argument}");
         }
-        if line.len() > MAX_LINE {
+        let line = |target| format!("{}:{event} {target}{tail}", head.kind);
+        let lines: Vec<_> = head.targets.iter().map(line).collect();
+        if lines.iter().any(|line| line.len() > MAX_LINE) {
             return Err(format!(
                 "its definition is longer than the {MAX_LINE} characters that the kernel allows"
             ));
         }
-        Ok(Self(line))
+        Ok(Self(lines.join("\n")))
     }
 
     pub fn delete(event: &EventName) -> Self {

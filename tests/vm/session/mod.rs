@@ -62,7 +62,7 @@ fn values(hit: &Hit, count: usize) -> String {
     let show = |index| match hit.value(index) {
         None => "-".to_owned(),
         Some(Value::Int(number)) => (number as i64).to_string(),
-        Some(Value::Bytes(bytes)) => bytes.escape_ascii().to_string(),
+        Some(Value::Bytes(bytes) | Value::Cut(bytes)) => bytes.escape_ascii().to_string(),
     };
     (0..count).map(show).collect::<Vec<_>>().join(" ")
 }
