@@ -1,7 +1,8 @@
 //! Compiles and runs a recipe in an unprivileged worker process.
 //!
 //! [`Worker`] is the supervisor's handle, and [`worker_main`] is the process at the other end.
-//! The supervisor's side assumes that the worker has been taken over.
+//! The supervisor's side assumes that the worker has been taken over. A [`Parser`] is a second kind
+//! of confined process, for reading files that others can write.
 
 mod bindings;
 mod config;
@@ -15,8 +16,12 @@ pub use limits::{LimitExceeded, Limits};
 pub use supervisor::Worker;
 pub use supervisor::cache::private_folder;
 pub use supervisor::decode::decode;
+pub use supervisor::parser::Parser;
 pub use wire::Reply;
+pub use worker::parser::{Asker, parser_main};
 pub use worker::worker_main;
 
 /// The argument on which the binary must call [`worker_main`], before it does anything else.
 pub const WORKER_ARGUMENT: &str = "__worker";
+/// The same for [`parser_main`].
+pub const PARSER_ARGUMENT: &str = "__parser";

@@ -8,6 +8,7 @@ mod dialogue;
 #[cfg(test)]
 mod dialogue_tests;
 mod failure;
+pub mod parser;
 
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
@@ -49,7 +50,7 @@ impl Worker {
         cache_dir: Option<&Path>,
     ) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair().context("cannot make the worker's socket")?;
-        let process = start(theirs).context("cannot start the worker process")?;
+        let process = start(WORKER_ARGUMENT, theirs).context("cannot start the worker process")?;
         let pid = process.id();
         let cache_dir = cache_dir.map(Path::to_owned);
         let loading = thread::spawn(move || {
@@ -111,11 +112,11 @@ impl Drop for Worker {
 }
 
 /// The worker drops its privileges itself, so that it needs no right to execute the binary.
-fn start(socket: UnixStream) -> io::Result<Child> {
+fn start(role: &str, socket: UnixStream) -> io::Result<Child> {
     let mut command = Command::new(OWN_BINARY);
     command
         .arg0("probebox")
-        .arg(WORKER_ARGUMENT)
+        .arg(role)
         .env_clear()
         .current_dir("/")
         .stdin(OwnedFd::from(socket))

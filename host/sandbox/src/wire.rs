@@ -58,6 +58,15 @@ pub enum Failure {
     },
 }
 
+/// Anything that a parser says. It is sent the supervisor's pid, and then questions.
+#[derive(Serialize, Deserialize)]
+pub enum Parsed<T> {
+    Answer(T),
+    /// The reply is no frame, but an error number with the file attached.
+    Open(OsString),
+    Unconfined(String),
+}
+
 pub fn header(length: usize) -> io::Result<[u8; 4]> {
     Ok(u32::try_from(length)
         .map_err(io::Error::other)?

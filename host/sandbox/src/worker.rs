@@ -6,6 +6,7 @@ mod link;
 mod load;
 mod mapped;
 mod memory;
+pub mod parser;
 mod seccomp;
 mod trap;
 
@@ -26,11 +27,14 @@ use link::Link;
 
 /// The whole life of a worker. Its standard input is the socket to the supervisor.
 pub fn worker_main() -> ExitCode {
-    // SAFETY: standard input is open in every Rust program, and nothing else here uses it.
-    let socket = unsafe { UnixStream::from_raw_fd(libc::STDIN_FILENO) };
     // The supervisor ends a healthy worker by killing it.
-    let _ = serve(Link::new(socket));
+    let _ = serve(Link::new(take_socket()));
     ExitCode::FAILURE
+}
+
+fn take_socket() -> UnixStream {
+    // SAFETY: standard input is open in every Rust program, and a process takes it only once.
+    unsafe { UnixStream::from_raw_fd(libc::STDIN_FILENO) }
 }
 
 fn serve(mut link: Link) -> io::Result<()> {

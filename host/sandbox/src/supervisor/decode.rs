@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use postcard::de_flavors::{Flavor, Slice};
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::limits::{Limit, MAX_NAME_BYTES, MAX_PARTS, MAX_STRUCTURE_BYTES};
 use crate::protocol::{Action, Lookup, Question};
@@ -10,16 +10,7 @@ use crate::wire::Reply;
 
 /// Decodes and checks the body of one frame from the worker.
 pub fn decode(frame: &[u8]) -> Result<Reply> {
-    let mut structure = 0;
-    let mut from = postcard::Deserializer::from_flavor(Metered {
-        bytes: Slice::new(frame),
-        structure: &mut structure,
-    });
-    let reply = Reply::deserialize(&mut from);
-    let rest = from.finalize()?;
-    ensure!(structure <= MAX_STRUCTURE_BYTES, Limit::MessageSize);
-    let reply = reply?;
-    ensure!(rest == 0, "bytes follow the message");
+    let reply = metered(frame, MAX_STRUCTURE_BYTES)?;
     match &reply {
         Reply::Question(question) => check_question(question)?,
         Reply::Action(action) => check_action(action)?,
@@ -28,10 +19,27 @@ pub fn decode(frame: &[u8]) -> Result<Reply> {
     Ok(reply)
 }
 
+/// Decodes a frame that has at most `most` bytes outside its strings.
+pub(super) fn metered<T: DeserializeOwned>(frame: &[u8], most: usize) -> Result<T> {
+    let mut structure = 0;
+    let mut from = postcard::Deserializer::from_flavor(Metered {
+        bytes: Slice::new(frame),
+        structure: &mut structure,
+        most,
+    });
+    let message = T::deserialize(&mut from);
+    let rest = from.finalize()?;
+    ensure!(structure <= most, Limit::MessageSize);
+    let message = message?;
+    ensure!(rest == 0, "bytes follow the message");
+    Ok(message)
+}
+
 /// Counts tags, lengths and numbers, which postcard reads a byte at a time, and not strings.
 struct Metered<'a> {
     bytes: Slice<'a>,
     structure: &'a mut usize,
+    most: usize,
 }
 
 impl<'a> Flavor<'a> for Metered<'a> {
@@ -40,7 +48,7 @@ impl<'a> Flavor<'a> for Metered<'a> {
 
     fn pop(&mut self) -> postcard::Result<u8> {
         *self.structure += 1;
-        if *self.structure > MAX_STRUCTURE_BYTES {
+        if *self.structure > self.most {
             return Err(postcard::Error::DeserializeUnexpectedEnd);
         }
         self.bytes.pop()

@@ -1,5 +1,6 @@
-//! Takes from the worker everything but its socket, before it reads a byte of the recipe.
+//! Takes from a process everything but its socket, before it reads a byte of a recipe or a program.
 
+use std::ffi::CStr;
 use std::fs;
 use std::os::fd::RawFd;
 
@@ -14,35 +15,66 @@ use crate::wire::{Code, Setup};
 
 /// Above the ids that distributions give to people and containers. The pid is added to it.
 const SPARE_IDS: u32 = 0x7000_0000;
-const MAX_COMPILERS: usize = 8;
+const MAX_THREADS: usize = 8;
+const PARSER_MEMORY: u64 = 4 << 30;
+
+struct Terms {
+    name: &'static CStr,
+    supervisor: u32,
+    memory: u64,
+    needs_threads: bool,
+    /// It may read those that it is handed.
+    reads_files: bool,
+}
 
 /// Confines the process, which must have one thread. It can start none afterwards, so this gives
 /// the threads to compile on, if there is anything to compile.
 pub fn confine(setup: &Setup) -> Result<Option<ThreadPool>> {
-    let cores = matches!(setup.code, Code::Wasm { .. })
-        .then(|| std::thread::available_parallelism().map_or(1, usize::from));
-    let _ = thread::set_name(c"probebox-worker");
+    impose(&Terms {
+        name: c"probebox-worker",
+        supervisor: setup.supervisor,
+        memory: setup.process_memory,
+        needs_threads: matches!(setup.code, Code::Wasm { .. }),
+        reads_files: false,
+    })
+}
+
+pub fn confine_parser(supervisor: u32) -> Result<ThreadPool> {
+    let threads = impose(&Terms {
+        name: c"probebox-parser",
+        supervisor,
+        memory: PARSER_MEMORY,
+        needs_threads: true,
+        reads_files: true,
+    })?;
+    threads.context("it has no threads")
+}
+
+fn impose(terms: &Terms) -> Result<Option<ThreadPool>> {
+    let cores =
+        (terms.needs_threads).then(|| std::thread::available_parallelism().map_or(1, usize::from));
+    let _ = thread::set_name(terms.name);
     // If the machine runs out of memory, this process goes first.
     let _ = fs::write("/proc/self/oom_score_adj", "1000");
     close_inherited_files().context("closing files")?;
     drop_privileges().context("dropping privileges")?;
-    limit_resources(setup.process_memory).context("setting resource limits")?;
+    limit_resources(terms).context("setting resource limits")?;
 
     // A change of user resets both of these.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     ensure!(
-        std::os::unix::process::parent_id() == setup.supervisor,
+        std::os::unix::process::parent_id() == terms.supervisor,
         "the supervisor is gone"
     );
 
     landlock().context("applying Landlock")?;
-    let compilers = cores
-        .map(start_compilers)
+    let threads = cores
+        .map(start_threads)
         .transpose()
         .context("starting threads")?;
-    seccomp::apply().context("applying the seccomp filter")?;
-    Ok(compilers)
+    seccomp::apply(terms.reads_files).context("applying the seccomp filter")?;
+    Ok(threads)
 }
 
 fn close_inherited_files() -> Result<()> {
@@ -105,15 +137,15 @@ fn spare_id(uid_map: &str, pid: u32) -> u32 {
     last.unwrap_or(u32::MAX).min(SPARE_IDS + pid)
 }
 
-fn limit_resources(memory: u64) -> Result<()> {
+fn limit_resources(terms: &Terms) -> Result<()> {
     // Not the address space: each WebAssembly memory reserves gigabytes of it as a guard.
     let limits = [
-        (Resource::Data, memory),
+        (Resource::Data, terms.memory),
         (Resource::Core, 0),
         (Resource::Fsize, 0),
         (Resource::Memlock, 0),
         // The standard three, and Landlock's rule set.
-        (Resource::Nofile, 4),
+        (Resource::Nofile, if terms.reads_files { 32 } else { 4 }),
     ];
     for (resource, most) in limits {
         let most = Some(most.min(process::getrlimit(resource).current.unwrap_or(u64::MAX)));
@@ -140,9 +172,9 @@ fn landlock() -> Result<()> {
     Ok(())
 }
 
-fn start_compilers(cores: usize) -> Result<ThreadPool> {
+fn start_threads(cores: usize) -> Result<ThreadPool> {
     let pool = ThreadPoolBuilder::new()
-        .num_threads(cores.min(MAX_COMPILERS))
+        .num_threads(cores.min(MAX_THREADS))
         .build()?;
     // A thread that is still starting needs system calls that the filter denies.
     pool.broadcast(|_| ());

@@ -1,4 +1,4 @@
-//! The system calls that a worker may make. Any other fails with `EPERM`.
+//! The system calls that a worker or a parser may make. Any other fails with `EPERM`.
 
 use std::collections::BTreeMap;
 
@@ -35,22 +35,37 @@ const ALLOWED: &[libc::c_long] = &[
     libc::SYS_exit_group,
 ];
 
+/// For files that are already open.
+const READING: &[libc::c_long] = &[
+    libc::SYS_recvmsg,
+    libc::SYS_read,
+    libc::SYS_lseek,
+    libc::SYS_statx,
+    libc::SYS_geteuid,
+    libc::SYS_close,
+];
+
 /// Filters every thread of the process, for good.
-pub fn apply() -> Result<()> {
-    use libc::{MAP_ANONYMOUS, MAP_GROWSDOWN, MAP_HUGETLB, MAP_PRIVATE, MAP_TYPE};
+pub fn apply(reads_files: bool) -> Result<()> {
+    use libc::{MAP_ANONYMOUS, MAP_GROWSDOWN, MAP_HUGETLB, MAP_PRIVATE, MAP_SHARED, MAP_TYPE};
     let mapping = MAP_TYPE | MAP_ANONYMOUS | MAP_GROWSDOWN | MAP_HUGETLB;
+    let (reading, mappings): (_, &[_]) = match reads_files {
+        true => (READING, &[MAP_PRIVATE | MAP_ANONYMOUS, MAP_SHARED]),
+        false => (&[], &[MAP_PRIVATE | MAP_ANONYMOUS]),
+    };
     let waits = [libc::FUTEX_WAIT, libc::FUTEX_WAKE, libc::FUTEX_WAIT_BITSET];
     // The call, which argument, the bits of it that matter, and the values that they may have.
     let restricted: [(_, u8, i32, &[i32]); 4] = [
         // Other kinds of memory escape the data limit.
-        (libc::SYS_mmap, 3, mapping, &[MAP_PRIVATE | MAP_ANONYMOUS]),
+        (libc::SYS_mmap, 3, mapping, mappings),
         (libc::SYS_madvise, 2, !0, &[libc::MADV_DONTNEED]),
         (libc::SYS_futex, 1, libc::FUTEX_CMD_MASK, &waits),
         // For `abort`.
         (libc::SYS_tgkill, 0, !0, &[std::process::id().cast_signed()]),
     ];
 
-    let mut rules: BTreeMap<_, _> = ALLOWED.iter().map(|&call| (call, Vec::new())).collect();
+    let allowed = ALLOWED.iter().chain(reading);
+    let mut rules: BTreeMap<_, _> = allowed.map(|&call| (call, Vec::new())).collect();
     for (call, argument, mask, values) in restricted {
         for &value in values {
             let test = SeccompCmpOp::MaskedEq(mask.cast_unsigned().into());
