@@ -123,6 +123,7 @@ impl Capability {
     pub(crate) fn everything() -> Vec<Self> {
         vec![
             Self::Probe(Places::Everywhere),
+            Self::Probe(Places::every_program()),
             Self::Values,
             Self::Memory(Memory::All),
             Self::Strings,
@@ -131,6 +132,10 @@ impl Capability {
             Self::Addresses,
             Self::Raw,
         ]
+    }
+
+    pub(crate) fn is_for_programs(&self) -> bool {
+        matches!(self, Self::Probe(Places::Programs { .. }))
     }
 
     /// Whether this allows all that `other` does. It is exact when `other` has no wildcard.
@@ -174,7 +179,7 @@ impl Capability {
                 "read the memory of the traced processes: without -p or -c, of every process"
                     .to_owned()
             }
-            Self::Stacks => "see kernel call stacks".to_owned(),
+            Self::Stacks => "see call stacks".to_owned(),
             Self::Addresses => "see real kernel addresses, which defeats KASLR".to_owned(),
             Self::Raw => "read registers and any memory at all, secrets included".to_owned(),
         }
@@ -205,7 +210,7 @@ impl Memory {
 /// The command-line flags that grant these, ready for a shell.
 pub fn flags(capabilities: &[Capability]) -> String {
     let flag = |capability: &Capability| match capability.to_string() {
-        text if text.contains(['*', '?', '[', '$', '!']) => format!("--allow '{text}'"),
+        text if text.contains(|c| "*?[$!<>()&~ ".contains(c)) => format!("--allow '{text}'"),
         text => format!("--allow {text}"),
     };
     let flags: Vec<_> = capabilities.iter().map(flag).collect();

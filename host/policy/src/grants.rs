@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::glob::Glob;
 use crate::hazards::hazard;
-use crate::places::{Exact, SiteNames, summarise};
+use crate::places::{Exact, SiteNames, spell_path, summarise};
 use crate::rules::Rules;
 use crate::{Capability, Need, Refusal, flags};
 
@@ -24,6 +25,8 @@ pub struct Grants {
 #[derive(Debug, Default)]
 struct Assumed {
     sites: BTreeSet<Exact>,
+    /// The paths of those that were looked into.
+    programs: BTreeSet<String>,
     others: Vec<Capability>,
 }
 
@@ -103,6 +106,9 @@ impl Grants {
         let mut missing = Vec::new();
         if let Some(assumed) = self.assumed() {
             missing.extend(summarise(&assumed.sites).into_iter().map(Capability::Probe));
+            let is_unprobed = |path: &&String| !assumed.sites.iter().any(|site| site.is_in(path));
+            let unprobed = assumed.programs.iter().filter(is_unprobed);
+            missing.extend(unprobed.filter_map(|path| whole_program(path).parse().ok()));
             missing.extend(assumed.others.iter().cloned());
         }
         let had: Vec<_> = self.granted.iter().chain(&missing).cloned().collect();
@@ -117,12 +123,12 @@ impl Grants {
             return Ok(SiteVerdict::Denied(why));
         }
         for Rules { deny, origin, .. } in &self.rules {
-            let hit = |c: &&_| matches!(c, Capability::Probe(p) if p.matches(site, site.all()));
+            let hit = |c: &&_| matches!(c, Capability::Probe(p) if p.denies(site));
             if let Some(denied) = deny.iter().find(hit) {
                 return Ok(SiteVerdict::Denied(format!("{origin} denies {denied}")));
             }
         }
-        let allows = |c: &_| matches!(c, Capability::Probe(p) if p.matches(site, site.own()));
+        let allows = |c: &_| matches!(c, Capability::Probe(p) if p.allows(site));
         match (self.lack(allows), self.assumed()) {
             (None, _) => {}
             (Some(Lack::Grant), Some(mut assumed)) => {
@@ -131,6 +137,30 @@ impl Grants {
             (Some(lack), _) => return Err(self.refuse(&format!("probe={}", site.exact()), lack)),
         }
         Ok(SiteVerdict::Allowed)
+    }
+
+    /// Judges reading the symbols and types of the program at this resolved path.
+    pub fn look_into(&self, path: &str) -> Result<(), Refusal> {
+        fn functions<'c>(capability: &'c Capability, path: &str) -> Option<&'c Glob> {
+            match capability {
+                Capability::Probe(places) => places.in_program(path),
+                _ => None,
+            }
+        }
+        for rules in &self.rules {
+            let is_whole = |c: &&Capability| functions(c, path).is_some_and(Glob::is_any);
+            if let Some(denied) = rules.deny.iter().find(is_whole) {
+                return Err(self.denied(&whole_program(path), rules, denied));
+            }
+        }
+        match (self.lack(|c| functions(c, path).is_some()), self.assumed()) {
+            (None, _) => {}
+            (Some(Lack::Grant), Some(mut assumed)) => {
+                assumed.programs.insert(path.to_owned());
+            }
+            (Some(lack), _) => return Err(self.refuse(&whole_program(path), lack)),
+        }
+        Ok(())
     }
 
     /// Judges something that a request cannot do without.
@@ -188,13 +218,17 @@ impl Grants {
     fn not_denied(&self, wanted: &Capability) -> Result<(), Refusal> {
         for rules in &self.rules {
             if let Some(denied) = rules.denial(wanted) {
-                return Err(Refusal(format!(
-                    "{} needs {wanted}, and {} denies {denied}\nhelp: {ASK_THE_KEEPER}",
-                    self.subject, rules.origin
-                )));
+                return Err(self.denied(&wanted.to_string(), rules, denied));
             }
         }
         Ok(())
+    }
+
+    fn denied(&self, wanted: &str, rules: &Rules, denied: &Capability) -> Refusal {
+        Refusal(format!(
+            "{} needs {wanted}, and {} denies {denied}\nhelp: {ASK_THE_KEEPER}",
+            self.subject, rules.origin
+        ))
     }
 
     fn refuse(&self, wanted: &str, lack: Lack<'_>) -> Refusal {
@@ -216,12 +250,17 @@ impl Grants {
 
 const ASK_THE_KEEPER: &str = "no flag overrides a policy; ask whoever keeps it";
 
+fn whole_program(path: &str) -> String {
+    format!("probe={}:*", spell_path(path))
+}
+
 /// A list that covers what both lists allow. Where patterns only overlap, `held`'s stands.
 fn narrow(held: &[Capability], limit: &[Capability]) -> Vec<Capability> {
     let mut narrowed = Vec::new();
     for capability in held {
         let related = limit
             .iter()
+            .filter(|other| other.is_for_programs() == capability.is_for_programs())
             .filter(|other| other.may_allow(capability) || capability.may_allow(other));
         let related: Vec<_> = related.collect();
         let inside = related.iter().any(|other| other.includes(capability));

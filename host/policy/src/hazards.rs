@@ -20,7 +20,8 @@ const LOCK_RETURNS: [&str; 3] = [
 
 /// Why this site is never probed, if it is one of those.
 pub(crate) fn hazard(site: &SiteNames<'_>) -> Option<String> {
-    site.all().find_map(|name| {
+    let mut names = site.all().filter(|_| !site.is_in_program());
+    names.find_map(|name| {
         let probe = if LOCK_WAITS.contains(&name) {
             "a probe in"
         } else if site.returns && LOCK_RETURNS.contains(&name) {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Result, bail, ensure};
@@ -11,7 +12,7 @@ use crate::glob::Glob;
 /// What a resolved site is called.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SiteNames<'a> {
-    /// `vmlinux` or a module.
+    /// `vmlinux`, a module, or a program's resolved path.
     pub module: &'a str,
     /// The function's source name first, then its aliases and its symbol.
     pub names: &'a [&'a str],
@@ -24,37 +25,47 @@ pub struct SiteNames<'a> {
 }
 
 impl<'a> SiteNames<'a> {
+    pub(crate) fn is_in_program(&self) -> bool {
+        self.module.starts_with('/')
+    }
+
     /// The names that a grant may use. An inlined copy's symbol is its container's, not its own.
     pub(crate) fn own(&self) -> impl Iterator<Item = &'a str> {
         let count = self.container.map_or(usize::MAX, |_| 1);
-        let names = self.names.iter().copied().take(count);
-        names.flat_map(with_and_without_suffix)
+        self.with_bases(self.names.iter().copied().take(count))
     }
 
     /// The names that a denial may use.
     pub(crate) fn all(&self) -> impl Iterator<Item = &'a str> {
-        let names = self.names.iter().copied().chain(self.container);
-        names.flat_map(with_and_without_suffix)
+        self.with_bases(self.names.iter().copied().chain(self.container))
+    }
+
+    /// `f.isra.0` and `f.cold` are `f`'s code. In a program, other names have dots too.
+    fn with_bases(&self, names: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &'a str> {
+        const SUFFIXES: [&str; 5] = ["cold", "isra", "part", "constprop", "llvm"];
+        let in_kernel = !self.is_in_program();
+        names.flat_map(move |name| {
+            let mut parts = name.split('.');
+            let base = parts.next().unwrap_or(name);
+            let is_copy = in_kernel || parts.next().is_some_and(|next| SUFFIXES.contains(&next));
+            [name, if is_copy { base } else { name }]
+        })
     }
 
     pub(crate) fn exact(&self) -> Exact {
+        let own = self.own().nth(1).unwrap_or_default();
         let (scope, name) = match self.tracepoint {
-            Some((group, name)) => (format!("tracepoint:{group}"), name),
-            None => (
-                module_name(self.module),
-                self.own().nth(1).unwrap_or_default(),
-            ),
+            Some((group, name)) => (format!("tracepoint:{group}"), name.to_owned()),
+            None if self.is_in_program() => (spell_path(self.module), Glob::spell(own)),
+            None => (module_name(self.module), own.to_owned()),
         };
-        Exact {
-            scope,
-            name: name.to_owned(),
-        }
+        Exact { scope, name }
     }
 }
 
-/// `f.isra.0` and `f.cold` are `f`'s code.
-fn with_and_without_suffix(name: &str) -> [&str; 2] {
-    [name, name.split_once('.').map_or(name, |(base, _)| base)]
+/// The first `:` of a pattern ends its path.
+pub(crate) fn spell_path(path: &str) -> String {
+    Glob::spell(path).replace(':', "?")
 }
 
 /// The kernel's spelling of a module, from any of the usual ones.
@@ -75,24 +86,74 @@ fn module_name(spelling: &str) -> String {
 /// A set of places.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Places {
+    /// In the kernel.
     Everywhere,
-    Functions { module: Glob, name: Glob },
-    Tracepoints { group: Glob, name: Glob },
+    Programs {
+        path: Glob,
+        name: Glob,
+    },
+    Functions {
+        module: Glob,
+        name: Glob,
+    },
+    Tracepoints {
+        group: Glob,
+        name: Glob,
+    },
 }
 
 impl Places {
-    pub(crate) fn matches<'a>(
-        &self,
-        site: &SiteNames<'_>,
-        mut names: impl Iterator<Item = &'a str>,
-    ) -> bool {
+    pub(crate) fn every_program() -> Self {
+        "/**:*".parse().expect("it is well formed")
+    }
+
+    /// Only a path allows anything in a program.
+    pub(crate) fn allows(&self, site: &SiteNames<'_>) -> bool {
+        matches!(self, Self::Programs { .. }) == site.is_in_program()
+            && self.matches(site, site.own())
+    }
+
+    pub(crate) fn denies(&self, site: &SiteNames<'_>) -> bool {
+        self.matches(site, site.all())
+    }
+
+    /// The pattern of the functions that this covers in the program at `file`, if any.
+    pub(crate) fn in_program(&self, file: &str) -> Option<&Glob> {
+        match self {
+            Self::Programs { path, name } if path.matches(file) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// The same programs by their resolved path, if the pattern goes through a symbolic link.
+    pub(crate) fn resolved(&self) -> Option<Self> {
+        let Self::Programs { path, name } = self else {
+            return None;
+        };
+        let path = PathBuf::from(path.to_string());
+        let resolve = |start: &Path| {
+            let real = start.canonicalize().ok()?;
+            let real = PathBuf::from(spell_path(real.to_str()?));
+            let rest = path.strip_prefix(start).ok()?;
+            Some(real.iter().chain(rest).collect::<PathBuf>())
+        };
+        let real = path.ancestors().find_map(resolve)?;
+        let places = format!("{}:{name}", real.display()).parse().ok();
+        places.filter(|places| places != self)
+    }
+
+    fn matches<'a>(&self, site: &SiteNames<'_>, mut names: impl Iterator<Item = &'a str>) -> bool {
         match (self, site.tracepoint) {
             (Self::Everywhere, _) => true,
+            (Self::Programs { path, name }, None) => {
+                path.matches(site.module) && names.any(|candidate| name.matches(candidate))
+            }
             (Self::Tracepoints { group, name }, Some(event)) => {
                 group.matches(event.0) && name.matches(event.1)
             }
             (Self::Functions { module, name }, None) => {
                 names.any(|candidate| name.matches(candidate))
+                    && (module.is_any() || !site.is_in_program())
                     && module.matches(&module_name(site.module))
             }
             _ => false,
@@ -100,10 +161,11 @@ impl Places {
     }
 
     pub(crate) fn includes(&self, other: &Self) -> bool {
-        use Places::{Everywhere, Functions, Tracepoints};
+        use Places::{Everywhere, Functions, Programs, Tracepoints};
         match (self, other) {
-            (Everywhere, _) => true,
-            (Functions { module: a, name: b }, Functions { module: c, name: d })
+            (Everywhere, other) => !matches!(other, Programs { .. }),
+            (Programs { path: a, name: b }, Programs { path: c, name: d })
+            | (Functions { module: a, name: b }, Functions { module: c, name: d })
             | (Tracepoints { group: a, name: b }, Tracepoints { group: c, name: d }) => {
                 a.includes(c) && b.includes(d)
             }
@@ -114,6 +176,10 @@ impl Places {
     pub(crate) fn in_words(&self) -> String {
         match self {
             Self::Everywhere => "any kernel function or tracepoint".to_owned(),
+            _ if *self == Self::every_program() => "any function of any program".to_owned(),
+            Self::Programs { path, name } => {
+                format!("functions named {name} in the program {path}")
+            }
             Self::Tracepoints { group, name } => format!("the tracepoints {group}:{name}"),
             Self::Functions { module, name } if module.is_any() => {
                 format!("kernel functions named {name}")
@@ -127,6 +193,14 @@ impl FromStr for Places {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        // A module may be spelt as its file.
+        let (path, name) = text.split_once(':').unwrap_or((text, "*"));
+        if path.starts_with('/') && module_name(path).starts_with('/') {
+            return Ok(Self::Programs {
+                path: Glob::in_program(path)?,
+                name: Glob::in_program(name)?,
+            });
+        }
         let functions = |module: &str, name: &str| {
             ensure!(
                 !name.contains(['%', '+', '@', ';'])
@@ -150,7 +224,9 @@ impl FromStr for Places {
             ["tracepoint", group, name] => tracepoints(group, name),
             [name] => functions("*", name),
             [module, name] if module != "tracepoint" => functions(module, name),
-            _ => bail!("expected FUNCTION, MODULE:FUNCTION or tracepoint:GROUP:NAME"),
+            _ => {
+                bail!("expected FUNCTION, MODULE:FUNCTION, /PATH:FUNCTION or tracepoint:GROUP:NAME")
+            }
         }
     }
 }
@@ -159,6 +235,7 @@ impl fmt::Display for Places {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Everywhere => f.write_str("*"),
+            Self::Programs { path, name } => write!(f, "{path}:{name}"),
             Self::Tracepoints { group, name } => write!(f, "tracepoint:{group}:{name}"),
             Self::Functions { module, name } if module.is_any() && !name.is_any() => name.fmt(f),
             Self::Functions { module, name } => write!(f, "{module}:{name}"),
@@ -171,6 +248,12 @@ impl fmt::Display for Places {
 pub(crate) struct Exact {
     scope: String,
     name: String,
+}
+
+impl Exact {
+    pub fn is_in(&self, program: &str) -> bool {
+        self.scope == spell_path(program)
+    }
 }
 
 impl fmt::Display for Exact {

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use minisign_verify::Error::UnexpectedKeyId;
 
+use crate::places::Places;
 use crate::rules::{Entry, Rules};
 use crate::{BudgetFlags, Budgets, Capability, Grants, Recipe, Refusal, budgets};
 
@@ -82,15 +83,25 @@ impl Policy {
                 && (entry.signer.as_ref()).is_none_or(|key| Some(&key.text) == signer.as_ref())
         };
         let listed = self.entries().filter(applies).flat_map(|e| &e.allow);
-        let implied = (recipe.manifest.declared())
+        let mut declared: Vec<_> = recipe.manifest.declared().cloned().collect();
+        // A recipe that takes any place takes a program's too, once that is granted by its path.
+        if declared.contains(&Capability::Probe(Places::Everywhere)) {
+            declared.push(Capability::Probe(Places::every_program()));
+        }
+        let implied = (declared.iter())
             .filter(|c| recipe.bundled && !matches!(c, Capability::Addresses | Capability::Raw));
-        let granted = allowed.iter().chain(listed).chain(implied).cloned();
+        let granted = allowed
+            .iter()
+            .chain(listed)
+            .chain(implied)
+            .cloned()
+            .collect();
         let manifest = &recipe.manifest;
         Ok(Grants::new(
             format!("`{}`", manifest.name),
             manifest.needs.clone(),
-            manifest.declared().cloned().collect(),
-            granted.collect(),
+            declared,
+            granted,
             self.rules().cloned().collect(),
         ))
     }

@@ -69,6 +69,12 @@ impl Rules {
     pub fn parse(bytes: &[u8], origin: &str) -> Result<Self> {
         let mut rules: Self = document::parse(bytes, LARGEST)?;
         rules.origin = origin.to_owned();
+        // Programs go by their resolved paths, so a denial of /bin/su would otherwise deny nothing.
+        let resolved = rules.deny.iter().filter_map(|denied| match denied {
+            Capability::Probe(places) => places.resolved().map(Capability::Probe),
+            _ => None,
+        });
+        rules.deny.extend(resolved.collect::<Vec<_>>());
         ensure!(
             (rules.entries.iter()).all(|entry| entry.digest.is_some() || entry.signer.is_some()),
             "a [[grant]] needs a `digest` or a `signer`"
