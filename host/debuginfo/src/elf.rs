@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
+use object::read::elf::{ElfFile, FileHeader, Sym};
 use object::{
     Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationFlags, RelocationKind,
-    RelocationTarget, SectionFlags, SectionIndex, elf,
+    RelocationTarget, SectionFlags, SectionIndex, SymbolIndex, elf,
 };
 
 use crate::file::{Contents, Owners, unpacked_limit};
@@ -112,13 +113,22 @@ impl Elf {
 
     /// The address of a global variable, without reading the whole table.
     pub fn find_symbol(&self, name: &str) -> Option<u64> {
-        let mut globals = self
-            .object
-            .symbols()
-            .filter(|symbol| symbol.is_global() && symbol.kind() == object::SymbolKind::Data);
-        globals
-            .find(|symbol| symbol.name_bytes() == Ok(name.as_bytes()))
-            .map(|symbol| self.address_of(&symbol))
+        fn find<H: FileHeader>(file: &ElfFile<H>, name: &str) -> Option<SymbolIndex> {
+            let table = file.elf_symbol_table();
+            let found = table.enumerate().find(|(_, symbol)| {
+                !symbol.is_local()
+                    && symbol.st_type() == elf::STT_OBJECT
+                    && table.symbol_name(file.endian(), symbol) == Ok(name.as_bytes())
+            });
+            found.map(|(at, _)| at)
+        }
+        // Going through `object::File` for each symbol takes several times as long.
+        let at = match &self.object {
+            object::File::Elf32(file) => find(file, name),
+            object::File::Elf64(file) => find(file, name),
+            _ => None,
+        };
+        Some(self.address_of(&self.object.symbol_by_index(at?).ok()?))
     }
 
     pub fn has_dwarf(&self) -> bool {

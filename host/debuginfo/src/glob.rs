@@ -52,6 +52,11 @@ impl Glob {
         matches!(self.rest, Rest::Nothing).then_some(&self.prefix)
     }
 
+    /// What every match starts with.
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         name.strip_prefix(&self.prefix)
             .is_some_and(|rest| match &self.rest {

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
 use foldhash::{HashMap, HashMapExt};
-use object::{Object, ObjectSection, ObjectSymbol, SymbolFlags, elf};
+use object::read::elf::{ElfFile, FileHeader, Sym};
+use object::{Object, ObjectSection, elf};
 
 use crate::elf::{Elf, damaged};
 use crate::file::unpack_xz;
@@ -75,10 +76,16 @@ pub(crate) fn base_name(name: &str) -> &str {
 
 /// Padding before a function, a mark for the disassembler, or one of the many labels of the export table.
 pub(crate) fn is_noise(name: &str) -> bool {
-    name.is_empty()
-        || ["__pfx_", "__cfi_", "$", ".L", "__kstrtab", "__ksymtab_"]
+    name.is_empty() || starts_as_noise(name.as_bytes())
+}
+
+fn starts_as_noise(name: &[u8]) -> bool {
+    match name {
+        [b'_', b'_', rest @ ..] => [&b"pfx_"[..], b"cfi_", b"crc_", b"kstrtab", b"ksymtab_"]
             .iter()
-            .any(|start| name.starts_with(start))
+            .any(|start| rest.starts_with(start)),
+        _ => matches!(name, [b'$', ..] | [b'.', b'L', ..]),
+    }
 }
 
 #[derive(Default)]
@@ -106,25 +113,43 @@ impl Symbols {
     }
 
     fn read(&mut self, file: &Elf) -> Result<()> {
-        if file.object.symbol_table().is_some() {
-            return self.add(file, &file.object, file.object.symbols());
-        }
-        self.add(file, &file.object, file.object.dynamic_symbols())?;
+        self.add(file, &file.object)?;
         // MiniDebugInfo: a packed ELF file with the symbols that stripping took.
-        if let Some(packed) = file.section(".gnu_debugdata")? {
+        if file.object.symbol_table().is_none()
+            && let Some(packed) = file.section(".gnu_debugdata")?
+        {
             let inner = object::File::parse(&*unpack_xz(packed, packed.len() as u64)?.leak())
                 .map_err(damaged)?;
-            self.add(file, &inner, inner.symbols())?;
+            self.add(file, &inner)?;
         }
         Ok(())
     }
 
-    fn add(
+    fn add(&mut self, file: &Elf, owner: &object::File<'static>) -> Result<()> {
+        let nested = !std::ptr::eq(owner, &file.object);
+        match owner {
+            object::File::Elf32(owner) => self.add_table(file, owner, nested),
+            object::File::Elf64(owner) => self.add_table(file, owner, nested),
+            _ => unreachable!("no other format is parsed"),
+        }
+    }
+
+    /// Every query waits for this, so it reads the table's own rows, and measures no name that it drops.
+    fn add_table<H: FileHeader>(
         &mut self,
         file: &Elf,
-        owner: &object::File<'static>,
-        symbols: object::SymbolIterator<'static, '_>,
+        owner: &ElfFile<'static, H>,
+        nested: bool,
     ) -> Result<()> {
+        let table = match owner.elf_symbol_table() {
+            stripped if stripped.is_empty() => owner.elf_dynamic_symbol_table(),
+            full => full,
+        };
+        if table.is_empty() {
+            return Ok(());
+        }
+        let names = owner.section_by_index(table.string_section());
+        let names = names.and_then(|names| names.data()).map_err(damaged)?;
         // The owner may be a nested file, whose sections have other numbers.
         let by_name: HashMap<_, _> = file
             .sections
@@ -132,14 +157,11 @@ impl Symbols {
             .enumerate()
             .map(|(at, section)| (section.name, at))
             .collect();
-        let nested = !std::ptr::eq(owner, &file.object);
-        let is_module = file.is_module();
-        for symbol in symbols {
-            let SymbolFlags::Elf { st_info, st_other } = symbol.flags() else {
-                continue;
-            };
-            let kind = st_info & 0xf;
-            let Some(index) = symbol.section_index().filter(|_| kind <= elf::STT_FUNC) else {
+        let (endian, is_module) = (owner.endian(), file.is_module());
+        for (at, symbol) in table.enumerate() {
+            let (kind, st_other) = (symbol.st_type(), symbol.st_other());
+            let index = table.symbol_section(endian, symbol, at).ok().flatten();
+            let Some(index) = index.filter(|_| kind <= elf::STT_FUNC) else {
                 continue;
             };
             let index = match nested {
@@ -155,18 +177,22 @@ impl Symbols {
             else {
                 return Err(damaged("a symbol is in no section"));
             };
-            let name = symbol.name().map_err(damaged)?;
-            if is_noise(name) || section.range.end == 0 {
+            let name = names
+                .get(symbol.st_name(endian) as usize..)
+                .unwrap_or_default();
+            if name.first() == Some(&0) || starts_as_noise(name) || section.range.end == 0 {
                 continue;
             }
+            let name = memchr::memchr(0, name).and_then(|end| str::from_utf8(&name[..end]).ok());
+            let name = name.ok_or_else(|| damaged("a symbol's name is not text"))?;
             let base = if is_module { section.range.start } else { 0 };
             let mut found = Symbol {
                 name,
-                address: base.wrapping_add(symbol.address()),
-                size: symbol.size(),
+                address: base.wrapping_add(symbol.st_value(endian).into()),
+                size: symbol.st_size(endian).into(),
                 section: index as u32,
                 entry_offset: 0,
-                global: symbol.is_global(),
+                global: !symbol.is_local(),
                 typed: kind == elf::STT_FUNC,
                 thumb: false,
             };
@@ -190,15 +216,9 @@ impl Symbols {
     }
 
     pub fn sort(&mut self) {
-        self.functions.sort_by_key(|symbol| {
-            (
-                symbol.address,
-                !symbol.typed,
-                !symbol.global,
-                symbol.name.len(),
-                symbol.name,
-            )
-        });
+        let rank = |alias: &Symbol| (!alias.typed, !alias.global, alias.name.len(), alias.name);
+        self.functions
+            .sort_by(|a, b| (a.address.cmp(&b.address)).then_with(|| rank(a).cmp(&rank(b))));
     }
 
     pub fn all(&self) -> impl DoubleEndedIterator<Item = &Symbol> {

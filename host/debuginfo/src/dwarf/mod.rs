@@ -130,17 +130,18 @@ impl Sections {
 
     /// The string at an offset in the common numbering.
     fn text(&self, offset: u32) -> Result<&'static [u8]> {
-        let strings = self
-            .parts
-            .iter()
-            .rev()
-            .map(|part| (part.strings, part.dwarf.debug_str.reader().slice()));
-        let mut runs = strings.chain(self.parts.iter().rev().map(|part| (part.base, part.info())));
-        let rest = runs
-            .find(|(start, _)| *start <= offset)
-            .and_then(|(start, bytes)| bytes.get((offset - start) as usize..));
-        rest.and_then(|rest| Some(&rest[..memchr::memchr(0, rest)?]))
-            .context("a name is outside its section")
+        let rest = self.bytes_from(offset);
+        let end = memchr::memchr(0, rest).context("a name is outside its section")?;
+        Ok(&rest[..end])
+    }
+
+    fn bytes_from(&self, offset: u32) -> &'static [u8] {
+        let parts = || self.parts.iter().rev();
+        let strings = parts().map(|part| (part.strings, part.dwarf.debug_str.reader().slice()));
+        let mut runs = strings.chain(parts().map(|part| (part.base, part.info())));
+        runs.find(|(start, _)| *start <= offset)
+            .and_then(|(start, bytes)| bytes.get((offset - start) as usize..))
+            .unwrap_or_default()
     }
 }
 
@@ -277,13 +278,26 @@ impl Debug {
 
     /// Every name of a kind. One may come more than once.
     pub fn names(&self, kind: Named) -> Result<Vec<&'static str>> {
+        self.names_starting(kind, "")
+    }
+
+    pub fn names_starting(&self, kind: Named, prefix: &str) -> Result<Vec<&'static str>> {
         let sections = self.sections()?;
         let runs = self
             .index()?
             .0
             .of_kind(kind)
             .chunk_by(|one, next| one.text == next.text);
-        runs.map(|run| Ok(str::from_utf8(sections.text(run[0].text)?)?))
+        let fits = |text: &u32| {
+            sections
+                .bytes_from(*text)
+                .iter()
+                .zip(prefix.bytes())
+                .all(|(a, b)| *a == b)
+        };
+        runs.map(|run| run[0].text)
+            .filter(fits)
+            .map(|text| Ok(str::from_utf8(sections.text(text)?)?))
             .collect()
     }
 }

@@ -91,7 +91,7 @@ impl Search<'_> {
         if let Some(name) = self.name.exact() {
             return debug.definitions(name);
         }
-        let mut names = debug.names(Named::Function)?;
+        let mut names = debug.names_starting(Named::Function, self.name.prefix())?;
         names.retain(|name| self.name.matches(name));
         names.sort_unstable();
         names.dedup();
