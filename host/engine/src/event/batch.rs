@@ -100,6 +100,7 @@ impl Batch {
     }
 
     /// Starts an event, to which `push` adds values.
+    #[inline]
     pub fn begin(&mut self, head: Head, comm: &str) {
         let text_start = self.text.len() as u32;
         self.text.push_str(comm);
@@ -111,8 +112,12 @@ impl Batch {
         });
     }
 
+    #[inline]
     pub fn push(&mut self, datum: Datum<'_>) {
-        self.text.push_str(datum.text);
+        // Even copying nothing is a call.
+        if !datum.text.is_empty() {
+            self.text.push_str(datum.text);
+        }
         self.slots.push(Slot {
             number: datum.number,
             text_end: self.text.len() as u32,
@@ -129,6 +134,7 @@ impl Batch {
         }
     }
 
+    #[inline]
     pub fn row(&self, index: usize) -> Row<'_> {
         let entry = &self.entries[index];
         let next = self.entries.get(index + 1);
@@ -158,10 +164,12 @@ impl<'a> Row<'a> {
         self.entry.head
     }
 
+    #[inline]
     pub fn comm(self) -> &'a str {
         &self.text[self.entry.text_start as usize..self.entry.comm_end as usize]
     }
 
+    #[inline]
     pub fn datum(self, index: usize) -> Datum<'a> {
         let Some(slot) = self.slots.get(index) else {
             return Datum::NULL;

@@ -86,7 +86,20 @@ impl Router {
     }
 
     /// Deals with the last event of the batch, which stands for `count` like it.
+    #[inline]
     pub fn route(&mut self, count: u64) {
+        let tap = self.batch.row(self.batch.len() - 1).head().tap;
+        match self.sinks[self.tap(tap).probe as usize] {
+            Sink {
+                condition: None,
+                tallies: None,
+                removed: false,
+            } => self.hits += count,
+            _ => self.sift(count),
+        }
+    }
+
+    fn sift(&mut self, count: u64) {
         let last = self.batch.len() - 1;
         let row = self.batch.row(last);
         let route = &self.routes[row.head().tap as usize];
@@ -191,10 +204,11 @@ impl Router {
     pub fn column<'a, T>(&'a self, name: &str, convert: impl Fn(Datum<'a>) -> T) -> Option<Vec<T>> {
         let mut last = (u32::MAX, Selector::Absent);
         let mut exists = false;
+        let common = Selector::common(name);
         let items = self.batch.rows().map(|row| {
             let id = row.head().tap;
             if last.0 != id {
-                last = (id, self.tap(id).selector(name));
+                last = (id, common.unwrap_or_else(|| self.tap(id).selector(name)));
                 exists |= last.1 != Selector::Absent;
             }
             convert(self.tap(id).get(row, last.1))

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use probebox_sandbox::protocol::{Answer, Error, Group, Lookup, Source};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, from_str, json};
@@ -121,7 +121,7 @@ pub(super) struct StoredTap {
 /// A kind's position in [`KINDS`], a number and a text.
 pub(super) type StoredDatum<'a> = (u8, u64, &'a str);
 
-const KINDS: [Kind; 10] = [
+pub(super) const KINDS: [Kind; 10] = [
     Kind::Null,
     Kind::Bool,
     Kind::Signed,
@@ -140,13 +140,6 @@ pub(super) fn store_datum(Datum { kind, number, text }: Datum<'_>) -> StoredDatu
         .position(|&known| known == kind)
         .expect("every kind has a code");
     (code as u8, number, text)
-}
-
-pub(super) fn load_datum((code, number, text): StoredDatum<'_>) -> Result<Datum<'_>> {
-    let &kind = KINDS
-        .get(usize::from(code))
-        .context("a value is of an unknown kind")?;
-    Ok(Datum { kind, number, text })
 }
 
 /// Names a look-up, in words that also serve to say that it was not recorded. An option that is

@@ -1,5 +1,6 @@
 //! Recordings: all that a recipe saw of a run, to show it again without a kernel.
 
+mod events;
 mod format;
 mod frames;
 #[cfg(feature = "fuzzing")]

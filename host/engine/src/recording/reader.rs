@@ -6,9 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::format::{Fact, Piece, load_datum};
+use super::events::Events;
+use super::format::{Fact, Piece};
 use super::frames;
-use crate::event::batch::{Batch, Head};
+use crate::event::batch::{Datum, Head};
 
 const MAX_RECIPE_BYTES: usize = 256 << 20;
 const MAX_STEP_EVENTS: usize = 1 << 16;
@@ -123,53 +124,36 @@ impl Reader {
         Ok(parsed.transpose()?)
     }
 
-    /// Reads the events of one step, and returns its time unless the recording is cut before that.
-    /// `widths` has each tap's number of fields.
-    pub fn step(&mut self, widths: &[usize], events: &mut Batch) -> Result<Option<u64>> {
-        let mut bytes = 0;
+    /// Hands over the events of one step, and returns its time unless the recording is cut before
+    /// that. `widths` has each tap's number of fields.
+    pub fn step(
+        &mut self,
+        widths: &[usize],
+        mut each: impl FnMut(Head, &str, &[Datum<'_>]),
+    ) -> Result<Option<u64>> {
+        let (mut count, mut bytes) = (0, 0);
         while self.has_more()? {
-            let (piece, mut rest) = postcard::take_from_bytes(&self.frame[self.at..])?;
-            match piece {
-                Piece::Step { now } => {
-                    self.at = self.frame.len() - rest.len();
-                    return Ok(Some(now));
-                }
-                Piece::Event {
-                    tap,
-                    after_ns,
-                    cpu,
-                    pid,
-                    tid,
-                    comm,
-                } => {
-                    self.time_ns = self.time_ns.wrapping_add(after_ns);
-                    events.begin(
-                        Head {
-                            tap,
-                            time_ns: self.time_ns,
-                            cpu,
-                            pid,
-                            tid,
-                        },
-                        comm,
-                    );
-                    for _ in 0..*widths
-                        .get(tap as usize)
-                        .context("an event is of an unknown probe")?
-                    {
-                        let (datum, after) = postcard::take_from_bytes(rest)?;
-                        events.push(load_datum(datum)?);
-                        rest = after;
-                    }
-                }
-                Piece::Fact(_) | Piece::Recipe(_) => bail!("a step is broken off"),
+            let rest = &self.frame[self.at..];
+            let mut events = Events::new(rest, self.time_ns);
+            while events.advance(widths)? {
+                count += 1;
+                ensure!(
+                    count <= MAX_STEP_EVENTS
+                        && bytes + rest.len() - events.rest.len() <= MAX_STEP_BYTES,
+                    "a step is too large"
+                );
+                each(events.head, events.comm, &events.data);
             }
-            let end = self.frame.len() - rest.len();
-            bytes += end - std::mem::replace(&mut self.at, end);
-            ensure!(
-                events.len() <= MAX_STEP_EVENTS && bytes <= MAX_STEP_BYTES,
-                "a step is too large"
-            );
+            bytes += rest.len() - events.rest.len();
+            self.at = self.frame.len() - events.rest.len();
+            self.time_ns = events.head.time_ns;
+            if self.at < self.frame.len() {
+                let now = self.take(|piece| match piece {
+                    Piece::Step { now } => Some(now),
+                    _ => None,
+                })?;
+                return now.context("a step is broken off").map(Some);
+            }
         }
         Ok(None)
     }

@@ -12,7 +12,7 @@ use super::matching::{self, Recorded};
 use crate::Job;
 use crate::backend::{Backend, Notice, Source, Step};
 use crate::error::Reply;
-use crate::event::batch::{Batch, Head};
+use crate::event::batch::{Datum, Head};
 use crate::event::router::Router;
 use crate::event::tally::Tally;
 use crate::guest::driver::{Driver, spawn_worker};
@@ -52,7 +52,6 @@ pub(super) struct Replay {
     /// The tallies that are known as of this step.
     current: HashSet<usize>,
     kept_bytes: usize,
-    events: Batch,
     notices: Vec<Notice>,
     now: u64,
     stopping: Option<Stopped>,
@@ -75,7 +74,6 @@ impl Replay {
             unread: HashMap::default(),
             current: HashSet::default(),
             kept_bytes: 0,
-            events: Batch::default(),
             notices: Vec::new(),
             now: 0,
             stopping: None,
@@ -199,10 +197,18 @@ impl Replay {
         }
     }
 
-    fn read_step(&mut self) -> Result<Step> {
-        self.events.clear();
+    fn read_step(&mut self, router: &mut Router) -> Result<Step> {
+        let feed = |head: Head, comm: &str, data: &[Datum<'_>]| {
+            for &(tap, ref sources) in &self.feeds[head.tap as usize] {
+                router.batch.begin(Head { tap, ..head }, comm);
+                for &source in sources {
+                    router.batch.push(*data.get(source).unwrap_or(&Datum::NULL));
+                }
+                router.route(1);
+            }
+        };
         let reader = &mut self.recording.reader;
-        if let Some(now) = reader.step(&self.widths, &mut self.events)? {
+        if let Some(now) = reader.step(&self.widths, feed)? {
             self.now = now;
             self.current.clear();
             self.read_facts()?;
@@ -314,23 +320,7 @@ impl Source for Replay {
 
     fn step(&mut self, _: u64, router: &mut Router) -> Result<Step> {
         self.set_readings_aside();
-        let step = self.read_step().map_err(|error| self.damaged(error))?;
-        for row in self.events.rows() {
-            for (tap, sources) in &self.feeds[row.head().tap as usize] {
-                router.batch.begin(
-                    Head {
-                        tap: *tap,
-                        ..row.head()
-                    },
-                    row.comm(),
-                );
-                sources
-                    .iter()
-                    .for_each(|&source| router.batch.push(row.datum(source)));
-                router.route(1);
-            }
-        }
-        Ok(step)
+        self.read_step(router).map_err(|error| self.damaged(error))
     }
 
     fn halt(&mut self) {
