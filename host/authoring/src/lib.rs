@@ -16,6 +16,7 @@ pub use build::{Project, give_manifest};
 pub use case::Case;
 pub use language::Language;
 pub use new::new;
+pub use toolchain::quoted;
 
 /// The manifest's file in a recipe's folder.
 const MANIFEST: &str = "recipe.toml";

@@ -217,7 +217,7 @@ fn missing(what: &str, install: &str) -> anyhow::Error {
 }
 
 /// A path as one word for a shell.
-fn quoted(path: &Path) -> String {
+pub fn quoted(path: &Path) -> String {
     let text = path.display().to_string();
     if text
         .chars()

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, Parser, ValueEnum};
+use clap_complete::Shell;
 use probebox_engine::Usage;
 use probebox_policy::Capability;
 use probebox_policy::units::{parse_duration, parse_integer, parse_size};
@@ -33,6 +34,8 @@ pub enum Command {
     Plan(Plan),
     /// Run a recording again, through its own recipe or an edited one
     Replay(Replay),
+    /// Join the --json results of one recipe on many hosts
+    Merge(Merge),
     /// List the bundled recipes
     Recipes(Format),
     /// Show what a recipe is and what it asks for, without running it
@@ -54,12 +57,21 @@ pub enum Command {
     },
     /// Remove what killed runs left behind
     Clean,
+    /// Say what this machine can do, and how to mend what it lacks; changes nothing
+    Doctor(Format),
     /// Start a recipe in Rust, C, Python or JavaScript
     New(author::New),
     /// Build a recipe's folder, or give another toolchain's component its manifest
     Build(author::Build),
     /// Replay a recipe's recordings against their expected results; needs no root
     Test(author::Test),
+    /// Print a shell's completion script
+    Completions { shell: Shell },
+    /// Write the man pages to a folder
+    Man {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -224,6 +236,20 @@ pub struct Replay {
     pub policy: PolicyFile,
     #[command(flatten)]
     pub max_memory: MaxMemory,
+}
+
+#[derive(Args)]
+pub struct Merge {
+    /// What `probebox run --json` wrote, a file for each host
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Show each host's rows and histograms, in place of their totals
+    #[arg(long)]
+    pub per_host: bool,
+    #[command(flatten)]
+    pub format: Format,
+    #[command(flatten)]
+    pub strict: Strict,
 }
 
 #[derive(Args)]

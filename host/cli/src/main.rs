@@ -2,6 +2,8 @@
 
 mod args;
 mod commands;
+mod doctor;
+mod merge;
 mod parameters;
 mod recipes;
 mod render;
@@ -17,7 +19,7 @@ use probebox_engine::{OutputClosed, Usage};
 use probebox_policy::Refusal;
 
 use crate::args::Command;
-use crate::commands::{author, inspect, lasting, places, run};
+use crate::commands::{author, inspect, lasting, places, run, shell};
 use crate::render::console::{self, Style};
 
 const FAILED: u8 = 1;
@@ -90,5 +92,9 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Build(args) => author::build(&args),
         Command::Test(args) => author::test(&args),
         Command::Clean => lasting::clean(),
+        Command::Doctor(format) => commands::doctor::doctor(&format),
+        Command::Merge(args) => commands::merge::merge(&args),
+        Command::Completions { shell } => shell::completions(shell),
+        Command::Man { folder } => shell::man(&folder),
     }
 }

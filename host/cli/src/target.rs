@@ -62,6 +62,16 @@ pub fn for_reading(files: &Files, root: Option<&Path>) -> Result<(Target, Option
     Ok((target, tracefs))
 }
 
+/// The running kernel as a run would see it, but with no cache to write to.
+pub fn for_diagnosis(tracefs: Option<&Tracefs>, policy: Option<&Policy>) -> Result<Target> {
+    Target::open(Options {
+        operator: probebox_engine::invoking_ids()?,
+        root_owned_only: policy.is_some_and(Policy::has_system_policy),
+        tracefs: tracefs.map(|tracefs| tracefs.path().to_owned()),
+        ..Options::default()
+    })
+}
+
 fn options(files: &Files, tracefs: Option<&Tracefs>) -> Result<Options> {
     Ok(Options {
         operator: probebox_engine::invoking_ids()?,

@@ -25,6 +25,7 @@ use probebox_tracefs::Mechanism;
 
 pub use error::{OutputClosed, Usage};
 pub use event::shown::{Cell, Event};
+pub use guest::driver::spawn_worker;
 pub use live::capture::{Subject, Tracing};
 pub use live::command::Command;
 pub use live::run;

@@ -6,12 +6,14 @@
 
 mod bindings;
 mod config;
+mod inspection;
 mod limits;
 pub mod protocol;
 mod supervisor;
 mod wire;
 mod worker;
 
+pub use inspection::has_landlock;
 pub use limits::{LimitExceeded, Limits};
 pub use supervisor::Worker;
 pub use supervisor::cache::private_folder;

@@ -24,6 +24,7 @@ pub mod lasting;
 mod merge;
 mod mount;
 mod names;
+mod obstacle;
 mod page;
 mod pids;
 mod plan;
@@ -43,12 +44,13 @@ pub use hit::{Context, Hit, Value};
 pub use janitor::janitor_main;
 pub use merge::Progress;
 pub use mount::{Features, Tracefs};
+pub use obstacle::Obstacle;
 pub use plan::{Description, Mechanism, Plan, plan};
 pub use probe::{
     Base, Filter, Function, Hop, Literal, Op, Operand, Place, Probe, ProbeId, ProgramFile, Read,
     Shape,
 };
-pub use run::clean;
+pub use run::{clean, leftovers};
 pub use scope::Scope;
 pub use session::{Losses, Session, SessionOptions};
 

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use crate::obstacle::Obstacle;
 use crate::syntax::Line;
 
 const TRACEFS_MAGIC: u32 = 0x7472_6163;
-const NEEDS_ROOT: &str = "tracing needs root\nhelp: run the same command with sudo";
 
 /// A tracefs that this process may write to, on a kernel with kprobes.
 #[derive(Clone, Debug)]
@@ -54,21 +54,15 @@ impl Tracefs {
     pub fn open() -> Result<Self> {
         match find_mount() {
             Some(path) => Self::at(path),
-            None if !rustix::process::geteuid().is_root() => bail!(NEEDS_ROOT),
-            None => {
-                bail!("tracefs is not mounted\nhelp: mount -t tracefs tracefs /sys/kernel/tracing")
-            }
+            None if !rustix::process::geteuid().is_root() => bail!(Obstacle::NotRoot),
+            None => bail!(Obstacle::NotMounted),
         }
     }
 
     pub(crate) fn at(path: PathBuf) -> Result<Self> {
         append(&path.join("kprobe_events")).map_err(|error| explain(&error, &path))?;
         let readme = read(&path.join("README"))?;
-        ensure!(
-            readme.contains("imm-value"),
-            "this kernel's probe events lack immediate values \n\
-             help: probebox needs Linux 5.4 or later"
-        );
+        ensure!(readme.contains("imm-value"), Obstacle::OldKernel);
         // With either switch off, the kernel accepts probes and never fires them.
         for switch in [
             "/proc/sys/kernel/ftrace_enabled",
@@ -76,7 +70,7 @@ impl Tracefs {
         ] {
             ensure!(
                 !fs::read(switch).is_ok_and(|state| state.starts_with(b"0")),
-                "probes are switched off on this machine\nhelp: echo 1 > {switch}"
+                Obstacle::SwitchedOff(switch)
             );
         }
         let release = rustix::system::uname()
@@ -172,19 +166,12 @@ fn find_mount() -> Option<PathBuf> {
 }
 
 fn explain(error: &io::Error, mount: &Path) -> anyhow::Error {
-    let mount = mount.display();
     match error.raw_os_error() {
-        Some(libc::EACCES) => anyhow!(NEEDS_ROOT),
-        Some(libc::EPERM) => anyhow!(
-            "the kernel is locked down and forbids tracing\n\
-             help: boot with lockdown=integrity in place of lockdown=confidentiality"
-        ),
-        Some(libc::EROFS) => anyhow!("{mount} is read-only\nhelp: mount -o remount,rw {mount}"),
-        Some(libc::ENOENT) => anyhow!(
-            "this kernel offers no kprobes: {mount}/kprobe_events is missing\n\
-             help: boot a kernel built with CONFIG_KPROBE_EVENTS, and without lockdown=confidentiality"
-        ),
-        _ => anyhow!("cannot open {mount}/kprobe_events: {error}"),
+        Some(libc::EACCES) => Obstacle::NotRoot.into(),
+        Some(libc::EPERM) => Obstacle::LockedDown.into(),
+        Some(libc::EROFS) => Obstacle::ReadOnly(mount.into()).into(),
+        Some(libc::ENOENT) => Obstacle::NoKprobes(mount.into()).into(),
+        _ => anyhow!("cannot open {}/kprobe_events: {error}", mount.display()),
     }
 }
 

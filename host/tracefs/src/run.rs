@@ -214,6 +214,11 @@ fn dead_runs(tracefs: &Tracefs) -> Result<Vec<Run>> {
     ids.into_iter().filter_map(lock).collect()
 }
 
+/// How many dead runs have left something behind.
+pub fn leftovers(tracefs: &Tracefs) -> Result<usize> {
+    Ok(dead_runs(tracefs)?.len())
+}
+
 /// Removes what dead runs left behind, and returns their names. Live runs, lasting probes and other
 /// tools' probes stay.
 pub fn clean(tracefs: &Tracefs) -> Result<Vec<String>> {

@@ -1,7 +1,10 @@
 //! A function for each subcommand.
 
 pub mod author;
+pub mod doctor;
 pub mod inspect;
 pub mod lasting;
+pub mod merge;
 pub mod places;
 pub mod run;
+pub mod shell;

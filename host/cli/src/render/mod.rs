@@ -7,6 +7,7 @@ mod event;
 pub mod grid;
 mod histogram;
 pub mod json;
+pub mod merged;
 pub mod quantity;
 mod report;
 mod table;

@@ -2,6 +2,7 @@
 
 mod images;
 mod open;
+mod sources;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -15,7 +15,7 @@ use crate::report::{Phase, Report, Stopped, Summary};
 const MAX_ERROR_CHARS: usize = 1000;
 
 /// Starts the process that compiles and runs the job's recipe.
-pub(crate) fn spawn_worker(job: &Job) -> Result<Worker> {
+pub fn spawn_worker(job: &Job) -> Result<Worker> {
     let limits = Limits {
         max_memory: job.budgets.max_memory,
         call_time: job.budgets.call_time,

@@ -1,0 +1,284 @@
+//! What this machine can do. Each finding comes from the code that a run would use.
+
+mod mend;
+
+use std::fs;
+
+use anyhow::{Error, Result};
+use probebox_debuginfo::Target;
+use probebox_engine::Job;
+use probebox_policy::{Budgets, Policy, SYSTEM_POLICY};
+use probebox_tracefs::{Features, Obstacle, Tracefs};
+
+use crate::render::quantity::counted;
+use crate::{recipes, target};
+pub use mend::Mend;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Ok,
+    /// Runs work, but with less.
+    Limited,
+    /// No run can work.
+    Blocked,
+    /// Something else is in the way of finding out.
+    Unknown,
+}
+
+pub struct Finding {
+    pub state: State,
+    pub detail: String,
+    pub mend: Option<Mend>,
+}
+
+impl Finding {
+    fn new(state: State, detail: impl Into<String>, mend: Option<Mend>) -> Self {
+        Self {
+            state,
+            detail: detail.into(),
+            mend,
+        }
+    }
+
+    fn ok(detail: impl Into<String>) -> Self {
+        Self::new(State::Ok, detail, None)
+    }
+
+    fn limited(detail: impl Into<String>, mend: Mend) -> Self {
+        Self::new(State::Limited, detail, Some(mend))
+    }
+
+    fn unknown(detail: &str) -> Self {
+        Self::new(State::Unknown, detail, None)
+    }
+
+    fn failed(state: State, error: &Error) -> Self {
+        let message = format!("{error:#}");
+        match message.split_once("\nhelp: ") {
+            Some((cause, help)) => Self::new(state, cause, Some(Mend::anywhere(help))),
+            None => Self::new(state, message, None),
+        }
+    }
+}
+
+/// Every check's name and finding. Nothing is armed, mounted or cached.
+pub fn examine() -> Vec<(&'static str, Finding)> {
+    let opened = Tracefs::open();
+    let obstacle = opened.as_ref().err().and_then(Error::downcast_ref);
+    let tracefs = opened.as_ref().ok();
+    let policy = Policy::load(None);
+    let kernel = target::for_diagnosis(tracefs, policy.as_ref().ok());
+    let of_kernel = |check: fn(&Target) -> Result<Finding>| match &kernel {
+        Ok(kernel) => check(kernel).unwrap_or_else(|error| Finding::failed(State::Limited, &error)),
+        Err(error) => Finding::failed(State::Blocked, error),
+    };
+    let out_of_reach = || Finding::unknown("tracefs is out of reach");
+
+    let mut findings = vec![
+        ("privileges", privileges(tracefs.is_some())),
+        ("lockdown", lockdown(obstacle, tracefs.is_some())),
+        ("tracefs", mount(&opened)),
+    ];
+    findings.extend(MECHANISMS.iter().map(|mechanism| {
+        let finding = tracefs.map(|tracefs| mechanism.examine(tracefs.features()));
+        (mechanism.name, finding.unwrap_or_else(out_of_reach))
+    }));
+    findings.extend([
+        ("symbols", symbols()),
+        ("btf", of_kernel(btf)),
+        ("debug-info", of_kernel(debug_info)),
+        ("confinement", confinement()),
+        ("policy", system_policy(&policy)),
+        ("leftovers", tracefs.map_or_else(out_of_reach, leftovers)),
+    ]);
+    findings
+}
+
+fn privileges(can_trace: bool) -> Finding {
+    if rustix::process::geteuid().is_root() {
+        Finding::ok("root")
+    } else if can_trace {
+        Finding::ok("not root, but allowed to write to tracefs")
+    } else {
+        let detail = "not root: only plan, funcs, vars, lines, replay and merge work";
+        Finding::new(State::Blocked, detail, Some(Mend::sudo()))
+    }
+}
+
+fn lockdown(obstacle: Option<&Obstacle>, can_trace: bool) -> Finding {
+    // The file lists the modes, with the present one in brackets.
+    let modes = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+    match modes.split(['[', ']']).nth(1) {
+        mode if mode == Some("confidentiality")
+            || matches!(obstacle, Some(Obstacle::LockedDown)) =>
+        {
+            let detail = "confidentiality, which forbids tracing";
+            Finding::new(State::Blocked, detail, Some(Mend::lockdown()))
+        }
+        Some(mode) => Finding::ok(mode),
+        None if can_trace => Finding::ok("none that forbids tracing"),
+        None => Finding::unknown("neither securityfs nor tracefs tells"),
+    }
+}
+
+fn mount(opened: &Result<Tracefs>) -> Finding {
+    let error = match opened {
+        Ok(tracefs) => return Finding::ok(tracefs.path().display().to_string()),
+        Err(error) => error,
+    };
+    let mend = match error.downcast_ref() {
+        None => None,
+        Some(Obstacle::NotRoot) => return Finding::unknown("only root can open it"),
+        Some(Obstacle::LockedDown) => return Finding::unknown("lockdown closes it"),
+        Some(Obstacle::NotMounted) => Some(Mend::anywhere(
+            "sudo mount -t tracefs tracefs /sys/kernel/tracing",
+        )),
+        Some(Obstacle::ReadOnly(mount)) => Some(Mend::remount(mount)),
+        Some(Obstacle::SwitchedOff(switch)) => {
+            Some(Mend::anywhere(&format!("echo 1 | sudo tee {switch}")))
+        }
+        Some(Obstacle::NoKprobes(_)) => Some(Mend::stock_kernel()),
+        Some(Obstacle::OldKernel) => Some(Mend::newer_kernel()),
+    };
+    Finding {
+        mend,
+        ..Finding::failed(State::Blocked, error)
+    }
+}
+
+struct Mechanism {
+    name: &'static str,
+    is_there: fn(&Features) -> bool,
+    gives: &'static str,
+    mend: fn() -> Mend,
+}
+
+const MECHANISMS: [Mechanism; 6] = [
+    Mechanism {
+        name: "kprobes",
+        // Tracefs does not open without them.
+        is_there: |_| true,
+        gives: "probes in the kernel",
+        mend: Mend::stock_kernel,
+    },
+    Mechanism {
+        name: "uprobes",
+        is_there: |features| features.uprobes,
+        gives: "probes in user programs",
+        mend: Mend::stock_kernel,
+    },
+    Mechanism {
+        name: "function-tracer",
+        is_there: |features| features.function_tracer,
+        gives: "quick arming of many functions",
+        mend: Mend::stock_kernel,
+    },
+    Mechanism {
+        name: "fprobes",
+        is_there: |features| features.fprobes,
+        gives: "quick arming of many functions with values",
+        mend: Mend::newer_kernel,
+    },
+    Mechanism {
+        name: "event-probes",
+        is_there: |features| features.event_probes,
+        gives: "reads through a tracepoint's pointers",
+        mend: Mend::newer_kernel,
+    },
+    Mechanism {
+        name: "hist-triggers",
+        is_there: |features| features.hist_triggers,
+        gives: "counting in the kernel",
+        mend: Mend::stock_kernel,
+    },
+];
+
+impl Mechanism {
+    fn examine(&self, features: &Features) -> Finding {
+        match (self.is_there)(features) {
+            true => Finding::ok(self.gives),
+            false => Finding::limited(format!("missing: no {}", self.gives), (self.mend)()),
+        }
+    }
+}
+
+fn symbols() -> Finding {
+    match fs::read_to_string("/proc/sys/kernel/kptr_restrict").as_deref() {
+        Ok("2\n") => Finding::limited(
+            "kptr_restrict=2 hides addresses from root: no names in stacks",
+            Mend::anywhere("sudo sysctl kernel.kptr_restrict=1"),
+        ),
+        Ok(_) => Finding::ok("root can name the kernel's addresses"),
+        Err(_) => Finding::unknown("kptr_restrict cannot be read"),
+    }
+}
+
+fn btf(kernel: &Target) -> Result<Finding> {
+    Ok(match kernel.has_btf()? {
+        true => Finding::ok("parameters and fields"),
+        false => Finding::limited(
+            "missing: no parameters or fields without debug info",
+            Mend::stock_kernel(),
+        ),
+    })
+}
+
+fn debug_info(kernel: &Target) -> Result<Finding> {
+    Ok(match kernel.debug_file()? {
+        Ok(path) => Finding::ok(path.display().to_string()),
+        Err(refused) => {
+            let refused: String = refused.iter().map(|why| format!("; {why}")).collect();
+            Finding::limited(
+                format!("missing: no inlined copies, lines or locals{refused}"),
+                Mend::debug_package(),
+            )
+        }
+    })
+}
+
+fn confinement() -> Finding {
+    let start_worker = || {
+        let job = Job {
+            recipe: recipes::open("trace", &Policy::default())?,
+            args: Vec::new(),
+            parameters: Vec::new(),
+            budgets: Budgets::default(),
+            cache_dir: None,
+        };
+        probebox_engine::spawn_worker(&job)?.confined_user()
+    };
+    match start_worker() {
+        Ok(user) if probebox_sandbox::has_landlock() => Finding::ok(format!(
+            "recipes run as uid {user}, under seccomp and Landlock"
+        )),
+        Ok(user) => Finding::limited(
+            format!("recipes run as uid {user}, under seccomp but without Landlock"),
+            Mend::newer_kernel(),
+        ),
+        Err(error) => Finding::failed(State::Blocked, &error),
+    }
+}
+
+fn system_policy(policy: &Result<Policy>) -> Finding {
+    match policy {
+        Ok(policy) if policy.has_system_policy() => Finding::ok(SYSTEM_POLICY),
+        Ok(_) => Finding::ok(format!("no {SYSTEM_POLICY}, so no ceiling on grants")),
+        Err(error) => {
+            let mut finding = Finding::failed(State::Blocked, error);
+            let edit = || Mend::anywhere(&format!("sudoedit {SYSTEM_POLICY}"));
+            finding.mend.get_or_insert_with(edit);
+            finding
+        }
+    }
+}
+
+fn leftovers(tracefs: &Tracefs) -> Finding {
+    match probebox_tracefs::leftovers(tracefs) {
+        Ok(0) => Finding::ok("none"),
+        Ok(runs) => Finding::limited(
+            format!("the probes of {}", counted(runs as u64, "killed run")),
+            Mend::anywhere("sudo probebox clean"),
+        ),
+        Err(error) => Finding::failed(State::Unknown, &error),
+    }
+}

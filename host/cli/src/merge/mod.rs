@@ -1,0 +1,116 @@
+//! Joins the results of one job on many hosts.
+
+mod combine;
+mod read;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use probebox_engine::{RunInfo, Stopped};
+use probebox_sandbox::protocol::{Histogram, Table, Value};
+use serde::Deserialize;
+
+pub use combine::{Merged, combine};
+
+/// What one file holds.
+#[derive(Default)]
+pub struct Host {
+    /// Unique among those that are merged.
+    pub name: String,
+    pub file: PathBuf,
+    /// Missing if the run never began.
+    pub run: Option<RunInfo>,
+    /// Missing if the file is cut short.
+    pub account: Option<Account>,
+    pub tables: Vec<Rows>,
+    pub histograms: Vec<Histogram>,
+    /// How many events and lines of text there are, which no merge can join.
+    pub left_out: u64,
+}
+
+pub struct Rows {
+    pub table: Table,
+    pub rows: Vec<Vec<Value>>,
+}
+
+#[derive(Deserialize)]
+pub struct Account {
+    pub sites: u64,
+    pub skipped: u64,
+    pub hits: u64,
+    pub missed: u64,
+    pub lost: u64,
+    pub stopped: Stopped,
+}
+
+impl Host {
+    /// Unless its results are whole: a word for what is wrong with them, and the details.
+    pub fn trouble(&self) -> Option<(&'static str, String)> {
+        if self.run.is_none() {
+            return Some(("failed", "its run never began".into()));
+        }
+        let Some(account) = &self.account else {
+            return Some(("truncated", "its results end without a summary".into()));
+        };
+        let Account { missed, lost, .. } = *account;
+        let ended = format!("its run ended as `{}`", account.stopped.as_str());
+        match account.stopped {
+            Stopped::Truncated | Stopped::OutputClosed => Some(("truncated", ended)),
+            Stopped::MaxRate | Stopped::MaxRunTime | Stopped::Refused | Stopped::Failed => {
+                Some(("failed", ended))
+            }
+            _ if missed > 0 || lost > 0 => Some(("lossy", format!("{missed} missed, {lost} lost"))),
+            _ => None,
+        }
+    }
+}
+
+/// Reads the files, which must be of one job. The hosts come in the order of their names.
+pub fn load(files: &[PathBuf]) -> Result<Vec<Host>> {
+    let read = |file: &PathBuf| read::host(file).with_context(|| file.display().to_string());
+    let mut hosts = files.iter().map(read).collect::<Result<Vec<_>>>()?;
+    check_one_job(&hosts)?;
+    let mut namesakes = BTreeMap::<String, usize>::new();
+    for host in &hosts {
+        *namesakes.entry(host.name.clone()).or_default() += 1;
+    }
+    for host in hosts.iter_mut().filter(|host| namesakes[&host.name] > 1) {
+        host.name = format!("{} ({})", host.name, host.file.display());
+    }
+    hosts.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(hosts)
+}
+
+fn check_one_job(hosts: &[Host]) -> Result<()> {
+    let mut runs = (hosts.iter())
+        .filter_map(|host| Some((host.file.display(), host.run.as_ref()?)))
+        .peekable();
+    let Some((first_file, first)) = runs.peek().map(|(file, run)| (file.to_string(), *run)) else {
+        bail!("no file holds a run\nhelp: see what `probebox run --json` said on standard error");
+    };
+    let help = "help: merge the results of one recipe with the same arguments";
+    let mut seen = BTreeMap::new();
+    for (file, run) in runs {
+        ensure!(
+            run.digest == first.digest,
+            "{first_file} and {file} are of different recipes: {:?} ({:?}) and {:?} ({:?})\n{help}",
+            first.recipe,
+            first.digest,
+            run.recipe,
+            run.digest
+        );
+        ensure!(
+            run.args == first.args,
+            "{first_file} and {file} are of different arguments: {:?} and {:?}\n{help}",
+            first.args,
+            run.args
+        );
+        if let Some(twin) = seen.insert((&run.host, run.start_unix_ns), file.to_string()) {
+            bail!(
+                "{twin} and {file} hold the same run, which would count twice\nhelp: leave one out"
+            );
+        }
+    }
+    Ok(())
+}

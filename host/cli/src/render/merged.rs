@@ -1,0 +1,84 @@
+//! The results of many hosts, followed by each host's account.
+
+use std::io;
+
+use probebox_sandbox::protocol::{Column, Histogram, Role, Table, Value};
+use serde_json::json;
+
+use super::console::Results;
+use super::json::{self, Direct};
+use super::text::Text;
+use crate::merge::{Host, Merged, Rows};
+
+pub fn write_text(out: &mut Results, merged: Merged, hosts: &[Host]) -> io::Result<()> {
+    let mut text = Text::default();
+    for (host, histogram) in merged.histograms {
+        let key = match host {
+            Some(host) => format!("{} on {host}", histogram.key).trim_start().into(),
+            None => histogram.key,
+        };
+        text.histogram(out, &Histogram { key, ..histogram })?;
+    }
+    for Rows { table, rows } in merged.tables.iter().chain([&accounts(hosts)]) {
+        text.table(out, table, rows)?;
+    }
+    Ok(())
+}
+
+pub fn write_json(out: &mut Results, merged: Merged, hosts: &[Host]) -> io::Result<()> {
+    if let Some(run) = hosts.iter().find_map(|host| host.run.as_ref()) {
+        let (recipe, digest, args) = (&run.recipe, &run.digest, &run.args);
+        let job = json!({ "type": "merge", "recipe": recipe, "digest": digest, "args": args });
+        json::write(out, &job)?;
+    }
+    for (host, histogram) in &merged.histograms {
+        let object = json::with(json::histogram(histogram), json!({ "host": host }));
+        json::write(out, &object)?;
+    }
+    for Rows { table, rows } in &merged.tables {
+        json::write(out, &json::table(table))?;
+        (rows.iter()).try_for_each(|row| json::write(out, &Direct((table, &row[..]))))?;
+    }
+    for host in hosts {
+        let mut object = json!({ "type": "host", "file": host.file.display().to_string() });
+        for (name, cell) in ACCOUNT.into_iter().zip(&account(host)) {
+            object[name] = json!(Direct(cell));
+        }
+        json::write(out, &object)?;
+    }
+    Ok(())
+}
+
+const ACCOUNT: [&str; 9] = [
+    "host", "kernel", "state", "sites", "skipped", "hits", "missed", "lost", "stopped",
+];
+
+fn account(host: &Host) -> Vec<Value> {
+    let text = |text: &str| Value::Text(text.into());
+    let mut cells = vec![
+        text(&host.name),
+        (host.run.as_ref()).map_or(Value::Null, |run| text(&run.kernel)),
+        text(host.trouble().map_or("ok", |(word, _)| word)),
+    ];
+    if let Some(it) = &host.account {
+        cells.extend([it.sites, it.skipped, it.hits, it.missed, it.lost].map(Value::Unsigned));
+        cells.push(text(it.stopped.as_str()));
+    }
+    cells.resize(ACCOUNT.len(), Value::Null);
+    cells
+}
+
+fn accounts(hosts: &[Host]) -> Rows {
+    let column = |name: &str| Column {
+        name: name.into(),
+        unit: String::new(),
+        role: Role::Key,
+    };
+    Rows {
+        table: Table {
+            name: "hosts".into(),
+            columns: ACCOUNT.map(column).into(),
+        },
+        rows: hosts.iter().map(account).collect(),
+    }
+}
