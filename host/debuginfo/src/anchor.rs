@@ -8,8 +8,18 @@ use crate::{Arch, Entry, Kind, Placement, Reason, Site, Skip, Target};
 
 /// A global in terms that the kernel resolves to one address.
 pub(crate) enum DataAnchor {
-    Symbol { name: String, offset: u64 },
+    Symbol {
+        name: String,
+        offset: u64,
+    },
     Address(u64),
+    /// An image address in a program.
+    File(u64),
+    /// `offset` bytes past the pointer at such an address.
+    Slot {
+        address: u64,
+        offset: u64,
+    },
 }
 
 impl Target {
@@ -173,12 +183,19 @@ impl Target {
             is_return: true,
             ..site.clone()
         };
+        if let Some(code) = site.code.as_ref().filter(|code| code.at_entry)
+            && let Some(program) = &code.image.program
+        {
+            site.placement = program.return_placement(&code.image, code)?;
+            return Ok(site);
+        }
         let Ok(placement) = &mut site.placement else {
             return Ok(site);
         };
         let why = match (site.kind, placement) {
             (Kind::Inline, _) => "an inlined copy has no return of its own",
             (Kind::Tracepoint, _) => "a tracepoint has no return",
+            (Kind::Marker, _) => "a marker has no return",
             (Kind::Cold, _) => "this fragment is jumped to, not called",
             _ if !site.code.as_ref().is_some_and(|code| code.at_entry) => {
                 "a return probe must be placed at a function's entry"
@@ -228,6 +245,12 @@ impl Target {
         else {
             return unavailable("the compiler or the linker removed it");
         };
+        if let Some((program, binary)) = image.program.as_ref().zip(image.binary()) {
+            return Ok(Ok(match program.slot_of(binary, address) {
+                Some((address, offset)) => DataAnchor::Slot { address, offset },
+                None => DataAnchor::File(address),
+            }));
+        }
         let per_cpu = image.symbols.between("__per_cpu_start", "__per_cpu_end");
         if image.sections[section].name.contains("percpu")
             || per_cpu.is_some_and(|range| range.contains(&address))

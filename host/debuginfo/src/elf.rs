@@ -46,7 +46,7 @@ impl Elf {
             .with_context(|| format!("cannot use {}", path.display()))
     }
 
-    fn parse(path: &Path, contents: Contents) -> Result<Self> {
+    pub fn parse(path: &Path, contents: Contents) -> Result<Self> {
         let bytes = contents.bytes;
         ensure!(
             bytes.starts_with(&elf::ELFMAG),

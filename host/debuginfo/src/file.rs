@@ -62,10 +62,7 @@ impl Contents {
     pub fn read(path: &Path, owners: Owners) -> Result<Self> {
         let (mut file, metadata) = open_regular(path)?;
         owners.check(&metadata)?;
-        let stamp = metadata
-            .mtime()
-            .wrapping_mul(1_000_000_000)
-            .wrapping_add(metadata.mtime_nsec());
+        let stamp = stamp(&metadata);
         let copied = |bytes: Vec<u8>| Self {
             bytes: bytes.leak(),
             map: None,
@@ -96,12 +93,20 @@ impl Contents {
             file.by_ref().take(size).read_to_end(&mut bytes)?;
             return Ok(copied(bytes));
         }
-        // SAFETY: only root and this user can write the file, and packages replace files by renaming.
-        let map: &'static Mmap = Box::leak(Box::new(unsafe { Mmap::map(&file)? }));
+        Self::map(&file)
+    }
+
+    /// For a file that only root and this user can write, or a process that exists to read it.
+    pub fn map(file: &File) -> Result<Self> {
+        let metadata = file.metadata()?;
+        ensure!(metadata.is_file(), "it is not a regular file");
+        // SAFETY: packages replace files by renaming. A file that others may change is mapped only by
+        // a confined process whose answers are not trusted, and which its truncation merely ends.
+        let map: &'static Mmap = Box::leak(Box::new(unsafe { Mmap::map(file)? }));
         Ok(Self {
             bytes: map,
             map: Some(map),
-            stamp,
+            stamp: stamp(&metadata),
         })
     }
 
@@ -118,6 +123,11 @@ impl Contents {
     }
 }
 
+fn stamp(metadata: &Metadata) -> i64 {
+    let seconds = metadata.mtime().wrapping_mul(1_000_000_000);
+    seconds.wrapping_add(metadata.mtime_nsec())
+}
+
 const MAX_COPY: u64 = 4 << 30;
 
 /// Opens without waiting, as opening a pipe would.
@@ -131,21 +141,20 @@ pub(crate) fn open_regular(path: &Path) -> Result<(File, Metadata)> {
 
 /// Reads one of the kernel's lists, or a source file.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let text = open_regular(path).and_then(|(file, _)| text_of(file));
+    text.with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub(crate) fn text_of(file: File) -> Result<String> {
     const MAX_TEXT: u64 = 256 << 20;
-    let read = || {
-        let mut bytes = Vec::new();
-        open_regular(path)?
-            .0
-            .take(MAX_TEXT + 1)
-            .read_to_end(&mut bytes)?;
-        ensure!(
-            bytes.len() as u64 <= MAX_TEXT,
-            "it is larger than {} MiB",
-            MAX_TEXT >> 20
-        );
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
+    let mut bytes = Vec::new();
+    file.take(MAX_TEXT + 1).read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() as u64 <= MAX_TEXT,
+        "it is larger than {} MiB",
+        MAX_TEXT >> 20
+    );
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 pub(crate) fn writable_only_by(metadata: &Metadata, user: u32) -> bool {

@@ -47,6 +47,13 @@ impl Glob {
         })
     }
 
+    pub fn literal(name: &str) -> Self {
+        Self {
+            prefix: name.to_owned(),
+            rest: Rest::Nothing,
+        }
+    }
+
     /// The name, if the pattern has no wildcard.
     pub fn exact(&self) -> Option<&str> {
         matches!(self.rest, Rest::Nothing).then_some(&self.prefix)

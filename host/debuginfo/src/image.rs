@@ -1,4 +1,4 @@
-//! The kernel or one module: its files, symbols and DWARF.
+//! The kernel, one module or one program: its files, symbols and DWARF.
 //!
 //! An *image address* is a link-time address. A module's sections all start at 0, so they are laid
 //! out one after another, and its DWARF and tables are relocated to match.
@@ -15,6 +15,7 @@ use crate::elf::{Elf, Section};
 use crate::kallsyms::Kallsyms;
 use crate::live::Live;
 use crate::locate::Locator;
+use crate::program::{self, Program};
 use crate::rules::Tables;
 use crate::symbols::{Symbol, Symbols};
 use crate::{Arch, NotFound};
@@ -22,11 +23,14 @@ use crate::{Arch, NotFound};
 pub(crate) const KERNEL: &str = "vmlinux";
 
 pub(crate) struct Image {
-    /// `vmlinux`, or the module's name.
+    /// `vmlinux`, the module's name, or the program's path.
     pub name: String,
     pub origin: Origin,
     pub sections: Vec<Section>,
     pub symbols: Symbols,
+    pub program: Option<Program>,
+    /// The IFUNCs whose implementations are not known.
+    pub unresolved: Vec<Symbol>,
     /// Why files that were met on the way are not used.
     pub refused: Vec<String>,
     pub tables: OnceLock<Tables>,
@@ -93,6 +97,26 @@ impl Image {
         })
     }
 
+    pub fn of_program(path: &str, binary: Elf, locator: &Arc<Locator>) -> Result<Self> {
+        let (program, binary) = (Program::new(&binary)?, Arc::new(binary));
+        let (debug_file, refused) = if binary.has_dwarf() {
+            (Some(binary.clone()), Vec::new())
+        } else {
+            let search = locator.debug_file(&binary, None)?;
+            (search.found.map(Arc::new), search.refused)
+        };
+        let symbols = program::symbols::read(&binary, debug_file.as_deref())?;
+        let (sections, dwarf) = (
+            binary.sections.clone(),
+            debug_file.filter(|it| it.has_dwarf()),
+        );
+        let mut image = Self::new(path, Origin::File(binary), sections, symbols, refused);
+        image.debug = dwarf.map(|file| Debug::new(file, locator.clone(), None));
+        (image.symbols, image.unresolved) = program::symbols::resolve_indirect(&image, &program)?;
+        image.program = Some(program);
+        Ok(image)
+    }
+
     /// From the running kernel's kallsyms or, without `live`, from a System.map.
     pub fn from_list(
         name: &str,
@@ -131,6 +155,8 @@ impl Image {
             tables: OnceLock::new(),
             frames: Default::default(),
             debug: None,
+            program: None,
+            unresolved: Vec::new(),
             init,
             installed: None,
             loaded: OnceLock::new(),
@@ -176,12 +202,20 @@ impl Image {
         self.debug.as_ref().ok_or_else(|| {
             let refused: String = self.refused.iter().map(|why| format!("; {why}")).collect();
             NotFound(format!(
-                "{what} needs the debug info of {}, and there is none{refused}\n\
-                 help: install the kernel's debug package, or pass --debuginfod",
-                self.name
+                "{what} needs the debug info of {}, and there is none{refused}\nhelp: {}",
+                self.name,
+                self.debug_help()
             ))
             .into()
         })
+    }
+
+    /// How to get the DWARF.
+    pub fn debug_help(&self) -> &'static str {
+        match self.program {
+            Some(_) => "install its debug package, or build it with -g",
+            None => "install the kernel's debug package, or pass --debuginfod",
+        }
     }
 
     pub fn section_of(&self, symbol: &Symbol) -> &Section {

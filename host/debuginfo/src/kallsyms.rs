@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashMapExt, HashSet};
 use crate::Arch;
 use crate::elf::Section;
 use crate::image::KERNEL;
-use crate::symbols::{Symbol, Symbols, is_noise};
+use crate::symbols::{Flavour, Symbol, Symbols, is_noise};
 
 /// Stands in for hidden addresses, keeping only the order of the list.
 const HIDDEN_STEP: u64 = 64;
@@ -137,6 +137,7 @@ impl Kallsyms {
                 global: line.letter.is_ascii_uppercase(),
                 typed: true,
                 thumb: false,
+                flavour: Flavour::Kernel,
             };
             match line {
                 _ if line.is_label() => symbols.labels.push(symbol),

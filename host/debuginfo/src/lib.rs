@@ -1,6 +1,6 @@
 //! Finds probe sites and typed value locations in ELF, DWARF, BTF and kallsyms.
 //!
-//! A [`Target`] is a kernel with its modules. It turns a [`Query`] into [`Site`]s, each of which
+//! A [`Target`] is a kernel with its modules, or one program. It turns a [`Query`] into [`Site`]s, each of which
 //! either says where to put the probe or why there can be none.
 
 mod anchor;
@@ -16,6 +16,7 @@ mod kallsyms;
 mod live;
 mod locate;
 mod place;
+mod program;
 mod rules;
 mod site;
 mod symbols;
@@ -25,14 +26,37 @@ mod values;
 
 pub use arch::Arch;
 pub use error::{Invalid, NotFound};
+pub use find::as_user;
+pub use locate::Opener;
 pub use place::{Place, Query, split_definition};
-pub use site::{Entry, Found, Frame, Kind, Lines, Placement, Reason, Site, Skip, Source};
+pub use program::Linking;
+pub use site::{Entry, Found, Frame, Kind, Lines, Placement, Reason, Site, Skip, Source, Unwind};
 pub use target::{Options, Target};
 #[cfg(feature = "fuzzing")]
 pub use types::fuzzing;
 pub use values::{
     Access, AddressRisk, Base, Format, Hop, Member, Shape, Use, Value, ValueSpec, Variable,
 };
+
+/// Has a type go through serde as the text that it is parsed from.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let text = String::deserialize(deserializer)?;
+                text.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+serde_as_text!(Place);
+serde_as_text!(ValueSpec);
 
 /// Fills a cell on first use. It never blocks: a thread that waited here could be the one that
 /// rayon has given the filling work to.

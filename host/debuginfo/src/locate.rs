@@ -1,6 +1,8 @@
 //! Where distributions keep kernels, modules and their debug files.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
@@ -9,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use object::Object;
 
 use crate::elf::{Elf, damaged};
-use crate::file::{Owners, read_text};
+use crate::file::{Contents, Owners, read_text, text_of};
 use crate::live::names_in;
 use crate::{NotFound, Options};
 
@@ -21,11 +23,15 @@ const MODULE_FOLDERS: [&str; 4] = [
     "usr/lib/debug/usr/lib/modules",
 ];
 
+/// Opens a file for a process that cannot do so itself.
+pub type Opener = Box<dyn Fn(&Path) -> io::Result<File> + Send + Sync>;
+
 pub(crate) struct Locator {
     pub root: PathBuf,
     pub release: String,
     debuginfod: bool,
     owners: Owners,
+    opener: Option<Opener>,
     listed: OnceLock<BTreeMap<String, PathBuf>>,
     walked: OnceLock<BTreeMap<String, PathBuf>>,
 }
@@ -37,6 +43,13 @@ pub(crate) struct Search {
     pub refused: Vec<String>,
 }
 
+impl Search {
+    fn refuse(&mut self, path: &Path, why: &str) {
+        self.refused
+            .push(format!("{} is not used: {why}", path.display()));
+    }
+}
+
 impl Locator {
     pub fn new(options: &Options, release: String) -> Self {
         Self {
@@ -44,8 +57,24 @@ impl Locator {
             release,
             debuginfod: options.debuginfod,
             owners: Owners::new(options),
+            opener: None,
             listed: OnceLock::new(),
             walked: OnceLock::new(),
+        }
+    }
+
+    /// One that gets every file from `opener`.
+    pub fn through(opener: Opener) -> Self {
+        Self {
+            opener: Some(opener),
+            ..Self::new(&Options::default(), String::new())
+        }
+    }
+
+    pub fn text(&self, path: &Path) -> Option<String> {
+        match &self.opener {
+            Some(open) => text_of(open(Some(path).filter(|it| it.is_absolute())?).ok()?).ok(),
+            None => read_text(path).ok(),
         }
     }
 
@@ -62,19 +91,35 @@ impl Locator {
     ) -> Result<()> {
         let mut seen = Vec::new();
         for path in paths {
-            let Some(real) = path.canonicalize().ok().filter(|real| !seen.contains(real)) else {
-                continue;
+            let file = if let Some(open) = &self.opener {
+                let file = match open(&path) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                    file => file.map_err(anyhow::Error::from),
+                };
+                match file.and_then(|file| Elf::parse(&path, Contents::map(&file)?)) {
+                    Ok(file) => file,
+                    // The program's own symbols still serve.
+                    Err(error) => {
+                        let why = error.to_string();
+                        let why = why.lines().next().unwrap_or_default();
+                        search.refuse(&path, why);
+                        continue;
+                    }
+                }
+            } else {
+                let Some(real) = path.canonicalize().ok().filter(|real| !seen.contains(real))
+                else {
+                    continue;
+                };
+                seen.push(real);
+                self.open(&path)?
             };
-            seen.push(real);
-            let file = self.open(&path)?;
             match check(&file) {
                 None => {
                     search.found = Some(file);
                     break;
                 }
-                Some(why) => search
-                    .refused
-                    .push(format!("{} is not used: {why}", path.display())),
+                Some(why) => search.refuse(&path, &why),
             }
         }
         Ok(())
@@ -176,7 +221,7 @@ impl Locator {
         }
         paths.retain(|path| *path != binary.path);
         self.search(binary.build_id.as_deref(), paths, |file| {
-            if !file.has_dwarf() {
+            if !(file.has_dwarf() || self.opener.is_some() && file.has_symbols()) {
                 Some("it has no DWARF".to_owned())
             } else if binary.build_id.is_none()
                 && link.map(|(_, sum)| sum) != Some(crc32fast::hash(file.contents.bytes))
@@ -202,7 +247,11 @@ impl Locator {
             return Ok(None);
         };
         let name = String::from_utf8_lossy(name);
-        let mut paths = vec![debug.path.canonicalize()?.with_file_name("").join(&*name)];
+        let real = match self.opener {
+            Some(_) => debug.path.clone(),
+            None => debug.path.canonicalize()?,
+        };
+        let mut paths = vec![real.with_file_name("").join(&*name)];
         if let Some(inner) = name.strip_prefix('/') {
             paths.insert(0, self.root.join(inner));
         }

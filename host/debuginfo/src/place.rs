@@ -4,11 +4,13 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
 
 use crate::Invalid;
 
 const FORMS: &str = "a place is [MODULE:]FUNC[@FILE], then one of +OFFSET, :LINE, ;PATTERN and \
-                     %return; or [MODULE:]FILE:LINE; or tracepoint:GROUP:NAME";
+                     %return; or [MODULE:]FILE:LINE; or tracepoint:GROUP:NAME; \
+                     or PROGRAM:usdt:PROVIDER:NAME";
 const MAX_LENGTH: usize = 4096;
 
 /// Where to probe, as the user writes it.
@@ -26,11 +28,17 @@ pub(crate) enum What {
         group: String,
         name: String,
     },
+    /// The last two may be wildcards.
+    Marker {
+        program: String,
+        provider: String,
+        name: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct CodePlace {
-    /// `vmlinux`, a module's name, or a path.
+    /// `vmlinux`, a module's or a library's name, or a path.
     pub module: Option<String>,
     /// A name or a wildcard. Absent when a file stands alone.
     pub function: Option<String>,
@@ -60,7 +68,7 @@ impl Point {
 }
 
 /// A place, and what narrows or widens it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Query {
     pub place: Place,
     /// The same as `%return` on the place.
@@ -103,10 +111,11 @@ impl Place {
         matches!(&self.what, What::Code(code) if code.point == Point::Return)
     }
 
-    /// The prefix: `vmlinux`, a module's name, or the path of a file.
+    /// The prefix: `vmlinux`, a module's or a library's name, or the path of a file.
     pub fn module(&self) -> Option<&str> {
         match &self.what {
             What::Code(code) => code.module.as_deref(),
+            What::Marker { program, .. } => Some(program),
             What::Tracepoint { .. } => None,
         }
     }
@@ -162,7 +171,10 @@ fn parse(text: &str) -> Result<What, &'static str> {
 
     let mut points = Vec::new();
     let mut rest = text;
-    if let Some((before, pattern)) = rest.split_once(';') {
+    // Rust's `[T; N]` has a semicolon too.
+    let is_in_array = |at: usize| text[..at].rfind('[') > text[..at].rfind(']');
+    if let Some((at, _)) = text.match_indices(';').find(|(at, _)| !is_in_array(*at)) {
+        let (before, pattern) = (&text[..at], &text[at + 1..]);
         if pattern.trim().is_empty() {
             return Err("the pattern after `;` is empty");
         }
@@ -178,11 +190,30 @@ fn parse(text: &str) -> Result<What, &'static str> {
     if let Some((before, after)) = rest.split_once(':')
         && (!starts_with_digit(after) || after.contains(':'))
     {
+        if after.starts_with(':') {
+            return Err("a C++ or Rust name needs its program first, as in ./server:ns::f");
+        }
+        if before == "usdt" {
+            return Err("a marker needs its program first");
+        }
         if before.is_empty() {
             return Err("the module before `:` is empty");
         }
         module = Some(before.to_owned());
         rest = after;
+    }
+    if let (Some(program), Some(marker)) = (&module, rest.strip_prefix("usdt:"))
+        && !marker.starts_with(':')
+    {
+        return match marker.split_once(':') {
+            _ if !points.is_empty() => Err("a marker has no return and no lines"),
+            Some((provider, name)) if is_name(provider) && is_name(name) => Ok(What::Marker {
+                program: program.clone(),
+                provider: provider.to_owned(),
+                name: name.to_owned(),
+            }),
+            _ => Err("a marker needs a provider and a name"),
+        };
     }
     // As in perf probe, `@FILE` may come before or after a line or an offset.
     let (mut name, mut file) = match rest.split_once('@') {
@@ -198,7 +229,11 @@ fn parse(text: &str) -> Result<What, &'static str> {
         return Err("it has more than one of an offset, a line, a pattern and %return");
     }
 
-    if file.is_none() && is_source_file(name) {
+    // Go's names have folders in them, and so seems C++'s division to.
+    let is_function = module.is_some()
+        && !has_source_extension(name)
+        && (!point.is_line() || name.contains("operator/"));
+    if file.is_none() && is_source_file(name) && !is_function {
         file = Some(std::mem::take(&mut name));
     }
     if file.is_some_and(|file| file.is_empty() || file.contains([':', '%'])) {
@@ -210,7 +245,7 @@ fn parse(text: &str) -> Result<What, &'static str> {
             Point::Line(_) | Point::Pattern(_) => point,
             _ => return Err("a file needs a line or a pattern; all its functions are *@FILE"),
         };
-    } else if !is_name(name) {
+    } else if !(is_name(name) || module.is_some() && is_qualified_name(name)) {
         return Err("the function's name is empty or malformed");
     }
     Ok(What::Code(CodePlace {
@@ -254,22 +289,38 @@ fn is_name(text: &str) -> bool {
             .all(|c| c.is_alphanumeric() || "_.$*?[]!^-".contains(c))
 }
 
+/// A name in C++, Rust or Go, which can hold nearly any character.
+fn is_qualified_name(text: &str) -> bool {
+    text.contains(['(', '<', '/']) || text.contains("::") || text.starts_with("operator")
+}
+
 /// Symbols have dots too, so only an extension or a folder marks a file.
-fn is_source_file(text: &str) -> bool {
-    text.contains('/')
-        || [".c", ".h", ".S", ".rs"]
-            .iter()
-            .any(|end| text.ends_with(end))
+pub(crate) fn is_source_file(text: &str) -> bool {
+    text.contains('/') || has_source_extension(text)
+}
+
+fn has_source_extension(text: &str) -> bool {
+    const EXTENSIONS: [&str; 14] = [
+        "c", "h", "S", "rs", "go", "cc", "cpp", "cxx", "c++", "hh", "hpp", "hxx", "tcc", "inc",
+    ];
+    text.rsplit_once('.')
+        .is_some_and(|(_, end)| EXTENSIONS.contains(&end))
 }
 
 /// Splits `PLACE VALUE VALUE...` at the spaces that are outside brackets and quotes.
 ///
-/// Quotes let a path or a source pattern hold spaces, and are removed.
+/// Quotes let a name or a source pattern hold spaces, and are removed. A leading path needs none.
 pub fn split_definition(text: &str) -> Result<(String, Vec<String>)> {
     let mut words = vec![String::new()];
     let mut depth = 0_usize;
     let mut quote = None;
-    for c in text.trim().chars() {
+    let text = text.trim();
+    let is_path = ["/", "./", "../"]
+        .iter()
+        .any(|start| text.starts_with(start));
+    let path_end = text.find([':', ';']).filter(|_| is_path).unwrap_or(0);
+    words[0].push_str(&text[..path_end]);
+    for c in text[path_end..].chars() {
         let in_place = words.len() == 1;
         let Some(word) = words.last_mut() else { break };
         match c {
@@ -383,6 +434,41 @@ mod tests {
     }
 
     #[test]
+    fn a_programs_prefix_is_followed_by_a_name_in_any_language() {
+        for prefix in ["libstdc++", "/opt/my app/g++-12", "./a@b"] {
+            for name in [
+                "ns::Class::f",
+                "f(int, char*) const",
+                "max<std::pair<int, int> >",
+                "<[u8; 4] as core::fmt::Debug>::fmt",
+                "A::operator+",
+                "A::operator%",
+                "operator/",
+                "operator new[]",
+                "net/http.(*Server).Serve",
+            ] {
+                for (end, point) in [
+                    ("", Point::Entry),
+                    ("%return", Point::Return),
+                    ("+4", Point::Offset(4)),
+                ] {
+                    let expected = CodePlace {
+                        module: Some(prefix.into()),
+                        function: Some(name.into()),
+                        file: None,
+                        point,
+                    };
+                    assert_eq!(code(&format!("{prefix}:{name}{end}")), expected);
+                }
+            }
+        }
+        assert_eq!(code("./a:ns::f:3").point, Point::RelativeLine(3));
+        assert_eq!(code("./a:main.cpp:3").point, Point::Line(3));
+        let marker: Place = "libc:usdt:libc:*".parse().unwrap();
+        assert_eq!(marker.module(), Some("libc"));
+    }
+
+    #[test]
     fn a_malformed_place_is_invalid() {
         for text in [
             "",
@@ -399,6 +485,10 @@ mod tests {
             "f\nx",
             "f g",
             "tracepoint:a",
+            "ns::f",
+            "usdt:a:b",
+            "./a:usdt:b",
+            "./a:usdt:b:c%return",
         ] {
             assert!(text.parse::<Place>().unwrap_err().is::<Invalid>(), "{text}");
         }
@@ -410,6 +500,8 @@ mod tests {
             split_definition(" 'f;*a = b*'  x=(struct s *) p->a[ 1 ] y\r\n").unwrap();
         assert_eq!(place, "f;*a = b*");
         assert_eq!(values, ["x=(struct s *)p->a[ 1 ]", "y"]);
+        let (place, values) = split_definition("/my app/it's:'f(int, int)' a:x").unwrap();
+        assert_eq!((&*place, values.len()), ("/my app/it's:f(int, int)", 1));
         assert!(split_definition("f (struct s").is_err());
     }
 

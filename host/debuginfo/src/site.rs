@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::dwarf::DieId;
 use crate::image::Image;
 
 /// One point in the code that a place stands for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Site {
     /// The name in the source. A wildcard lists a fragment under its own symbol.
     pub function: String,
@@ -20,7 +22,7 @@ pub struct Site {
     pub symbol: String,
     /// How far into `symbol` it lands.
     pub offset: u64,
-    /// `vmlinux`, or a module's name.
+    /// `vmlinux`, a module's name, or a program's path.
     pub module: String,
     pub section: String,
     /// The link-time address; in a module, the distance from the section's start. Zero if unknown.
@@ -28,7 +30,10 @@ pub struct Site {
     pub kind: Kind,
     pub is_return: bool,
     pub placement: Result<Placement, Skip>,
+    /// For the caller to know the site again by, after it has been through serde. It starts as 0.
+    pub handle: u32,
     /// Absent for a tracepoint, and for a function without code.
+    #[serde(skip)]
     pub(crate) code: Option<Code>,
 }
 
@@ -52,6 +57,7 @@ impl Site {
             kind,
             is_return: false,
             placement,
+            handle: 0,
             code: None,
         }
     }
@@ -74,7 +80,7 @@ pub(crate) struct Code {
 }
 
 /// How a site relates to its function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Kind {
     Entry,
     /// The entry of a specialised copy, such as `f.isra.0`, whose parameters may differ.
@@ -87,6 +93,8 @@ pub enum Kind {
     Line,
     Offset,
     Tracepoint,
+    /// A USDT marker in a program.
+    Marker,
 }
 
 impl Kind {
@@ -100,12 +108,13 @@ impl Kind {
             Self::Line => "line",
             Self::Offset => "offset",
             Self::Tracepoint => "tracepoint",
+            Self::Marker => "marker",
         }
     }
 }
 
 /// A site in terms that the kernel resolves to exactly one address.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Placement {
     /// `offset` bytes past a symbol whose name is unique.
     Code {
@@ -121,10 +130,19 @@ pub enum Placement {
         group: String,
         name: String,
     },
+    /// Instructions in a program, by their offsets in its file. Only a return has more than one.
+    File {
+        offsets: Vec<u64>,
+        /// The file offset of a marker's counter of listeners.
+        semaphore: Option<u64>,
+        /// A return is seen by swapping the return address at the entry, rather than at the return
+        /// instructions. The stack pointer is then one word higher than at the entry.
+        hijack: bool,
+    },
 }
 
 /// What the mechanisms that attach to whole functions need to know.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Entry {
     /// No other function in the kernel or a loaded module has the site's symbol as its name.
     pub unique: bool,
@@ -133,7 +151,7 @@ pub struct Entry {
 }
 
 /// Why a site cannot be probed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Skip {
     pub reason: Reason,
     pub detail: String,
@@ -146,7 +164,7 @@ impl Skip {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Reason {
     Blacklisted,
     Notrace,
@@ -178,7 +196,7 @@ impl Reason {
 }
 
 /// The answer to a query.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Found {
     pub sites: Vec<Site>,
     /// What the user should know about the answer, such as that inlined copies cannot be seen.
@@ -186,7 +204,7 @@ pub struct Found {
 }
 
 /// A position in the source.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
     /// Relative to the build's top folder, where the debug info allows.
     pub file: String,
@@ -194,7 +212,7 @@ pub struct Source {
 }
 
 /// The lines of one function.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lines {
     pub function: String,
     pub module: String,
@@ -207,10 +225,26 @@ pub struct Lines {
 }
 
 /// A run-time address in terms of symbols.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Frame {
     pub symbol: String,
     pub offset: u64,
-    /// `vmlinux`, or a module's name.
+    /// `vmlinux`, a module's name, or a program's path.
     pub module: String,
+}
+
+/// How to get from one frame of a program's stack to its caller's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unwind {
+    Unknown,
+    Outermost,
+    Caller {
+        /// Whether `cfa` counts from the frame pointer, or else from the stack pointer.
+        from_bp: bool,
+        /// The caller's stack pointer, from which the other two count.
+        cfa: i64,
+        return_address: i64,
+        /// Where the caller's frame pointer is saved, unless it is unchanged.
+        bp: Option<i64>,
+    },
 }

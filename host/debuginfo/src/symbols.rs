@@ -1,5 +1,6 @@
 //! An image's symbols, from an ELF file or from a list such as kallsyms.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,6 +12,7 @@ use object::{Object, ObjectSection, elf};
 
 use crate::elf::{Elf, damaged};
 use crate::file::unpack_xz;
+use crate::program::names::{self, Parts};
 use crate::{Arch, Kind};
 
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +28,17 @@ pub(crate) struct Symbol {
     /// False for assembly code that is not marked as a function.
     pub typed: bool,
     pub thumb: bool,
+    pub flavour: Flavour,
+}
+
+/// Whose symbol it is, which decides how its name is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flavour {
+    Kernel,
+    /// Its name may be mangled, and may end in a version.
+    Program,
+    /// The same, for the name of an IFUNC.
+    Indirect,
 }
 
 impl Symbol {
@@ -39,12 +52,64 @@ impl Symbol {
 
     /// The name without the compiler's suffixes.
     pub fn base(&self) -> &'static str {
-        base_name(self.name)
+        match self.flavour {
+            Flavour::Kernel => base_name(self.name),
+            _ => Parts::of(self.name).stem,
+        }
+    }
+
+    /// What the compiler added to the name, such as `.isra.0`.
+    pub fn suffix(&self) -> &'static str {
+        match self.flavour {
+            Flavour::Kernel => &self.name[self.base().len()..],
+            _ => Parts::of(self.name).suffix,
+        }
+    }
+
+    /// The name as it is shown: without a version, unless that is an old one.
+    pub fn shown(&self) -> &'static str {
+        match self.flavour {
+            Flavour::Kernel => self.name,
+            _ => self.name.split("@@").next().unwrap_or(self.name),
+        }
+    }
+
+    /// The name of the function in the source.
+    pub fn source_name(&self) -> Cow<'static, str> {
+        if self.flavour == Flavour::Kernel {
+            return self.base().into();
+        }
+        let parts = Parts::of(self.name);
+        let version = if parts.is_old_version() {
+            parts.version
+        } else {
+            ""
+        };
+        (names::plain(parts.stem) + version).into()
+    }
+
+    /// The same, but a fragment goes by its own name.
+    pub fn function(&self) -> Cow<'static, str> {
+        match self.is_fragment() {
+            true => (self.source_name().into_owned() + self.suffix()).into(),
+            false => self.source_name(),
+        }
+    }
+
+    /// Every way to write its name.
+    pub fn names(&self) -> Vec<String> {
+        let mut all = vec![self.name.to_owned(), self.base().to_owned()];
+        if self.flavour != Flavour::Kernel {
+            all.extend([self.shown().to_owned(), self.function().into_owned()]);
+            all.extend(names::spellings(self.base()));
+        }
+        all
     }
 
     pub fn kind(&self) -> Kind {
-        let has = |suffix| self.name.split('.').skip(1).any(|part| part == suffix);
-        if self.base().len() == self.name.len() {
+        let suffix = self.suffix();
+        let has = |wanted| suffix.split('.').any(|part| part == wanted);
+        if suffix.is_empty() {
             Kind::Entry
         } else if has("cold") {
             Kind::Cold
@@ -88,6 +153,16 @@ fn starts_as_noise(name: &[u8]) -> bool {
     }
 }
 
+/// The packed ELF file in which a stripped one may keep the symbols that stripping took.
+pub(crate) fn mini_debug_info(file: &Elf) -> Result<Option<object::File<'static>>> {
+    let packed = file.section(".gnu_debugdata")?;
+    let Some(packed) = packed.filter(|_| file.object.symbol_table().is_none()) else {
+        return Ok(None);
+    };
+    let bytes = unpack_xz(packed, packed.len() as u64)?.leak();
+    object::File::parse(&*bytes).map(Some).map_err(damaged)
+}
+
 #[derive(Default)]
 pub(crate) struct Symbols {
     /// By address; among aliases, global and then short names first.
@@ -114,12 +189,7 @@ impl Symbols {
 
     fn read(&mut self, file: &Elf) -> Result<()> {
         self.add(file, &file.object)?;
-        // MiniDebugInfo: a packed ELF file with the symbols that stripping took.
-        if file.object.symbol_table().is_none()
-            && let Some(packed) = file.section(".gnu_debugdata")?
-        {
-            let inner = object::File::parse(&*unpack_xz(packed, packed.len() as u64)?.leak())
-                .map_err(damaged)?;
+        if let Some(inner) = mini_debug_info(file)? {
             self.add(file, &inner)?;
         }
         Ok(())
@@ -195,6 +265,7 @@ impl Symbols {
                 global: !symbol.is_local(),
                 typed: kind == elf::STT_FUNC,
                 thumb: false,
+                flavour: Flavour::Kernel,
             };
             if kind == elf::STT_NOTYPE && found.size == 0 {
                 self.labels.push(found);

@@ -203,7 +203,7 @@ fn role(tag: DwTag, has: impl Fn(DwAt) -> bool) -> Role {
         dw::DW_TAG_subprogram => Role::Function,
         dw::DW_TAG_inlined_subroutine => Role::Inlined,
         dw::DW_TAG_variable => Role::Variable,
-        dw::DW_TAG_structure_type => Role::Type(Named::Struct),
+        dw::DW_TAG_structure_type | dw::DW_TAG_class_type => Role::Type(Named::Struct),
         dw::DW_TAG_union_type => Role::Type(Named::Union),
         dw::DW_TAG_enumeration_type => Role::Type(Named::Enum),
         dw::DW_TAG_typedef => Role::Type(Named::Typedef),

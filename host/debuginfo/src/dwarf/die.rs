@@ -99,7 +99,16 @@ impl<'a> Die<'a> {
 
     /// The name, its own or inherited.
     pub fn name(self) -> Result<Option<&'static str>> {
-        let Some((die, value)) = self.inherited(gimli::DW_AT_name)? else {
+        self.text(gimli::DW_AT_name)
+    }
+
+    /// The symbol, where that differs from the name.
+    pub fn linkage_name(self) -> Result<Option<&'static str>> {
+        self.text(gimli::DW_AT_linkage_name)
+    }
+
+    fn text(self, attribute: DwAt) -> Result<Option<&'static str>> {
+        let Some((die, value)) = self.inherited(attribute)? else {
             return Ok(None);
         };
         Ok(Some(str::from_utf8(

@@ -27,11 +27,13 @@ impl Debug {
     }
 
     pub fn function_at(&self, address: u64) -> Result<Option<Die<'_>>> {
-        self.index()?
-            .0
-            .function_at(address)
-            .map(|id| self.die(DieId(id)))
-            .transpose()
+        let Some(id) = self.index()?.0.function_at(address) else {
+            return Ok(None);
+        };
+        // A function that the linker dropped is left at 0, and may reach into a program's code.
+        let die = self.die(DieId(id))?;
+        let is_dropped = die.ranges()?.first().is_none_or(|range| range.start == 0);
+        Ok((!is_dropped).then_some(die))
     }
 
     /// The function whose body a site is in.
@@ -96,7 +98,7 @@ impl<'a> Die<'a> {
     pub fn definition(self) -> Result<Self> {
         let mut die = self;
         for _ in 0..MAX_ORIGINS {
-            match die.parent_origin()? {
+            match die.reference(dw::DW_AT_abstract_origin)? {
                 Some(origin) => die = origin,
                 None => return Ok(die),
             }

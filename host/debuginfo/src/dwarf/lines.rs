@@ -28,6 +28,8 @@ pub(super) struct Declared {
     file: String,
     line: u32,
     die: DieId,
+    /// It is inside another function, whose lines go on after it.
+    is_local: bool,
 }
 
 /// The lines that can belong to a function: from its declaration up to the next one's.
@@ -107,16 +109,27 @@ impl<'a> Die<'a> {
         Ok(file.flatten().map(|file| Source { file, line }))
     }
 
+    /// The unit's line table as it is listed, without the code that the linker dropped and left at 0.
+    pub fn each_row(self, mut each: impl FnMut(&gimli::LineRow)) -> Result<()> {
+        let Some(program) = self.unit.inner.line_program.clone() else {
+            return Ok(());
+        };
+        let (mut rows, mut is_dropped) = (program.rows(), false);
+        while let Some((_, row)) = rows.next_row()? {
+            is_dropped = (is_dropped || row.address() == 0) && !row.end_sequence();
+            if !is_dropped && !row.end_sequence() {
+                each(row);
+            }
+        }
+        Ok(())
+    }
+
     /// The unit's line table, by address.
     fn rows(self) -> Result<&'a [Row]> {
         let rows = try_once(&self.unit.rows, || {
             let mut found = Vec::new();
-            let Some(program) = self.unit.inner.line_program.clone() else {
-                return Ok(found);
-            };
-            let mut rows = program.rows();
-            while let Some((_, row)) = rows.next_row()? {
-                if let Some(line) = row.line().filter(|_| !row.end_sequence()) {
+            self.each_row(|row| {
+                if let Some(line) = row.line() {
                     let (address, file) = (row.address(), row.file_index());
                     found.push(Row {
                         address,
@@ -129,7 +142,7 @@ impl<'a> Die<'a> {
                         is_statement: row.is_stmt(),
                     });
                 }
-            }
+            })?;
             found.sort_by_key(|row| row.address);
             Ok(found)
         })?;
@@ -162,16 +175,13 @@ impl<'a> Die<'a> {
     fn declared(self) -> Result<&'a [Declared]> {
         let declared = try_once(&self.unit.declared, || {
             let mut found = Vec::new();
-            for die in self.root().children()? {
-                if die.tag()? == dw::DW_TAG_subprogram
-                    && die.attr(dw::DW_AT_declaration)?.is_none()
-                    && die.parent_origin()?.is_none()
-                    && let Some(Source { file, line }) = die.source()?
-                {
+            for die in self.functions()? {
+                if let Some(Source { file, line }) = die.source()? {
                     found.push(Declared {
                         file,
                         line,
                         die: die.id(),
+                        is_local: die.is_local()?,
                     });
                 }
             }
@@ -187,7 +197,7 @@ impl<'a> Die<'a> {
         let later = self
             .declared()?
             .iter()
-            .filter(|other| other.line > line && other.file == file);
+            .filter(|other| other.line > line && !other.is_local && other.file == file);
         let limit = later.map(|other| other.line).min().unwrap_or(u32::MAX);
         Ok(Some(Extent {
             file,
@@ -259,6 +269,15 @@ impl Instance<'_> {
 }
 
 impl Debug {
+    /// The folders that the compiler ran in.
+    pub fn build_folders(&self) -> Result<Vec<std::path::PathBuf>> {
+        let mut found = std::collections::BTreeSet::new();
+        for unit in self.index()?.0.units {
+            found.insert(self.die(DieId(unit.start))?.build_folder());
+        }
+        Ok(found.into_iter().collect())
+    }
+
     /// The functions that are written in the matching files; with a line, those that it may be part of.
     pub fn definitions_in(&self, pattern: &str, line: Option<u32>) -> Result<Vec<DieId>> {
         let glob = Glob::new(pattern)?;
@@ -284,13 +303,14 @@ impl Debug {
             let nearest = line.map(|line| {
                 functions
                     .iter()
+                    .filter(|function| !function.is_local)
                     .map(|function| function.line)
                     .filter(|first| *first <= line)
                     .max()
             });
-            let wanted = functions
-                .iter()
-                .filter(|function| nearest.is_none_or(|nearest| nearest == Some(function.line)));
+            let wanted = functions.iter().filter(|function| {
+                nearest.is_none_or(|nearest| (nearest..=line).contains(&Some(function.line)))
+            });
             found.extend(wanted.map(|function| function.die));
         }
         Ok(found)

@@ -6,6 +6,7 @@ mod die;
 mod function;
 mod index;
 mod lines;
+mod outline;
 mod scan;
 
 use std::path::PathBuf;
@@ -18,6 +19,7 @@ pub(crate) use die::{Die, DieId};
 use function::Instance;
 use index::Index;
 pub(crate) use lines::Extent;
+pub(crate) use outline::Language;
 
 use crate::elf::{Elf, damaged};
 use crate::locate::Locator;
@@ -66,6 +68,7 @@ struct Unit {
     inner: gimli::Unit<Reader>,
     rows: OnceLock<Vec<lines::Row>>,
     declared: OnceLock<Vec<lines::Declared>>,
+    outline: OnceLock<outline::Outline>,
 }
 
 /// Marks an error as naming its file already.
@@ -228,6 +231,7 @@ impl Debug {
                 inner,
                 rows: OnceLock::new(),
                 declared: OnceLock::new(),
+                outline: OnceLock::new(),
             }))
         })?;
         Ok(Die {

@@ -8,6 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::filter::Filter;
 use crate::dwarf::{Debug, Die};
 use crate::image::Image;
+use crate::program::names::is_mangled;
 use crate::site::Code;
 use crate::symbols::Symbol;
 use crate::{Found, Site, Target};
@@ -47,7 +48,7 @@ impl Target {
                     .functions
                     .iter()
                     .filter(|symbol| symbol.global)
-                    .map(|symbol| (symbol.name, (image, symbol))),
+                    .map(|symbol| (symbol.shown(), (image, symbol))),
             );
         }
 
@@ -108,9 +109,10 @@ fn callees(debug: &Debug, code: &Code) -> Result<Vec<Callee>> {
             .collect();
         if bodies.is_empty() {
             // The compiler calls `memcpy` by the name `__builtin_memcpy`.
+            let mangled = callee.linkage_name()?.filter(|name| is_mangled(name));
             found.extend(
-                callee
-                    .name()?
+                mangled
+                    .or(callee.name()?)
                     .map(|name| Callee::Named(name.trim_start_matches("__builtin_"))),
             );
         }
@@ -131,7 +133,7 @@ fn bodies(image: &Image, definition: Die) -> Result<Vec<u64>> {
         image
             .symbols
             .containing(**address)
-            .is_some_and(|symbol| symbol.name == symbol.base())
+            .is_some_and(|symbol| symbol.suffix().is_empty())
     };
     Ok(bodies
         .iter()

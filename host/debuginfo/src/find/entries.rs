@@ -5,10 +5,11 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use rayon::prelude::*;
 
-use super::{Search, Spot};
+use super::{Names, Search, Spot};
 use crate::dwarf::{Debug, Die, DieId, Named};
 use crate::glob::Glob;
 use crate::image::{Image, Origin};
+use crate::program::names::{Parts, is_mangled};
 use crate::symbols::Symbol;
 use crate::{Invalid, Kind, Reason, Site, Skip};
 
@@ -17,13 +18,11 @@ const MAX_PADDING: u64 = 16;
 
 impl Search<'_> {
     pub(super) fn entries(&self, image: &Arc<Image>) -> Result<Vec<Site>> {
-        let mut sites = Vec::new();
+        let mut sites = self.unresolved(image);
         let mut parts = Vec::new();
         for symbol in self.symbols(image) {
             match symbol.kind() {
-                _ if self.name.matches(symbol.name) => {
-                    sites.push(self.target.entry_site(image, symbol)?)
-                }
+                _ if self.name.is(symbol) => sites.push(self.target.entry_site(image, symbol)?),
                 Kind::Entry | Kind::Clone => sites.push(self.target.entry_site(image, symbol)?),
                 Kind::Part => parts.push(symbol),
                 _ => {}
@@ -50,18 +49,20 @@ impl Search<'_> {
             let mut site = self.target.entry_site(image, part)?;
             let own_definition = |debug: &Debug, code| {
                 let definition = debug.body_of(code)?.map(Die::definition).transpose()?;
-                let name = definition.map(Die::name).transpose()?.flatten();
-                Ok(definition
-                    .filter(|_| name == Some(part.base()))
-                    .map(Die::id))
+                let names = definition
+                    .map(|it| self.names_of(it))
+                    .transpose()?
+                    .flatten();
+                let is_own = names.is_some_and(|names| names.function == part.source_name());
+                Ok(definition.filter(|_| is_own).map(Die::id))
             };
             let definition = match (debug, &site.code) {
                 (Some(debug), Some(code)) => debug.reading(|| own_definition(debug, code))?,
                 _ => None,
             };
             if !definition.map_or(has_body, |id| entered.contains(&id)) {
-                site.function = part.base().to_owned();
-                site.aliases.retain(|alias| alias != part.base());
+                site.function = part.source_name().into_owned();
+                site.aliases.retain(|alias| *alias != site.function);
                 sites.push(site);
             }
         }
@@ -69,25 +70,72 @@ impl Search<'_> {
         Ok(sites)
     }
 
-    /// An exact name takes every symbol that derives from it. A wildcard takes fragments by their own names.
-    fn symbols<'a>(&'a self, image: &'a Image) -> impl Iterator<Item = &'a Symbol> {
-        image
-            .symbols
-            .functions
-            .iter()
-            .filter(|symbol| match self.name.exact() {
-                Some(name) if name.contains('.') => symbol.name == name,
-                Some(name) => symbol.is_from(name),
-                None => {
-                    symbol.typed
-                        && (self.name.matches(symbol.name)
-                            || self.name.matches(symbol.base()) && !symbol.is_fragment())
-                }
-            })
+    fn symbols<'a>(&self, image: &'a Image) -> Vec<&'a Symbol> {
+        let all = image.symbols.functions.par_iter().with_min_len(4096);
+        all.filter(|symbol| self.name.covers(symbol)).collect()
+    }
+
+    /// What a definition is called, if it is wanted.
+    pub(super) fn names_of(&self, definition: Die) -> Result<Option<Names>> {
+        if let Some((_, names)) = self.aliased.iter().find(|(id, _)| *id == definition.id()) {
+            return Ok(Some(names.clone()));
+        }
+        if self.target.program.is_some() {
+            return self.name.definition(definition);
+        }
+        let name = definition.name()?.filter(|name| self.name.matches(name));
+        Ok(name.map(|name| Names {
+            function: name.to_owned(),
+            aliases: Vec::new(),
+        }))
+    }
+
+    /// The definitions of the wanted symbols' code, if none has the name itself.
+    pub(super) fn aliased_definitions(
+        &self,
+        image: &Image,
+        debug: &Debug,
+    ) -> Result<Vec<(DieId, Names)>> {
+        let mut found = Vec::new();
+        if self.name.exact().is_none() || !self.definitions(debug)?.is_empty() {
+            return Ok(found);
+        }
+        for symbol in self.symbols(image) {
+            if let Some(body) = debug.function_at(symbol.address)?
+                && self.name.is_source_of(symbol)
+                && !symbol.is_fragment()
+            {
+                let function = symbol.source_name().into_owned();
+                let aliases = super::other_names(image, symbol, &function);
+                found.push((body.definition()?.id(), Names { function, aliases }));
+            }
+        }
+        Ok(found)
     }
 
     /// The DWARF definitions whose name matches.
     pub(super) fn definitions(&self, debug: &Debug) -> Result<Vec<DieId>> {
+        let mut found = self.indexed_definitions(debug)?;
+        let Some(image) = &self.target.program else {
+            return Ok(found);
+        };
+        found.extend(self.aliased.iter().map(|(id, _)| *id));
+        if image.symbols.functions.iter().any(|it| is_mangled(it.name))
+            || image
+                .program
+                .as_ref()
+                .is_some_and(|it| it.has_mangled_names)
+        {
+            found.extend(debug.nested_definitions()?);
+        }
+        found.sort_unstable();
+        found.dedup();
+        let wanted = |id: DieId| Ok(self.names_of(debug.die(id)?)?.and(Some(id)));
+        let found = found.into_par_iter();
+        found.filter_map(|id| wanted(id).transpose()).collect()
+    }
+
+    fn indexed_definitions(&self, debug: &Debug) -> Result<Vec<DieId>> {
         if let Some(name) = self.name.exact() {
             return debug.definitions(name);
         }
@@ -105,8 +153,10 @@ impl Search<'_> {
     /// The entries that the DWARF of one definition knows: its inlined copies, and bodies under any symbol.
     fn instances(&self, image: &Arc<Image>, debug: &Debug, definition: DieId) -> Result<Vec<Site>> {
         let definition = debug.die(definition)?;
-        let function = definition.name()?.unwrap_or_default();
         let mut sites = Vec::new();
+        let Some(Names { function, aliases }) = &self.names_of(definition)? else {
+            return Ok(sites);
+        };
         for instance in definition.instances()? {
             // The code of an overridden weak function stays in the file, without a symbol or a caller.
             let Some(symbol) = image.symbols.containing(instance.entry) else {
@@ -114,20 +164,19 @@ impl Search<'_> {
             };
             let spot = if instance.inlined {
                 Spot {
-                    function,
+                    aliases,
                     kind: Kind::Inline,
                     pc: instance.entry,
                     copy: Some(instance.die.id()),
-                    line: None,
+                    ..Spot::entry(function, symbol)
                 }
+            } else if image.program.is_some()
+                && (is_mangled(symbol.name) || Parts::of(symbol.name).is_old_version())
+            {
+                // Such a symbol says for itself whether it is wanted.
+                continue;
             } else if !symbol.is_fragment() && instance.entry - symbol.address < MAX_PADDING {
-                Spot {
-                    function,
-                    kind: symbol.kind(),
-                    pc: symbol.entry(),
-                    copy: None,
-                    line: None,
-                }
+                Spot::entry(function, symbol)
             } else {
                 continue;
             };
@@ -146,7 +195,7 @@ impl Search<'_> {
             let Some(debug) = image.debug() else {
                 continue;
             };
-            for id in debug.reading(|| debug.definitions(name))? {
+            for id in debug.reading(|| self.definitions(debug))? {
                 let source = debug.reading(|| debug.die(id)?.source())?;
                 if file.as_ref().is_none_or(|file| {
                     source
@@ -174,12 +223,10 @@ impl Search<'_> {
 
     /// An offset counts from one symbol: the one of that very name, or else its clones.
     pub(super) fn offsets(&self, image: &Arc<Image>, offset: u64) -> Result<Vec<Site>> {
-        let mut symbols: Vec<_> = self
-            .symbols(image)
-            .filter(|symbol| self.name.matches(symbol.name))
-            .collect();
-        if symbols.is_empty() {
-            symbols.extend(self.symbols(image).filter(|symbol| !symbol.is_fragment()));
+        let mut symbols = self.symbols(image);
+        match symbols.iter().any(|symbol| self.name.is(symbol)) {
+            true => symbols.retain(|symbol| self.name.is(symbol)),
+            false => symbols.retain(|symbol| !symbol.is_fragment()),
         }
         let place = &self.query.place;
         let Some(longest) = symbols.iter().map(|symbol| symbol.size.max(1)).max() else {
@@ -196,22 +243,13 @@ impl Search<'_> {
             )));
         }
         let site = |symbol: &Symbol| {
-            let function = if symbol.is_fragment() {
-                symbol.name
-            } else {
-                symbol.base()
+            let function = symbol.function();
+            let spot = Spot {
+                kind: Kind::Offset,
+                pc: symbol.address + offset,
+                ..Spot::entry(&function, symbol)
             };
-            self.target.site(
-                image,
-                symbol,
-                Spot {
-                    function,
-                    kind: Kind::Offset,
-                    pc: symbol.address + offset,
-                    copy: None,
-                    line: None,
-                },
-            )
+            self.target.site(image, symbol, spot)
         };
         let fits = |symbol: &&Symbol| {
             symbol

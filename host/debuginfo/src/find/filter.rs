@@ -102,6 +102,7 @@ impl<'a> Filter<'a> {
 fn names(site: &Site) -> impl Iterator<Item = &str> {
     let own = match site.kind {
         Kind::Tracepoint => site.function.split(':').nth(1),
+        Kind::Marker => site.function.split(':').nth(2),
         _ => site.container.is_none().then_some(site.symbol.as_str()),
     };
     [&site.function]

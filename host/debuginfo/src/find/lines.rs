@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use rayon::prelude::*;
 
-use super::{Search, Spot};
+use super::{Names, Search, Spot};
 use crate::dwarf::{Debug, Die, DieId, Extent};
 use crate::glob::Glob;
 use crate::image::Image;
@@ -18,7 +18,7 @@ impl Target {
     pub fn lines(&self, query: &Query) -> Result<Vec<Lines>> {
         let What::Code(place) = &query.place.what else {
             bail!(Invalid(
-                "a tracepoint has no lines\nhelp: name a function".to_owned()
+                "a tracepoint or a marker has no lines\nhelp: name a function".to_owned()
             ));
         };
         let search = Search::new(self, query, place)?;
@@ -42,10 +42,7 @@ impl Search<'_> {
         };
         let one = |id: &DieId| {
             let definition = debug.die(*id)?;
-            if !definition
-                .name()?
-                .is_some_and(|name| self.name.matches(name))
-            {
+            if self.names_of(definition)?.is_none() {
                 return Ok(None);
             }
             definition
@@ -112,9 +109,11 @@ impl Search<'_> {
         extent: &Extent,
         wanted: impl Fn(u32) -> bool,
     ) -> Result<(Vec<Site>, u32)> {
-        let function = definition.name()?.unwrap_or_default();
         let first = extent.lines.start;
         let (mut sites, mut last) = (Vec::new(), first);
+        let Some(Names { function, aliases }) = &self.names_of(definition)? else {
+            return Ok((sites, last));
+        };
         for instance in definition.instances()? {
             let Some(entered) = image.symbols.containing(instance.entry) else {
                 continue;
@@ -141,6 +140,7 @@ impl Search<'_> {
                     symbol,
                     Spot {
                         function,
+                        aliases,
                         kind: Kind::Line,
                         pc,
                         copy,
@@ -212,7 +212,7 @@ impl Search<'_> {
                 .symbols
                 .functions
                 .iter()
-                .any(|symbol| self.name.matches(symbol.base()))
+                .any(|symbol| self.name.is_source_of(symbol))
         };
         let has_any_debug = self.images.iter().any(|image| image.debug().is_some());
         for image in self
@@ -251,8 +251,12 @@ impl Search<'_> {
                 )
             }
             (None, _) if self.place.function.is_none() => {
+                let module = match self.target.program {
+                    Some(_) => "",
+                    None => "; a module that is not loaded needs its prefix",
+                };
                 format!(
-                    "no function has code at `{place}`\nhelp: check the file's name and the line; a module that is not loaded needs its prefix"
+                    "no function has code at `{place}`\nhelp: check the file's name and the line{module}"
                 )
             }
             (None, _)

@@ -5,7 +5,9 @@ mod entries;
 mod filter;
 mod lines;
 mod patches;
+mod program;
 mod source;
+mod wanted;
 
 use std::sync::Arc;
 
@@ -14,21 +16,24 @@ use rayon::prelude::*;
 
 use crate::dwarf::{DieId, Named};
 use crate::error::did_you_mean;
-use crate::glob::Glob;
 use crate::image::{Image, KERNEL, Origin};
 use crate::place::{CodePlace, Point, What};
 use crate::site::Code;
 use crate::symbols::Symbol;
 use crate::{Found, Invalid, Kind, NotFound, Placement, Query, Site, Target};
 use filter::Filter;
+pub use source::as_user;
+use wanted::{Names, Wanted};
 
 /// A place in code, with the images that it covers.
 struct Search<'a> {
     target: &'a Target,
     query: &'a Query,
-    place: &'a CodePlace,
-    name: Glob,
+    place: CodePlace,
+    name: Wanted,
     images: Vec<Arc<Image>>,
+    /// A program's definitions that have the name only through a symbol, as `__libc_malloc` has `malloc`.
+    aliased: Vec<(DieId, Names)>,
 }
 
 impl Target {
@@ -37,6 +42,7 @@ impl Target {
         let filter = Filter::new(query)?;
         let mut found = match &query.place.what {
             What::Tracepoint { group, name } => self.tracepoint_sites(group, name)?,
+            What::Marker { provider, name, .. } => self.marker_sites(provider, name)?,
             What::Code(place) => Search::new(self, query, place)?.run()?,
         };
         let matched = found.sites.len();
@@ -95,27 +101,13 @@ impl Target {
 
     /// The site at the start of a symbol, under that symbol's name.
     fn entry_site(&self, image: &Arc<Image>, symbol: &Symbol) -> Result<Site> {
-        let function = if symbol.is_fragment() {
-            symbol.name
-        } else {
-            symbol.base()
-        };
-        self.site(
-            image,
-            symbol,
-            Spot {
-                function,
-                kind: symbol.kind(),
-                pc: symbol.entry(),
-                copy: None,
-                line: None,
-            },
-        )
+        self.site(image, symbol, Spot::entry(&symbol.function(), symbol))
     }
 
     fn site(&self, image: &Arc<Image>, symbol: &Symbol, spot: Spot) -> Result<Site> {
         let Spot {
             function,
+            aliases,
             kind,
             pc,
             copy,
@@ -128,17 +120,14 @@ impl Target {
             pc.max(symbol.entry())
         };
         let at_entry = copy.is_none() && symbol.kind() != Kind::Cold && pc == symbol.entry();
-        let symbols = image.symbols.starting_at(symbol.address).iter();
-        let mut names: Vec<_> = symbols
-            .flat_map(|alias| [alias.name, alias.base()])
-            .filter(|name| *name != function && *name != symbol.name)
-            .map(str::to_owned)
-            .collect();
-        names.sort_unstable();
-        names.dedup();
+        let names = other_names(image, symbol, function);
         let (aliases, container_aliases) = match copy {
             None => (names, Vec::new()),
-            Some(_) => (Vec::new(), names),
+            Some(_) => (aliases.to_vec(), names),
+        };
+        let placement = match &image.program {
+            Some(program) => program.placement(image, kind, pc, at_entry)?,
+            None => self.placement(image, symbol, pc, at_entry)?,
         };
         let section = image.section_of(symbol);
         let address = match &image.origin {
@@ -151,15 +140,16 @@ impl Target {
             function: function.to_owned(),
             aliases,
             container_aliases,
-            container: copy.map(|_| symbol.base().to_owned()),
-            symbol: symbol.name.to_owned(),
+            container: copy.map(|_| symbol.source_name().into_owned()),
+            symbol: symbol.shown().to_owned(),
             offset: pc - symbol.address,
             module: image.name.clone(),
             section: section.name.to_owned(),
             address,
             kind,
             is_return: false,
-            placement: self.placement(image, symbol, pc, at_entry)?,
+            placement,
+            handle: 0,
             code: Some(Code {
                 image: image.clone(),
                 pc,
@@ -172,9 +162,21 @@ impl Target {
     }
 }
 
+/// The names of a symbol and its aliases, but for the two that a site shows.
+fn other_names(image: &Image, symbol: &Symbol, function: &str) -> Vec<String> {
+    let symbols = image.symbols.starting_at(symbol.address).iter();
+    let mut names: Vec<_> = symbols.flat_map(Symbol::names).collect();
+    names.retain(|name| name != function && name != symbol.shown());
+    names.sort_unstable();
+    names.dedup();
+    names
+}
+
 /// A point in a symbol, and what it stands for.
 struct Spot<'a> {
     function: &'a str,
+    /// The other names of an inlined copy.
+    aliases: &'a [String],
     kind: Kind,
     pc: u64,
     /// The inlined copy that it is in, if `function` is not the symbol's.
@@ -182,22 +184,51 @@ struct Spot<'a> {
     line: Option<u32>,
 }
 
+impl<'a> Spot<'a> {
+    fn entry(function: &'a str, symbol: &Symbol) -> Self {
+        Self {
+            function,
+            aliases: &[],
+            kind: symbol.kind(),
+            pc: symbol.entry(),
+            copy: None,
+            line: None,
+        }
+    }
+}
+
 impl<'a> Search<'a> {
-    fn new(target: &'a Target, query: &'a Query, place: &'a CodePlace) -> Result<Self> {
+    fn new(target: &'a Target, query: &'a Query, place: &CodePlace) -> Result<Self> {
         if query.at_return && !matches!(place.point, Point::Entry | Point::Return) {
             bail!(Invalid(format!(
                 "`{}` is inside a function, so it has no return\nhelp: name the function alone",
                 query.place
             )));
         }
-        let name = Glob::new(place.function.as_deref().unwrap_or("*"))?;
+        let place = match &target.program {
+            Some(image) => program::with_version(image, place),
+            None => place.clone(),
+        };
+        let name = place.function.as_deref().unwrap_or("*");
         let mut search = Self {
             target,
             query,
+            name: match target.program {
+                Some(_) => Wanted::in_program(name)?,
+                None => Wanted::in_kernel(name)?,
+            },
             place,
-            name,
             images: Vec::new(),
+            aliased: Vec::new(),
         };
+        if let Some(image) = &target.program {
+            search.images.push(image.clone());
+            if let Some(debug) = image.debug().filter(|_| search.needs_dwarf()) {
+                debug.prepare()?;
+                search.aliased = debug.reading(|| search.aliased_definitions(image, debug))?;
+            }
+            return Ok(search);
+        }
         // Both are slow to read, and nearly every live query needs both.
         let read_kallsyms = || target.live.as_ref().map(|live| live.kallsyms()).transpose();
         let (images, kallsyms) = rayon::join(|| search.open_images(), read_kallsyms);
@@ -312,6 +343,9 @@ impl<'a> Search<'a> {
     fn explain_nothing(&self, wants_lines: bool) -> Result<anyhow::Error> {
         if wants_lines && let Some(error) = self.explain_no_line()? {
             return Ok(error);
+        }
+        if let Some(image) = &self.target.program {
+            return Ok(self.explain_no_function(image));
         }
         let pattern = self.place.function.as_deref().unwrap_or("*");
         let scope = match (&self.place.module, self.target.is_live()) {

@@ -7,7 +7,6 @@ use rayon::prelude::*;
 use rustix::process::{Gid, Uid};
 
 use crate::dwarf::Die;
-use crate::file::read_text;
 use crate::site::Code;
 use crate::{Kind, NotFound, Site, Source, Target};
 
@@ -33,6 +32,13 @@ impl Target {
 
     /// The text of a file that [`Target::lines`] or [`Target::sources`] named, read as the invoking user.
     pub fn source_text(&self, file: &str) -> Result<String> {
+        // Each unit of a program may have been built in a folder of its own.
+        if let Some(debug) = self.program.as_ref().and_then(|image| image.debug()) {
+            let mut folders = debug.reading(|| debug.build_folders())?.into_iter();
+            if let Some(text) = folders.find_map(|folder| self.source_in(file, &folder).ok()) {
+                return Ok(text);
+            }
+        }
         self.source_in(file, Path::new(""))
     }
 
@@ -50,6 +56,9 @@ impl Target {
                 .module_folders()
                 .flat_map(|folder| [folder.join("source"), folder.join("build")]),
         );
+        if self.program.is_some() {
+            folders.truncate(1);
+        }
         // The given tree may be a copy of any folder above the file.
         let tails = [file]
             .into_iter()
@@ -58,8 +67,8 @@ impl Target {
             .filter(|tail| !tail.starts_with('/'))
             .filter_map(|tail| Some(self.options.source.as_ref()?.join(tail)));
         let mut paths = given.chain(folders.iter().map(|folder| folder.join(file)));
-        let text = as_operator(self.options.operator, || {
-            paths.find_map(|path| read_text(&path).ok())
+        let text = as_user(self.options.operator, || {
+            paths.find_map(|path| self.locator.text(&path))
         })?;
         match text {
             Some(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
@@ -99,7 +108,7 @@ fn each_instance<T: Send>(
 }
 
 /// Debug info can name any path, so under sudo its files are not read with root's rights.
-fn as_operator<T: Send>(
+pub fn as_user<T: Send>(
     operator: Option<(u32, u32)>,
     read: impl FnOnce() -> T + Send,
 ) -> Result<T> {

@@ -2,7 +2,7 @@
 
 mod instruction;
 mod tables;
-mod x86;
+pub(crate) mod x86;
 
 use anyhow::Result;
 

@@ -27,6 +27,9 @@ impl Target {
 
     /// The kernel (`None` or `vmlinux`), or a module by name or path.
     pub(crate) fn image(&self, module: Option<&str>) -> Result<Arc<Image>> {
+        if let Some(program) = &self.program {
+            return Ok(program.clone());
+        }
         let module = module.unwrap_or(KERNEL);
         let is_path =
             module.contains('/') || (module_name(module).is_some() && Path::new(module).exists());

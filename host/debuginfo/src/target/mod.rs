@@ -1,7 +1,8 @@
-//! A kernel and its modules, running or on disk.
+//! A kernel and its modules, running or on disk; or one user program.
 
 mod images;
 mod open;
+mod program;
 mod sources;
 
 use std::collections::BTreeMap;
@@ -14,7 +15,7 @@ use foldhash::HashSet;
 use crate::elf::Elf;
 use crate::image::{Image, KERNEL};
 use crate::live::Live;
-use crate::locate::Locator;
+use crate::locate::{Locator, canonical_name};
 use crate::{Arch, Frame};
 
 #[derive(Clone, Debug, Default)]
@@ -48,6 +49,8 @@ pub struct Target {
     given: BTreeMap<String, Arc<Elf>>,
     /// By name, or by the path in a place.
     images: Mutex<BTreeMap<String, Arc<Image>>>,
+    /// The one image, if this is a program.
+    pub(crate) program: Option<Arc<Image>>,
     pub(crate) btf: crate::types::LoadedBtf,
     pub(crate) tracepoints: crate::values::Tracepoints,
     /// The options that are set to `y`.
@@ -82,6 +85,15 @@ impl Target {
             names.sort();
         }
         Ok(names)
+    }
+
+    /// Whether the kernel has a module of that name: loaded, installed, built in or given as a file.
+    pub fn has_module(&self, name: &str) -> bool {
+        let name = canonical_name(name);
+        self.is_given(&name)
+            || self.live.as_ref().is_some_and(|live| live.is_loaded(&name))
+            || self.locator.built_in(&name).is_some()
+            || self.locator.module(&name).is_some()
     }
 
     /// The modules that a place without a prefix covers.

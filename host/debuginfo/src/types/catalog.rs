@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use foldhash::HashMap;
 
 use super::{Btf, Node, Peeled, Tag, Type, TypeName, name::integer_name};
-use crate::dwarf::Named;
+use crate::dwarf::{Die, Named};
 use crate::error::did_you_mean;
 use crate::image::{Image, KERNEL};
 use crate::{Arch, NotFound, Site, Target, try_once};
@@ -64,6 +64,9 @@ impl<'t> Source<'t> {
     }
 
     fn load_btf(&self) -> Result<Option<Btf>> {
+        if self.target.program.is_some() {
+            return Ok(None);
+        }
         let live = Path::new(LIVE_BTF).join(&self.name);
         let (path, data, outline) = match self.target.is_live().then(|| std::fs::read(&live)) {
             Some(Ok(data)) => (live, data.into(), None),
@@ -128,7 +131,7 @@ impl<'t> Source<'t> {
 impl<'t> Catalog<'t> {
     pub fn named(target: &'t Target, module: &str) -> Self {
         let mut names = vec![module, KERNEL];
-        names.dedup();
+        names.dedup_by(|one, next| one == next || target.program.is_some());
         let near = names
             .into_iter()
             .map(|name| Source::new(target, name))
@@ -229,7 +232,13 @@ impl<'t> Catalog<'t> {
                 tag,
                 name: Some(name),
                 bytes: None,
-            } => self.definition_anywhere(*tag, name)?,
+            } => match peeled.ty {
+                Type::Dwarf(die) if self.target.program.is_some() => {
+                    let found = die.debug.reading(|| namesakes(die, *tag, name))?;
+                    self.only(found, *tag, name)?
+                }
+                _ => self.definition_anywhere(*tag, name)?,
+            },
             Node::Enum {
                 name: Some(name),
                 bytes: None,
@@ -331,6 +340,15 @@ impl<'t> Catalog<'t> {
             .into(),
         )
     }
+}
+
+/// The definitions of a declared type: those of its name that are in the same namespace.
+fn namesakes<'a>(declared: Die<'a>, tag: Tag, name: &str) -> Result<Vec<Type<'a>>> {
+    let (wanted, mut found) = (declared.qualified_name()?, Vec::new());
+    for die in declared.debug.named(named(tag), name)? {
+        found.extend((die.qualified_name()? == wanted).then_some(Type::Dwarf(die)));
+    }
+    Ok(found)
 }
 
 /// The kernel's `u8` to `s64`, and `__u8` to `__s64`.

@@ -51,9 +51,12 @@ pub(super) fn node(die: Die<'_>) -> Result<Node<'_>> {
             },
             _ => other,
         }),
-        gimli::DW_TAG_pointer_type => Ok(Node::Pointer(Type::of(die)?)),
+        gimli::DW_TAG_pointer_type if !name.starts_with('&') => Ok(Node::Pointer(Type::of(die)?)),
+        gimli::DW_TAG_pointer_type
+        | gimli::DW_TAG_reference_type
+        | gimli::DW_TAG_rvalue_reference_type => Ok(Node::Qualified("&", Type::of(die)?.pointer())),
         gimli::DW_TAG_array_type => array(die),
-        gimli::DW_TAG_structure_type => record(Tag::Struct),
+        gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type => record(Tag::Struct),
         gimli::DW_TAG_union_type => record(Tag::Union),
         gimli::DW_TAG_enumeration_type => Ok(Node::Enum {
             name: die.name()?,
@@ -111,8 +114,17 @@ fn array(die: Die<'_>) -> Result<Node<'_>> {
 
 pub(super) fn fields(record: Die<'_>) -> Result<Vec<Field<'_>>> {
     let mut fields = Vec::new();
-    for die in record.children()? {
-        if die.tag()? != gimli::DW_TAG_member {
+    let mut children = record.children()?;
+    // A class's own members hide those that it inherits.
+    children.sort_by_cached_key(|die| die.tag().ok() == Some(gimli::DW_TAG_inheritance));
+    for die in children {
+        let is_stored = match die.tag()? {
+            gimli::DW_TAG_member => die.attr(gimli::DW_AT_declaration)?.is_none(),
+            // A base class is as an anonymous member. Where a virtual one is, only the object knows.
+            gimli::DW_TAG_inheritance => die.attr(gimli::DW_AT_virtuality)?.is_none(),
+            _ => false,
+        };
+        if !is_stored {
             continue;
         }
         let bits = number(die, gimli::DW_AT_bit_size)?;
@@ -130,6 +142,26 @@ pub(super) fn fields(record: Die<'_>) -> Result<Vec<Field<'_>>> {
         });
     }
     Ok(fields)
+}
+
+/// Whether C++ may pass a class by its address, because copying it takes more than copying its bytes.
+pub(super) fn is_passed_by_address(record: Die) -> Result<bool> {
+    if let Some(how) = record.attr(gimli::DW_AT_calling_convention)? {
+        return Ok(how != AttributeValue::CallingConvention(gimli::DW_CC_pass_by_value));
+    }
+    // gcc does not say, so any constructor, destructor or virtual part leaves it in doubt.
+    let class = record.name()?.and_then(|name| name.split('<').next());
+    for die in record.children()? {
+        let name = die.name()?.and_then(|name| name.split('<').next());
+        let is_special =
+            name.is_some_and(|it| it.starts_with(['~']) || Some(it) == class || it == "operator=");
+        if die.tag()? == gimli::DW_TAG_subprogram && is_special
+            || die.attr(gimli::DW_AT_virtuality)?.is_some()
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn bit_offset(member: Die, bits: u64) -> Result<i128> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::{Field, MAX_DEPTH, Node, Peeled, Tag, Type};
+use super::{Field, MAX_DEPTH, Node, Peeled, Tag, Type, dwarf};
 
 /// A walk over one type visits no more members than this. Corrupt types may nest exponentially.
 const MAX_VISITS: usize = 200_000;
@@ -154,8 +154,20 @@ impl<'a> Type<'a> {
         let peeled = self.peel()?;
         match &peeled.node {
             Node::Array { item, .. } => item.is_plain_at(offset, word, depth + 1, walk),
-            Node::Record { bytes: Some(_), .. } => {
-                for field in peeled.ty.fields()? {
+            Node::Record {
+                bytes: Some(bytes), ..
+            } => {
+                let fields = peeled.ty.fields()?;
+                // An empty class has a byte, but takes no register.
+                if fields.is_empty() && *bytes > 0 {
+                    return Ok(false);
+                }
+                if let Type::Dwarf(die) = peeled.ty
+                    && die.debug.reading(|| dwarf::is_passed_by_address(die))?
+                {
+                    return Ok(false);
+                }
+                for field in fields {
                     if field.bits.is_none()
                         && !field.ty.is_plain_at(
                             offset + field.bit_offset,

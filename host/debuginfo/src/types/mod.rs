@@ -64,7 +64,7 @@ pub(crate) enum Node<'a> {
         signed: bool,
     },
     Typedef(&'a str, Type<'a>),
-    /// `const`, `volatile`, `__user` and the like.
+    /// `const`, `volatile`, `__user` and the like. A reference is a pointer that `&` qualifies.
     Qualified(&'a str, Type<'a>),
     Function,
     /// What no probe can read, such as a floating-point number.
@@ -175,6 +175,7 @@ impl<'a> Type<'a> {
     /// The type beneath all typedefs and qualifiers.
     pub fn peel(&self) -> Result<Peeled<'a>> {
         let (mut ty, mut aliases, mut user) = (self.clone(), Vec::new(), false);
+        let mut reference = false;
         for _ in 0..MAX_DEPTH {
             match ty.node()? {
                 Node::Typedef(name, inner) => {
@@ -183,6 +184,7 @@ impl<'a> Type<'a> {
                 }
                 Node::Qualified(word, inner) => {
                     user |= word == "__user";
+                    reference |= word == "&";
                     ty = inner;
                 }
                 node => {
@@ -191,6 +193,7 @@ impl<'a> Type<'a> {
                         node,
                         aliases,
                         user,
+                        reference,
                     });
                 }
             }
@@ -232,7 +235,8 @@ impl<'a> Type<'a> {
                 format!("{item}[{count}]{inner}")
             }
             Node::Qualified(word, inner) => match inner.spell(depth + 1)? {
-                inner if inner.ends_with('*') => format!("{inner} {word}"),
+                inner if word == "&" => format!("{}&", &inner[..inner.len() - 1]),
+                inner if inner.ends_with(['*', '&']) => format!("{inner} {word}"),
                 // gcc qualifies both an array and its items.
                 inner if inner.starts_with(&format!("{word} ")) => inner,
                 inner => format!("{word} {inner}"),
@@ -271,6 +275,8 @@ pub(crate) struct Peeled<'a> {
     pub aliases: Vec<&'a str>,
     /// Whether it was marked `__user`, which only clang records.
     pub user: bool,
+    /// Whether it is a pointer that the source writes as a reference.
+    pub reference: bool,
 }
 
 impl Peeled<'_> {

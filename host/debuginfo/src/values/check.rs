@@ -67,7 +67,7 @@ impl<'a> Checker<'_, 'a> {
                         inner.ty.name()?
                     )));
                 }
-                let record = if *arrow {
+                let record = if *arrow || inner.ty.peel()?.reference {
                     self.dereference(inner)?
                 } else {
                     inner
@@ -167,8 +167,12 @@ impl<'a> Checker<'_, 'a> {
         match peeled.node {
             Node::Record { bytes: Some(_), .. } => {}
             Node::Record { .. } => bail!(NotFound(format!(
-                "{} is only declared\nhelp: load the module that defines it, or pass that with --module",
-                record.ty.name()?
+                "{} is only declared\nhelp: {}",
+                record.ty.name()?,
+                match self.scope.catalog.target.program {
+                    Some(_) => "another file defines it; with clang, build with -fstandalone-debug",
+                    None => "load the module that defines it, or pass that with --module",
+                }
             ))),
             Node::Pointer(_) => bail!(Invalid(format!(
                 "{} is a pointer\nhelp: write `->{name}`",
@@ -332,7 +336,7 @@ fn points_to_user(object: &Object) -> bool {
 
 /// Whether it is plain `char`, as opposed to a byte.
 pub(super) fn is_text(ty: &Type) -> Result<bool> {
-    Ok(matches!(ty.peel()?.node, Node::Integer { name, .. } if name == "char"))
+    Ok(matches!(ty.peel()?.node, Node::Integer { name, bytes: 1, .. } if name == "char"))
 }
 
 /// Whether an array of this name is, by the kernel's habits, room for somebody's private struct.

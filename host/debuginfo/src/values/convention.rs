@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::Base;
 use super::storage::{Storage, Word};
-use crate::Arch;
 use crate::types::{Node, Signature, Type};
+use crate::{Arch, Target};
 
 pub(super) struct Convention {
     arch: Arch,
@@ -92,8 +92,16 @@ const PPC64LE: Convention = Convention {
 };
 
 impl Convention {
-    pub fn of(arch: Arch) -> &'static Self {
-        match arch {
+    /// That of programs, which are all x86-64.
+    pub const USER: Self = Self {
+        red_zone: 128,
+        syscall_prefix: None,
+        ..X86_64
+    };
+
+    pub fn of(target: &Target) -> &'static Self {
+        match target.arch() {
+            _ if target.program.is_some() => &Self::USER,
             Arch::X86_64 => &X86_64,
             Arch::Arm64 => &ARM64,
             Arch::Arm => &ARM,
@@ -130,6 +138,19 @@ impl Convention {
         })
     }
 
+    /// Whether it goes in a vector register of its own, and leaves the words to the rest.
+    fn is_float(&self, ty: &Type) -> Result<bool> {
+        let node = ty.peel()?.node;
+        Ok(self.arch == Arch::X86_64
+            && matches!(
+                node,
+                Node::Other {
+                    name: "float" | "double",
+                    ..
+                }
+            ))
+    }
+
     fn in_words(&self, bases: impl Iterator<Item = Base>) -> Storage {
         Storage::Pieces(
             bases
@@ -163,6 +184,7 @@ impl Convention {
             let largest = if self.arch == Arch::Arm { 4 } else { 16 };
             match result.peel()?.node {
                 Node::Void => {}
+                _ if self.is_float(result)? => {}
                 Node::Record {
                     bytes: Some(bytes), ..
                 } if bytes > largest => registers = &registers[1..],
@@ -170,7 +192,14 @@ impl Convention {
             }
         }
         let mut stack = self.entry_frame + self.stack_arguments;
+        let mut vectors = 0..8;
         for (_, ty) in &signature.parameters {
+            if self.is_float(ty)? && vectors.next().is_some() {
+                places.push(Storage::missing(
+                    "it is in a register that probes cannot read",
+                ));
+                continue;
+            }
             let Some(words) = self.words(ty)? else { break };
             if self.arch == Arch::Arm && words == 2 {
                 registers = &registers[registers.len() % 2..];

@@ -4,26 +4,61 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
-use gimli::{BaseAddresses, CfaRule, CieOrFde, UnwindContext, UnwindSection};
+use gimli::{BaseAddresses, CfaRule, CieOrFde, RegisterRule, UnwindContext, UnwindSection};
 
 use crate::dwarf::Reader;
 use crate::elf::damaged;
 use crate::image::Image;
 use crate::try_once;
 
-/// The code that each entry of a table covers, in order, with the entry's offset.
-type Index = Vec<(Range<u64>, usize)>;
+/// A table's entries, in the order of their code.
+type Index = Vec<Described>;
+
+struct Described {
+    code: Range<u64>,
+    offset: usize,
+    next: Option<u64>,
+}
+
+/// What is known of the frame at one instruction.
+pub(crate) struct Rules {
+    /// The function, or the fragment, that the instruction is in.
+    pub code: Range<u64>,
+    /// Where the code starts that the table describes next.
+    pub next: Option<u64>,
+    /// An exception can land in this code.
+    pub has_handlers: bool,
+    /// The canonical frame address, as a DWARF register and an offset from it.
+    pub frame: Option<(gimli::Register, i64)>,
+    pub return_address: Option<RegisterRule<usize>>,
+    /// The rule for x86-64's.
+    pub frame_pointer: Option<RegisterRule<usize>>,
+}
 
 /// The indexes of an image's `.debug_frame` and `.eh_frame`.
 #[derive(Default)]
 pub(crate) struct Frames([OnceLock<Index>; 2]);
 
-/// The canonical frame address, as a DWARF register and an offset from it.
 pub(super) fn frame_address(
     image: &Image,
     pc: u64,
     word: u8,
 ) -> Result<Option<(gimli::Register, i64)>> {
+    Ok(rules_at(image, pc, word)?.and_then(|rules| rules.frame))
+}
+
+/// The described code at an address, and `count` ranges on each side of it.
+pub(crate) fn around(image: &Image, pc: u64, count: usize) -> Result<Vec<Range<u64>>> {
+    rules_at(image, pc, 8)?;
+    let indexes = image.frames.0.iter().filter_map(OnceLock::get);
+    let near = indexes.flat_map(|index| {
+        let at = index.partition_point(|entry| entry.code.start < pc);
+        index[at.saturating_sub(count)..].iter().take(2 * count + 1)
+    });
+    Ok(near.map(|entry| entry.code.clone()).collect())
+}
+
+pub(crate) fn rules_at(image: &Image, pc: u64, word: u8) -> Result<Option<Rules>> {
     for (name, index) in [".debug_frame", ".eh_frame"]
         .into_iter()
         .zip(&image.frames.0)
@@ -44,8 +79,8 @@ pub(super) fn frame_address(
         let rule = rule
             .map_err(damaged)
             .with_context(|| format!("cannot use {name} of {}", section.path.display()))?;
-        if let Some(CfaRule::RegisterAndOffset { register, offset }) = rule {
-            return Ok(Some((register, offset)));
+        if rule.is_some() {
+            return Ok(rule);
         }
     }
     Ok(None)
@@ -56,27 +91,43 @@ fn rule_at<S: UnwindSection<Reader>>(
     bases: &BaseAddresses,
     index: &OnceLock<Index>,
     pc: u64,
-) -> Result<Option<CfaRule<usize>>> {
+) -> Result<Option<Rules>> {
     let index = try_once(index, || {
-        let (mut index, mut entries) = (Vec::new(), table.entries(bases));
+        let (mut index, mut entries) = (Index::new(), table.entries(bases));
         while let Some(entry) = entries.next()? {
             if let CieOrFde::Fde(entry) = entry {
                 let entry = entry.parse(S::cie_from_offset)?;
-                index.push((entry.initial_address()..entry.end_address(), entry.offset()));
+                if let Some(last) = index.last_mut() {
+                    last.next = Some(entry.initial_address());
+                }
+                index.push(Described {
+                    code: entry.initial_address()..entry.end_address(),
+                    offset: entry.offset(),
+                    next: None,
+                });
             }
         }
-        index.sort_unstable_by_key(|(code, _)| (code.start, code.end));
+        // The linker leaves what it drops at 0.
+        index.retain(|entry| entry.code.start != 0);
+        index.sort_unstable_by_key(|entry| (entry.code.start, entry.code.end));
         Ok(index)
     })?;
-    let before = &index[..index.partition_point(|(code, _)| code.start <= pc)];
-    let Some((_, offset)) = before.last().filter(|(code, _)| code.contains(&pc)) else {
+    let before = &index[..index.partition_point(|entry| entry.code.start <= pc)];
+    let Some(described) = before.last().filter(|entry| entry.code.contains(&pc)) else {
         return Ok(None);
     };
-    let entry = table.fde_from_offset(bases, (*offset).into(), S::cie_from_offset)?;
-    Ok(Some(
-        entry
-            .unwind_info_for_address(table, bases, &mut UnwindContext::new(), pc)?
-            .cfa()
-            .clone(),
-    ))
+    let entry = table.fde_from_offset(bases, described.offset.into(), S::cie_from_offset)?;
+    let mut context = UnwindContext::new();
+    let row = entry.unwind_info_for_address(table, bases, &mut context, pc)?;
+    Ok(Some(Rules {
+        code: described.code.clone(),
+        next: described.next,
+        has_handlers: entry.lsda().is_some(),
+        frame: match *row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => Some((register, offset)),
+            CfaRule::Expression(_) => None,
+        },
+        return_address: row.register(entry.cie().return_address_register()),
+        frame_pointer: row.register(gimli::X86_64::RBP),
+    }))
 }

@@ -6,8 +6,9 @@ use gimli::{AttributeValue, Operation};
 use super::Base;
 use super::storage::{Available, Storage, Word};
 use crate::anchor::DataAnchor;
-use crate::dwarf::{Die, Named};
+use crate::dwarf::{Die, Language, Named};
 use crate::image::Image;
+use crate::symbols::Symbol;
 use crate::types::{Catalog, Type};
 use crate::{NotFound, Target};
 
@@ -32,6 +33,10 @@ pub(super) fn address_of_data(
             }
             .into(),
             DataAnchor::Address(address) => Base::Address(address).into(),
+            DataAnchor::File(address) => Base::File(address as i64).into(),
+            DataAnchor::Slot { address, offset } => Word::from(Base::File(address as i64))
+                .load(false, true)
+                .plus(offset as i64),
         }))
 }
 
@@ -93,6 +98,7 @@ pub(super) fn find<'a>(
         let symbols: Vec<_> = image
             .symbols
             .named(name)
+            .chain(image.program.iter().flat_map(|_| versioned(image, name)))
             .filter(|symbol| anywhere || symbol.global)
             .collect();
         match symbols[..] {
@@ -124,16 +130,32 @@ pub(super) fn find<'a>(
     Ok(None)
 }
 
+fn versioned<'a>(image: &'a Image, name: &str) -> impl Iterator<Item = &'a Symbol> {
+    let data = image.symbols.data.iter();
+    data.filter(move |symbol| symbol.name != name && symbol.shown() == name)
+}
+
 fn defined<'a>(
     candidates: Vec<Die<'a>>,
     within: Option<Die>,
     anywhere: bool,
 ) -> Result<Option<(Type<'a>, u64)>> {
     let (mut own, mut external, mut statics) = (Vec::new(), Vec::new(), Vec::new());
+    let mut qualified = None;
     for die in candidates {
         let Some(address) = fixed_address(die)? else {
             continue;
         };
+        // A value cannot say which namespace it means.
+        if matches!(die.language()?, Language::Cpp | Language::Rust) {
+            let name = die.qualified_name()?;
+            if let Some(other) = qualified
+                .replace(name.clone())
+                .filter(|other| *other != name)
+            {
+                bail!(NotFound(format!("it may mean `{name}` or `{other}`")));
+            }
+        }
         let found = (Type::of(die)?, address);
         if die.inherited(gimli::DW_AT_external)?.is_some() {
             external.push(found);
@@ -143,6 +165,8 @@ fn defined<'a>(
             statics.push(found);
         }
     }
+    // Each unit that uses an inline variable describes it.
+    external.dedup_by(|one, next| qualified.is_some() && one.1 == next.1);
     // A weak definition that lost has an entry too. Then the symbol decides.
     let nearest = [own, external, statics]
         .into_iter()

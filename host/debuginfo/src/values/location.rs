@@ -56,7 +56,8 @@ impl<'a> Moment<'a> {
         };
         let hook_end = match arch {
             Arch::X86_64 => {
-                start.saturating_add(hook_length(code.image.bytes_at(start).unwrap_or_default()))
+                let bytes = code.image.bytes_at(start).unwrap_or_default();
+                start.saturating_add(hook_length(bytes, target.program.is_none()))
             }
             _ => start,
         };
@@ -73,7 +74,7 @@ impl<'a> Moment<'a> {
         Ok(Self {
             target,
             code,
-            convention: Convention::of(arch),
+            convention: Convention::of(target),
             function,
             pc,
             view,
@@ -192,7 +193,7 @@ impl<'a> Moment<'a> {
             return Ok(0);
         };
         let (mut marked, mut second) = (None, body.end);
-        each_row(self.function, |row| {
+        self.function.each_row(|row| {
             if row.address() > body.start && row.address() < body.end {
                 second = second.min(row.address());
                 marked = marked.or(row.prologue_end().then_some(row.address()));
@@ -202,29 +203,21 @@ impl<'a> Moment<'a> {
     }
 }
 
-/// The length of the `endbr64` and the call to `__fentry__` that an x86 function starts with.
-fn hook_length(code: &[u8]) -> u64 {
+/// The length of the `endbr64` that an x86 function starts with and, in a kernel, the call to `__fentry__`.
+fn hook_length(code: &[u8], in_kernel: bool) -> u64 {
     let rest = code.strip_prefix(b"\xf3\x0f\x1e\xfa").unwrap_or(code);
-    (code.len() - rest.len()) as u64 + if rest.starts_with(b"\xe8") { 5 } else { 0 }
-}
-
-fn each_row(function: Die, mut each: impl FnMut(&gimli::LineRow)) -> Result<()> {
-    let Some(program) = function.unit().line_program.clone() else {
-        return Ok(());
-    };
-    let mut rows = program.rows();
-    while let Some((_, row)) = rows.next_row()? {
-        if !row.end_sequence() {
-            each(row);
+    (code.len() - rest.len()) as u64
+        + if in_kernel && rest.starts_with(b"\xe8") {
+            5
+        } else {
+            0
         }
-    }
-    Ok(())
 }
 
 /// A row's view is the number of rows before it at its address.
 fn view_of_line(function: Die, pc: u64, line: u32) -> Result<u64> {
     let (mut view, mut found) = (0, None);
-    each_row(function, |row| {
+    function.each_row(|row| {
         if row.address() == pc {
             let wanted = row.is_stmt() && row.line().is_some_and(|n| n.get() == line.into());
             found = found.or(wanted.then_some(view));

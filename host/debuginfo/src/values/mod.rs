@@ -7,11 +7,13 @@ mod check;
 mod convention;
 mod expression;
 mod formula;
-mod frames;
+pub(crate) mod frames;
 mod globals;
 mod location;
+mod markers;
 mod object;
 mod present;
+mod program;
 mod roots;
 mod scope;
 mod signature;
@@ -74,13 +76,18 @@ impl Target {
     /// A name that does not exist there is [`NotFound`], and a misused type is [`Invalid`].
     pub fn values(&self, site: &Site, spec: &ValueSpec) -> Result<Vec<Value>> {
         let catalog = Catalog::at(self, site);
-        let values = match &spec.subject {
+        let mut values = match &spec.subject {
             Subject::Comm => Ok(vec![comm(spec)]),
             Subject::Expression(expression) => Scope::new(&catalog, site)
                 .and_then(|scope| Ok(vec![one(&scope, spec, expression)?])),
             list => Scope::new(&catalog, site)
                 .and_then(|scope| several(&scope, *list == Subject::Parameters)),
         };
+        if self.program.is_some() {
+            for value in values.iter_mut().flatten() {
+                program::adapt(site, value);
+            }
+        }
         values.map_err(|error| {
             let message = || format!("`{spec}` at {}: {error}", site.function);
             match error {

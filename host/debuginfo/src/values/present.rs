@@ -7,8 +7,8 @@ use super::object::{Object, ObjectKind, Overlay};
 use super::storage::{Available, Storage};
 use super::view::{MAX_ITEMS, Radix, View, ViewKind};
 use super::{Access, AddressRisk, Format, Shape, Use};
-use crate::Invalid;
 use crate::types::{Node, Type};
+use crate::{Invalid, Kind};
 
 /// The longest string that the kernel fetches.
 const MAX_STRING: i64 = 4096;
@@ -62,6 +62,14 @@ impl<'a> Checker<'_, 'a> {
             format: Format::Hex,
         };
         let scalar = match (kind, own) {
+            (ViewKind::String { .. }, _) if self.scope.catalog.target.program.is_some() => {
+                return match self.terminated_text(object)? {
+                    Some(text) => self.string(text, true),
+                    None => Ok(Shown::unavailable(
+                        "its text has a length rather than an end, and a probe would read past it",
+                    )),
+                };
+            }
             (ViewKind::String { user }, _) => return self.string(object, user),
             (ViewKind::Ipv4, _) => return self.ip_address(object, 4, Format::Ipv4),
             (ViewKind::Ipv6, _) => return self.ip_address(object, 16, Format::Ipv6),
@@ -215,6 +223,9 @@ impl<'a> Checker<'_, 'a> {
                     object.ty.name()?
                 ))),
             },
+            (None, Node::Other { name, .. }) if self.scope.catalog.target.program.is_some() => {
+                Ok(Shown::unavailable(format!("a probe cannot read a {name}")))
+            }
             _ => Err(not_scalar(&object.ty)),
         }
     }
@@ -321,7 +332,10 @@ impl<'a> Checker<'_, 'a> {
                 if object.kind != ObjectKind::Untyped
                     || matches!(object.storage, Storage::Word(_)) =>
             {
-                self.raw(NOT_TEXT);
+                // A marker does not say which of its words are pointers.
+                if self.scope.site.kind != Kind::Marker || object.kind == ObjectKind::Untyped {
+                    self.raw(NOT_TEXT);
+                }
                 object = self.follow(&object, Type::integer(1, false), user)?;
             }
             _ => self.raw(NOT_TEXT),

@@ -9,12 +9,13 @@ use super::convention::Convention;
 use super::globals::{fixed_address, storage_at};
 use super::location::Moment;
 use super::object::Object;
-use super::signature;
 use super::storage::{Available, Storage};
 use super::tracepoints::TraceField;
-use crate::dwarf::Die;
+use super::{markers, signature};
+use crate::dwarf::{Die, Language};
+use crate::program::names::Parts;
 use crate::site::Code;
-use crate::types::{Catalog, Signature, Type};
+use crate::types::{Catalog, Node, Signature, Type};
 use crate::{Kind, NotFound, Placement, Site, try_once};
 
 pub(super) struct Scope<'a> {
@@ -84,7 +85,7 @@ impl<'a> Scope<'a> {
     }
 
     pub fn convention(&self) -> &'static Convention {
-        Convention::of(self.catalog.target.arch())
+        Convention::of(self.catalog.target)
     }
 
     /// The function's own variables: parameters in their order, then locals. An inner one hides an outer.
@@ -97,6 +98,16 @@ impl<'a> Scope<'a> {
                     .into_iter()
                     .map(|field| traced(field, None))
                     .collect())
+            }
+            (_, Some(code), _) if self.site.kind == Kind::Marker => {
+                let arguments = markers::arguments(target, code)?.into_iter().zip(1..);
+                let local = |((ty, storage), number)| Local {
+                    name: format!("arg{number}"),
+                    is_parameter: true,
+                    used: Use::Variable,
+                    origin: Origin::Known(ty, storage),
+                };
+                Ok(arguments.map(local).collect())
             }
             (_, _, Some(die)) => die
                 .debug
@@ -116,6 +127,15 @@ impl<'a> Scope<'a> {
                 .debug
                 .reading(|| variables(&self.container, &Use::ContainerVariable, true)),
             None => Ok(Vec::new()),
+        }
+    }
+
+    /// What the compiler added to the name of the site's symbol.
+    fn suffix(&self) -> &str {
+        let symbol = &self.site.symbol;
+        match self.catalog.target.program {
+            Some(_) => Parts::of(symbol).suffix,
+            None => &symbol[symbol.find('.').unwrap_or(symbol.len())..],
         }
     }
 
@@ -187,7 +207,8 @@ impl<'a> Scope<'a> {
             Moment::new(self.catalog.target, code, function, own)
         })?;
         let storage = moment.locate(variable, passed.is_some())?;
-        let is_original = !self.site.symbol.contains('.') && keeps_convention(function)?;
+        let is_original =
+            self.suffix().is_empty() && keeps_convention(function)? && has_c_convention(function)?;
         let Some(position) = passed.filter(|_| is_original && moment.is_untouched()) else {
             return Ok(storage);
         };
@@ -218,11 +239,9 @@ impl<'a> Scope<'a> {
 
     /// The parameters of a function that has no DWARF body.
     fn declared_parameters(&self, code: &'a Code) -> Result<Vec<Local<'a>>> {
-        let mut signature = self.signature_by_name(code)?.map_err(|why| {
-            NotFound(format!(
-                "{why}\nhelp: install the kernel's debug package, or pass --debuginfod"
-            ))
-        })?;
+        let mut signature = self
+            .signature_by_name(code)?
+            .map_err(|why| NotFound(format!("{why}\nhelp: {}", code.image.debug_help())))?;
         // BTF may describe a system call by the weak stub that it replaced.
         if let [(name @ Some("__unused"), _)] = &mut signature.parameters[..]
             && self.syscall().is_some()
@@ -231,7 +250,7 @@ impl<'a> Scope<'a> {
         }
         let (places, why) = if self.site.is_return {
             (Vec::new(), AT_RETURN)
-        } else if self.site.symbol.contains('.') {
+        } else if !self.suffix().is_empty() {
             (
                 Vec::new(),
                 "the compiler may have changed this copy's parameters, and only debug info says how",
@@ -278,8 +297,7 @@ impl<'a> Scope<'a> {
     /// Where a result of the declared type is.
     pub fn result(&self, ty: &Type) -> Result<Storage> {
         let changed = self
-            .site
-            .symbol
+            .suffix()
             .split('.')
             .any(|suffix| matches!(suffix, "isra" | "part"));
         let kept = self
@@ -288,6 +306,13 @@ impl<'a> Scope<'a> {
         if changed || !kept || self.site.kind == Kind::Cold {
             return Ok(Storage::missing(
                 "the compiler may have dropped or changed this copy's result",
+            ));
+        }
+        if !self.die().map_or(Ok(true), has_c_convention)?
+            && matches!(ty.peel()?.node, Node::Record { .. } | Node::Array { .. })
+        {
+            return Ok(Storage::missing(
+                "this language has its own way to return anything but a number or a pointer",
             ));
         }
         self.convention().result(ty)
@@ -307,6 +332,14 @@ fn keeps_convention(function: Die) -> Result<bool> {
     Ok(function
         .inherited(gimli::DW_AT_calling_convention)?
         .is_none())
+}
+
+/// Rust and Go have calling conventions of their own, which change between releases.
+fn has_c_convention(function: Die) -> Result<bool> {
+    Ok(!matches!(
+        function.language()?,
+        Language::Rust | Language::Go
+    ))
 }
 
 fn is_from_gcc(function: Die) -> Result<bool> {

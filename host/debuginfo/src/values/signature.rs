@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::storage::Available;
-use crate::dwarf::Die;
+use crate::dwarf::{Die, Language};
 use crate::site::Code;
 use crate::symbols::base_name;
 use crate::types::{Btf, Catalog, Signature, Type};
@@ -15,14 +15,21 @@ const REORDERED: usize = 48;
 
 /// The signature in a function's entry. An assembler's entries have names, but no types.
 pub(super) fn of_entry(function: Die<'_>) -> Result<Option<Signature<'_>>> {
-    let assembly = gimli::AttributeValue::Language(gimli::DW_LANG_Mips_Assembler);
-    if function.root().attr(gimli::DW_AT_language)? == Some(assembly) {
+    if function.language()? == Language::Assembly {
         return Ok(None);
     }
     let mut parameters = Vec::new();
     for die in function.definition()?.children()? {
-        if die.tag()? == gimli::DW_TAG_formal_parameter {
-            parameters.push((die.name()?, Type::of(die)?));
+        match die.tag()? {
+            // Of these two, each variant of a constructor takes only some.
+            gimli::DW_TAG_formal_parameter
+                if matches!(die.name()?, Some("__in_chrg" | "__vtt_parm")) =>
+            {
+                break;
+            }
+            gimli::DW_TAG_GNU_formal_parameter_pack => break,
+            gimli::DW_TAG_formal_parameter => parameters.push((die.name()?, Type::of(die)?)),
+            _ => {}
         }
     }
     Ok(Some(Signature {
@@ -37,6 +44,9 @@ pub(super) fn from_btf<'a>(
     code: &Code,
     function: &str,
 ) -> Result<Available<Signature<'a>>> {
+    if code.image.program.is_some() {
+        return Ok(Err(format!("no debug info describes {function}")));
+    }
     let name = base_name(function);
     let Some(btf) = catalog.near()[0].btf()? else {
         return Ok(Err(format!("neither debug info nor BTF describes {name}")));

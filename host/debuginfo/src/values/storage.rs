@@ -47,7 +47,10 @@ impl Word {
 
     /// Whether it is the address of a global.
     pub fn is_global(&self) -> bool {
-        matches!(self.base, Base::Symbol { .. } | Base::Address(_)) && self.hops.is_empty()
+        matches!(
+            self.base,
+            Base::Symbol { .. } | Base::Address(_) | Base::File(_)
+        ) && self.hops.is_empty()
     }
 
     /// The word that is stored at this address.

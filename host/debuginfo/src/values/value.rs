@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 /// A parameter, local or tracepoint field that is in scope at a site.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Variable {
     pub name: String,
     pub type_name: String,
@@ -13,7 +15,7 @@ pub struct Variable {
 }
 
 /// A field of a struct or union, or a case of an enum.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     pub name: String,
     pub type_name: String,
@@ -22,7 +24,7 @@ pub struct Member {
 }
 
 /// An expression, checked against its types and located at one site.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Value {
     pub name: String,
     pub type_name: String,
@@ -37,7 +39,7 @@ pub struct Value {
 /// A fetch: take `base`, follow `hops`, and read `shape` at the last one.
 ///
 /// With no hops the value is the base itself, cut to `shape`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Access {
     pub base: Base,
     /// Innermost first. Every hop but the last reads a pointer.
@@ -48,10 +50,10 @@ pub struct Access {
 }
 
 /// The word that a fetch starts from.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Base {
     /// By the kernel's name for it, without the `%`.
-    Register(&'static str),
+    Register(#[serde(deserialize_with = "register")] RegisterName),
     /// The stack pointer.
     Stack,
     /// The kernel's `$argN`, counted from 1.
@@ -66,6 +68,9 @@ pub enum Base {
     },
     /// A run-time address. As with `Symbol`, there is always a hop after it.
     Address(u64),
+    /// An address in a program, counted from the probe's own less the probe's offset in the file,
+    /// as the kernel's `@+OFFSET` is. There is always a hop after it.
+    File(i64),
     /// What lies `offset` bytes into a field of a tracepoint's record.
     Field {
         name: String,
@@ -75,8 +80,18 @@ pub enum Base {
     Comm,
 }
 
+/// An alias, since serde would borrow a plain `&str` from its input.
+type RegisterName = &'static str;
+
+fn register<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<RegisterName, D::Error> {
+    let name = String::deserialize(deserializer)?;
+    let known = super::convention::Convention::USER.registers.iter();
+    let found = known.copied().find(|known| *known == name);
+    found.ok_or_else(|| serde::de::Error::custom("a program has no such register"))
+}
+
 /// One read of memory, at the word so far plus `offset`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Hop {
     pub offset: i64,
     /// The memory is the running process's.
@@ -86,7 +101,7 @@ pub struct Hop {
 }
 
 /// The bytes that are read. `bytes` is 1, 2, 4 or 8.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Shape {
     Scalar {
         bytes: u8,
@@ -111,7 +126,7 @@ pub enum Shape {
 }
 
 /// How the fetched bytes are shown. For an array, how each item is.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Format {
     Decimal,
     Hex,
@@ -131,7 +146,7 @@ pub enum Format {
 }
 
 /// Whether the fetched bytes may give away a kernel address. For an array, whether each item may.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum AddressRisk {
     None,
     /// A plain `s64`. The atomic operations pass pointers in these, but most are numbers that may be negative.
@@ -145,7 +160,7 @@ pub enum AddressRisk {
 }
 
 /// Something that a read relies on.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Use {
     /// A parameter, a local, a return value or a tracepoint's field.
     Variable,

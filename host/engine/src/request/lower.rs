@@ -89,6 +89,7 @@ fn at(site: &Site) -> Probe {
                 function,
             )
         }
+        Placement::File { .. } => unreachable!("the kernel has no sites in files"),
         Placement::Address(address) => (Place::Address(address), None),
         Placement::Tracepoint { group, name } => (Place::Tracepoint { group, name }, None),
     };
@@ -123,6 +124,7 @@ fn read(
         debuginfo::Base::Symbol { name, offset } => Base::Symbol { name, offset },
         debuginfo::Base::Address(address) => Base::Address(address),
         debuginfo::Base::Field { name, offset } => Base::Field { name, offset },
+        debuginfo::Base::File(_) => unreachable!("the kernel has no values in files"),
         debuginfo::Base::Comm => Base::Comm,
     };
     let shape = match access.shape {

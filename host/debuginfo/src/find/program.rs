@@ -1,0 +1,157 @@
+//! What only a program has: markers, symbol versions, IFUNCs and names in namespaces.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+
+use super::Search;
+use crate::error::did_you_mean;
+use crate::glob::Glob;
+use crate::image::Image;
+use crate::place::{CodePlace, Point, is_source_file};
+use crate::program::names::{self, Parts};
+use crate::site::Code;
+use crate::{Found, Invalid, Kind, NotFound, Reason, Site, Skip, Target};
+
+impl Target {
+    pub(super) fn marker_sites(&self, provider: &str, name: &str) -> Result<Found> {
+        let found = self.program.as_ref();
+        let Some((image, program)) = found.and_then(|it| Some((it, it.program.as_ref()?))) else {
+            bail!(Invalid(
+                "only a program has USDT markers\nhelp: the kernel's are tracepoint:GROUP:NAME"
+                    .into()
+            ));
+        };
+        let (providers, names) = (Glob::new(provider)?, Glob::new(name)?);
+        let mut sites = Vec::new();
+        for marker in program.markers(image)? {
+            if !providers.matches(marker.provider) || !names.matches(marker.name) {
+                continue;
+            }
+            let pc = marker.address;
+            let function = format!("usdt:{}:{}", marker.provider, marker.name);
+            let placement = program.marker_placement(image, marker)?;
+            let mut site =
+                Site::without_code(function, image.name.clone(), Kind::Marker, placement);
+            let symbol = image.symbols.containing(pc);
+            if let Some(symbol) = symbol {
+                site.container_aliases = super::other_names(image, symbol, "");
+                (site.symbol, site.offset) = (symbol.shown().to_owned(), pc - symbol.address);
+            }
+            let section = image.sections.iter().find(|it| it.range.contains(&pc));
+            sites.push(Site {
+                section: section.map_or("", |it| it.name).to_owned(),
+                address: pc,
+                code: Some(Code {
+                    image: image.clone(),
+                    pc,
+                    start: symbol.map_or(pc, |symbol| symbol.address),
+                    at_entry: false,
+                    die: None,
+                    line: None,
+                }),
+                ..site
+            });
+        }
+        if sites.is_empty() {
+            bail!(NotFound(format!(
+                "no marker in {0} matches `usdt:{provider}:{name}`\nhelp: list them with `probebox funcs '{0}:usdt:*:*'`",
+                image.name
+            )));
+        }
+        Ok(Found {
+            sites,
+            notes: Vec::new(),
+        })
+    }
+}
+
+/// The place, with what follows `@` as part of the name if it is a version rather than a file.
+pub(super) fn with_version(image: &Image, place: &CodePlace) -> CodePlace {
+    let (Some(function), Some(after)) = (&place.function, &place.file) else {
+        return place.clone();
+    };
+    let mut versions = image.symbols.functions.iter().chain(&image.unresolved);
+    let is_version = after.starts_with('@')
+        || !is_source_file(after) && image.debug().is_none()
+        || versions.any(|it| Parts::of(it.name).version.trim_start_matches('@') == after);
+    if !is_version {
+        return place.clone();
+    }
+    CodePlace {
+        module: place.module.clone(),
+        function: Some(format!("{function}@{after}")),
+        file: None,
+        point: match &place.point {
+            Point::Line(line) => Point::RelativeLine(*line),
+            point => point.clone(),
+        },
+    }
+}
+
+impl Search<'_> {
+    /// A skip for each IFUNC whose implementations are not known.
+    pub(super) fn unresolved(&self, image: &Arc<Image>) -> Vec<Site> {
+        let mut wanted: Vec<_> = image
+            .unresolved
+            .iter()
+            .filter(|it| self.name.is(it))
+            .collect();
+        wanted.dedup_by_key(|symbol| symbol.address);
+        let why = "it is an IFUNC, and the code that it chooses is not certain to be in this file, \
+                   as the vDSO's is not; name an implementation, for which the debug package has the symbols";
+        let site = |symbol: &crate::symbols::Symbol| {
+            let skip = Err(Skip::new(Reason::NoInstance, why));
+            Site::without_code(
+                symbol.function().into(),
+                image.name.clone(),
+                Kind::Entry,
+                skip,
+            )
+        };
+        wanted.into_iter().map(site).collect()
+    }
+
+    pub(super) fn explain_no_function(&self, image: &Image) -> anyhow::Error {
+        let (path, wanted) = (&image.name, self.place.function.as_deref().unwrap_or("*"));
+        let file = self.place.file.as_ref().map(|file| format!("@{file}"));
+        let refused: String = image.refused.iter().map(|why| format!("; {why}")).collect();
+        let help = self.suggestion(image, wanted).filter(|_| file.is_none());
+        let help = help.unwrap_or_else(|| match image.debug() {
+            Some(_) => format!("\nhelp: `probebox funcs '{path}:*'` lists its functions"),
+            None => "\nhelp: if it is static or inlined, install the debug package; \
+                     if it is a library's, name the library"
+                .into(),
+        });
+        let file = file.unwrap_or_default();
+        NotFound(format!(
+            "there is no function `{wanted}{file}` in {path}{refused}{help}"
+        ))
+        .into()
+    }
+
+    /// The same name in a namespace, with other parameters or in another version; or else a near one.
+    fn suggestion(&self, image: &Image, wanted: &str) -> Option<String> {
+        let leaf = |name: &str| {
+            let name = names::without_arguments(name.split(['(', '@']).next().unwrap_or(name));
+            name.rsplit("::").next().unwrap_or("").to_owned()
+        };
+        let wanted_leaf = leaf(self.name.exact()?);
+        let (mut all, mut namesakes) = (Vec::new(), Vec::new());
+        for symbol in &image.symbols.functions {
+            let name = symbol.function().into_owned();
+            if leaf(&name) == wanted_leaf {
+                let signature = names::signatures(symbol.base()).pop();
+                namesakes.push(format!("`{}`", signature.as_ref().unwrap_or(&name)));
+            }
+            all.push(name);
+        }
+        namesakes.sort();
+        namesakes.dedup();
+        namesakes.truncate(4);
+        match namesakes.is_empty() {
+            true => did_you_mean(wanted, all.iter().map(String::as_str)),
+            false => Some(format!("\nhelp: did you mean {}?", namesakes.join(" or "))),
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! A user program or a library: how its file is mapped, and where a uprobe may go in it.
+
+mod flow;
+mod indirect;
+mod linking;
+pub(crate) mod markers;
+pub(crate) mod names;
+mod placement;
+mod returns;
+pub(crate) mod symbols;
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use anyhow::{Result, bail, ensure};
+use foldhash::HashMap;
+use object::read::elf::{ElfFile64, ProgramHeader};
+use object::{Object, ObjectKind, ObjectSymbol, elf};
+
+pub use linking::Linking;
+
+use crate::Arch;
+use crate::elf::{Elf, damaged};
+use crate::image::Image;
+use crate::values::frames;
+
+type File = ElfFile64<'static, object::Endianness>;
+
+const PAGE: u64 = 4096;
+
+pub(crate) struct Program {
+    segments: Vec<Segment>,
+    pub linking: Linking,
+    pub is_go: bool,
+    /// It defines or calls C++ or Rust functions, so its stack may be unwound.
+    pub has_mangled_names: bool,
+    slots: OnceLock<Vec<linking::Slot>>,
+    markers: OnceLock<Vec<markers::Marker>>,
+    /// By their start, the functions that have had a site past their entry.
+    flows: Mutex<HashMap<u64, Arc<flow::Flow>>>,
+}
+
+/// The part of a loadable segment that comes from the file.
+struct Segment {
+    address: u64,
+    offset: u64,
+    bytes: &'static [u8],
+    flags: u32,
+}
+
+impl Program {
+    /// Refuses a file that no process maps as x86-64 code.
+    pub fn new(binary: &Elf) -> Result<Self> {
+        ensure!(
+            matches!(
+                binary.object.kind(),
+                ObjectKind::Executable | ObjectKind::Dynamic
+            ),
+            "it is an object file or a core dump, which no process runs\nhelp: give the linked program or library"
+        );
+        let (object::File::Elf64(file), Arch::X86_64) = (&binary.object, binary.arch) else {
+            bail!(NOT_X86_64);
+        };
+        ensure!(cfg!(target_arch = "x86_64"), NOT_X86_64);
+        let has_bytes = |name| binary.index_of(name).is_some();
+        ensure!(
+            has_bytes(".text") || binary.object.section_by_name(".text").is_none(),
+            "it is a debug file, which holds no code and which no process runs\n\
+             help: give the program itself; its debug file is found by build ID or debuglink"
+        );
+        let mut segments = Vec::new();
+        for header in file.elf_program_headers() {
+            let endian = file.endian();
+            if header.p_type(endian) == elf::PT_LOAD {
+                let bytes = header.data(endian, file.data());
+                let segment = Segment {
+                    address: header.p_vaddr(endian),
+                    offset: header.p_offset(endian),
+                    bytes: bytes.map_err(|()| damaged("a segment is outside the file"))?,
+                    flags: header.p_flags(endian),
+                };
+                if segment.address >> 62 != 0 {
+                    return Err(damaged("a segment is outside a process's memory"));
+                }
+                segments.push(segment);
+            }
+        }
+        let mut symbols = file.dynamic_symbols().chain(file.symbols());
+        Ok(Self {
+            segments,
+            linking: Linking::read(file).map_err(damaged)?,
+            is_go: [".go.buildinfo", ".gopclntab", ".note.go.buildid"]
+                .into_iter()
+                .any(has_bytes),
+            has_mangled_names: symbols.any(|symbol| symbol.name().is_ok_and(names::is_mangled)),
+            slots: OnceLock::new(),
+            markers: OnceLock::new(),
+            flows: Mutex::default(),
+        })
+    }
+
+    fn segment(&self, address: u64, flag: u32) -> Option<&Segment> {
+        self.segments.iter().find(|segment| {
+            segment.flags & flag != 0
+                && address.wrapping_sub(segment.address) < segment.bytes.len() as u64
+        })
+    }
+
+    /// What a process finds from an address to the end of its segment, if it can run it.
+    fn code(&self, address: u64) -> Option<&'static [u8]> {
+        let segment = self.segment(address, elf::PF_X)?;
+        Some(&segment.bytes[(address - segment.address) as usize..])
+    }
+
+    /// Where in the file the code at an address is.
+    pub fn file_offset(&self, address: u64) -> Option<u64> {
+        let segment = self.segment(address, elf::PF_X)?;
+        Some(address - segment.address + segment.offset)
+    }
+
+    /// The address of the code at an offset in the file.
+    pub fn address_at(&self, offset: u64) -> Option<u64> {
+        let code = self.segments.iter().find(|segment| {
+            segment.flags & elf::PF_X != 0
+                && offset.wrapping_sub(segment.offset) < segment.bytes.len() as u64
+        })?;
+        Some(offset - code.offset + code.address)
+    }
+
+    /// The file offset of a marker's semaphore, if the kernel would find it by that.
+    ///
+    /// It takes the first writable mapping of that page of the file, and lld may map a page twice.
+    fn semaphore_offset(&self, address: u64) -> Result<u64, &'static str> {
+        let segment = self
+            .segment(address, elf::PF_W)
+            .filter(|_| address.is_multiple_of(2))
+            .ok_or("its semaphore is not in the file's writable data")?;
+        let offset = address - segment.address + segment.offset;
+        let is_mapped_earlier = self.segments.iter().any(|other| {
+            let end = (other.offset + other.bytes.len() as u64).next_multiple_of(PAGE);
+            other.flags & elf::PF_W != 0
+                && other.address < segment.address
+                && (other.offset / PAGE * PAGE..end).contains(&offset)
+        });
+        match is_mapped_earlier {
+            true => Err(
+                "the page of its semaphore is mapped twice, and the kernel would set the wrong copy; \
+                 link with `-z separate-loadable-segments`",
+            ),
+            false => Ok(offset),
+        }
+    }
+}
+
+pub(crate) const NOT_X86_64: &str = "it is a 32-bit program or one for another processor, and only x86-64 programs can be probed\n\
+     help: give an x86-64 build, on an x86-64 machine";
+
+/// The code of the function or the fragment that holds an address, whether or not it has a symbol.
+fn extent(image: &Image, address: u64) -> Result<Option<Range<u64>>> {
+    let symbol = image.symbols.containing(address);
+    if let Some(symbol) = symbol.filter(|symbol| symbol.size > 0) {
+        return Ok(Some(symbol.range()));
+    }
+    let described = frames::rules_at(image, address, 8)?.map(|rules| rules.code);
+    Ok(match symbol {
+        Some(symbol) => described
+            .filter(|code| code.start == address)
+            .or(Some(symbol.range())),
+        None => described,
+    })
+}
+
+fn file(binary: &Elf) -> &File {
+    match &binary.object {
+        object::File::Elf64(file) => file,
+        _ => unreachable!("Program::new refuses other files"),
+    }
+}

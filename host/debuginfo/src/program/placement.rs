@@ -1,0 +1,161 @@
+//! Whether a uprobe may replace an instruction, and where in the file that is.
+
+use std::sync::{Arc, PoisonError};
+
+use anyhow::Result;
+
+use super::flow::Flow;
+use super::{Program, extent};
+use crate::image::Image;
+use crate::rules::x86::{Effect, Instruction};
+use crate::{Kind, Placement, Reason, Skip};
+
+const NO_CODE: &str = "no process maps code there";
+const MIDDLE: &str =
+    "it is in the middle of an instruction, or is not known to be the start of one";
+const UNREACHED: &str = "no direct jump leads there, so it may be data; name its line instead";
+const LOOP: &str = "the function jumps back to its first instruction, so hits would not be calls; \
+                    `+0` counts every pass";
+
+impl Program {
+    /// The placement of a site of that kind at `pc`.
+    pub fn placement(
+        &self,
+        image: &Image,
+        kind: Kind,
+        pc: u64,
+        at_entry: bool,
+    ) -> Result<Result<Placement, Skip>> {
+        let pc = match at_entry && kind != Kind::Offset {
+            true => self.entry(image, pc)?,
+            false => self.inner(image, kind, pc)?,
+        };
+        Ok(self.place(pc.map(|pc| vec![pc]), false))
+    }
+
+    pub(super) fn place(
+        &self,
+        addresses: Result<Vec<u64>, &'static str>,
+        hijack: bool,
+    ) -> Result<Placement, Skip> {
+        let offset = |pc| self.file_offset(pc).ok_or(NO_CODE);
+        let offsets = addresses.and_then(|all| all.into_iter().map(offset).collect());
+        Ok(Placement::File {
+            offsets: offsets.map_err(|why| Skip::new(Reason::Instruction, why))?,
+            semaphore: None,
+            hijack,
+        })
+    }
+
+    /// The first instruction that runs once in each call and can be probed, with the caller's
+    /// registers and stack still in place.
+    pub(super) fn entry(&self, image: &Image, start: u64) -> Result<Result<u64, &'static str>> {
+        let Some(code) = extent(image, start)? else {
+            return Ok(Err(NO_CODE));
+        };
+        let near: Vec<_> = self
+            .jump_targets(&code)
+            .filter(|target| target.wrapping_sub(start) < 64)
+            .collect();
+        let mut steps = self.sweep(&code).take(6).peekable();
+        // Go starts a function over after growing its stack, so a call is a pass of the check for room.
+        if self.is_go && near.contains(&start) {
+            steps.find(|(_, it)| matches!((it.map, it.opcode), (0, 0x76) | (1, 0x86)));
+        }
+        let mut why = if near.is_empty() { MIDDLE } else { LOOP };
+        for (pc, instruction) in steps {
+            if near.contains(&pc) {
+                return Ok(Err(LOOP));
+            }
+            match objection(&instruction) {
+                None => return Ok(Ok(pc)),
+                Some(found) => why = found,
+            }
+            if !keeps_words(&instruction) {
+                break;
+            }
+        }
+        Ok(Err(why))
+    }
+
+    /// A line table, an inlined copy or a note vouches that its address is code. An offset does not.
+    pub(super) fn inner(
+        &self,
+        image: &Image,
+        kind: Kind,
+        pc: u64,
+    ) -> Result<Result<u64, &'static str>> {
+        let (Some(code), Some(instruction)) = (extent(image, pc)?, self.instruction(pc)) else {
+            return Ok(Err(MIDDLE));
+        };
+        let flows = || self.flows.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = flows().get(&code.start).cloned();
+        let flow = known.unwrap_or_else(|| Arc::new(Flow::new(self, code)));
+        flows().insert(flow.code.start, flow.clone());
+        Ok(match flow.step_at(pc) {
+            None => Err(MIDDLE),
+            Some(step) if !step.reached && kind == Kind::Offset => Err(UNREACHED),
+            Some(_) => objection(&instruction).map_or(Ok(pc), Err),
+        })
+    }
+}
+
+/// Why the kernel would refuse a uprobe here, which it may do silently as the file is mapped; or
+/// would then run the instruction wrongly.
+pub(super) fn objection(instruction: &Instruction) -> Option<&'static str> {
+    const SPECIAL: &str = "uprobes cannot step over this instruction";
+    let has = |prefixes: &[u8]| {
+        prefixes
+            .iter()
+            .any(|it| instruction.prefixes().contains(it))
+    };
+    if has(&[0x26, 0x2e, 0x36, 0x3e, 0xf0]) {
+        return Some("uprobes refuse an instruction with a lock or a segment prefix");
+    }
+    // The kernel looks a vector instruction's opcode up as if it had no prefix.
+    if instruction.is_vector {
+        return match instruction.opcode {
+            0x06 | 0x07 | 0x0e | 0x16 | 0x17 | 0x1e | 0x1f | 0x27 | 0x2f | 0x37 | 0x3f => {
+                Some("uprobes refuse this vector instruction")
+            }
+            0x60..=0x62 | 0x6c..=0x6f | 0x82 | 0x9a | 0xcc..=0xcf | 0xd4..=0xd6 | 0xe4..=0xe7 => {
+                Some("uprobes refuse this vector instruction")
+            }
+            0xea | 0xec..=0xef | 0xf1 | 0xf4 | 0xfa | 0xfb => {
+                Some("uprobes refuse this vector instruction")
+            }
+            0x70..=0x7f | 0x8e | 0x90 | 0x9d | 0xc2 | 0xc3 | 0xca | 0xcb | 0xe8..=0xeb | 0xff => {
+                Some(
+                    "the kernel would take this vector instruction for another, and corrupt the program",
+                )
+            }
+            _ => None,
+        };
+    }
+    match (instruction.map, instruction.opcode) {
+        _ if instruction.effect(0) == Effect::Stop => Some("it is a trap"),
+        (0, 0xa4..=0xa7 | 0xaa..=0xaf) if has(&[0xf2, 0xf3]) => {
+            Some("it repeats, and each round would be a hit")
+        }
+        // An exchange that the kernel takes for a no-op, and branches of 16 bits.
+        (0, 0x90) if instruction.rex & 1 != 0 => Some(SPECIAL),
+        (0, 0x70..=0x7f | 0x90 | 0xe8 | 0xe9 | 0xeb) | (1, 0x80..=0x8f) if has(&[0x66]) => {
+            Some(SPECIAL)
+        }
+        // Ports, segment loads, the flags, interrupts, system calls and transactions.
+        (0, 0x6c..=0x6f | 0xe4..=0xe7 | 0xec..=0xef | 0x8e | 0x9c | 0x9d | 0xcd | 0xfa | 0xfb)
+        | (1, 0x05 | 0x07 | 0x34 | 0x35) => Some(SPECIAL),
+        (0, 0xc7) if instruction.register() & 7 == 7 => Some(SPECIAL),
+        _ => None,
+    }
+}
+
+/// Whether it changes nothing that a probe can read: a no-op, or one that only sets a vector register.
+fn keeps_words(instruction: &Instruction) -> bool {
+    instruction.is_nop()
+        || instruction.is_vector
+            && matches!(
+                (instruction.map, instruction.opcode),
+                (1, 0x6e | 0x6f | 0x74..=0x77 | 0xef) | (2, 0x78..=0x7c)
+            )
+}

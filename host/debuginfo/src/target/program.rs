@@ -1,0 +1,104 @@
+//! A target that is one user program or library.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use anyhow::{Context, Result, ensure};
+use gimli::{RegisterRule, X86_64};
+
+use crate::elf::Elf;
+use crate::file::Contents;
+use crate::image::Image;
+use crate::locate::{Locator, Opener};
+use crate::program::NOT_X86_64;
+use crate::values::frames;
+use crate::{Arch, Frame, Linking, Options, Target, Unwind};
+
+impl Target {
+    /// The program or library in `file`, whose resolved `path` is every site's module.
+    ///
+    /// Debug files and source text come only from `open`, which is given absolute paths. The files
+    /// are mapped, so one that is cut short meanwhile ends the process.
+    pub fn program(path: &str, file: File, open: Opener) -> Result<Self> {
+        let locator = Arc::new(Locator::through(open));
+        let read = || {
+            let contents = Contents::map(&file)?;
+            let bytes = contents.bytes;
+            ensure!(
+                !bytes.starts_with(b"#!"),
+                "it is a script\nhelp: give the interpreter that its first line names"
+            );
+            ensure!(
+                bytes.starts_with(&object::elf::ELFMAG),
+                "it is not an ELF file\nhelp: give a program or a shared library"
+            );
+            ensure!(bytes.get(18..20).is_none_or(|it| it == [62, 0]), NOT_X86_64);
+            Image::of_program(path, Elf::parse(Path::new(path), contents)?, &locator)
+        };
+        let image = Arc::new(read().with_context(|| format!("cannot probe {path}"))?);
+        Ok(Self {
+            options: Options::default(),
+            locator,
+            live: None,
+            arch: Arch::X86_64,
+            kernel_file: None,
+            refused: Vec::new(),
+            given: BTreeMap::new(),
+            images: Mutex::new([(path.to_owned(), image.clone())].into()),
+            program: Some(image),
+            btf: Default::default(),
+            tracepoints: Default::default(),
+            config: OnceLock::new(),
+        })
+    }
+
+    /// What a program tells the dynamic linker. Empty for a kernel.
+    pub fn libraries(&self) -> Linking {
+        let program = self.program.as_ref().and_then(|it| it.program.as_ref());
+        program.map(|it| it.linking.clone()).unwrap_or_default()
+    }
+
+    fn code_at(&self, file_offset: u64) -> Option<(&Image, u64)> {
+        let image = self.program.as_ref()?;
+        Some((image, image.program.as_ref()?.address_at(file_offset)?))
+    }
+
+    /// The function of a program that holds an offset in its file.
+    pub fn symbolize_offset(&self, file_offset: u64) -> Option<Frame> {
+        let (image, address) = self.code_at(file_offset)?;
+        let symbol = image.symbols.containing(address)?;
+        Some(Frame {
+            symbol: symbol.function().into_owned(),
+            offset: address - symbol.address,
+            module: image.name.clone(),
+        })
+    }
+
+    /// How to find the caller of the code at an offset in a program's file.
+    pub fn unwind_offset(&self, file_offset: u64) -> Unwind {
+        let unwind = || {
+            let (image, address) = self.code_at(file_offset)?;
+            let rules = frames::rules_at(image, address, 8).ok()??;
+            let return_address = match rules.return_address? {
+                RegisterRule::Undefined => return Some(Unwind::Outermost),
+                RegisterRule::Offset(offset) => offset,
+                _ => return None,
+            };
+            let (register, cfa) = rules.frame?;
+            let bp = match rules.frame_pointer {
+                None | Some(RegisterRule::SameValue) => None,
+                Some(RegisterRule::Offset(offset)) => Some(offset),
+                Some(_) => return None,
+            };
+            matches!(register, X86_64::RSP | X86_64::RBP).then_some(Unwind::Caller {
+                from_bp: register == X86_64::RBP,
+                cfa,
+                return_address,
+                bp,
+            })
+        };
+        unwind().unwrap_or(Unwind::Unknown)
+    }
+}

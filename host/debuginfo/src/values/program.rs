@@ -1,0 +1,86 @@
+//! What changes about a value when it is a program's rather than the kernel's.
+
+use anyhow::Result;
+
+use super::check::Checker;
+use super::convention::Convention;
+use super::object::Object;
+use super::{AddressRisk, Base, Format, Hop, Use, Value};
+use crate::dwarf::Language;
+use crate::types::Node;
+use crate::{Placement, Site};
+
+/// Puts a value in a uprobe's terms. All memory is the process's, and none of it holds a kernel address.
+pub(super) fn adapt(site: &Site, value: &mut Value) {
+    value.address = AddressRisk::None;
+    if value.format == Format::Symbol {
+        value.access = Err("`:symbol` is for the kernel's addresses".into());
+        value.format = Format::Pointer;
+    }
+    let mut leaves_frame = value.uses.iter().any(|used| {
+        matches!(
+            used,
+            Use::KernelString | Use::Global(_) | Use::Field { .. } | Use::Pointee(_)
+        )
+    });
+    if let Ok(access) = &mut value.access {
+        match &mut access.base {
+            Base::File(address) => {
+                // The kernel counts from where the file's start would be, going by the probe.
+                let bias = site.code.as_ref().and_then(|code| {
+                    let offset = code.image.program.as_ref()?.file_offset(code.pc)?;
+                    Some(code.pc.wrapping_sub(offset))
+                });
+                *address = address.wrapping_sub_unsigned(bias.unwrap_or(0));
+                leaves_frame = true;
+            }
+            Base::Retval if !matches!(site.placement, Ok(Placement::File { hijack: true, .. })) => {
+                access.base = Base::Register("ax");
+            }
+            // Uprobes have no `$argN`.
+            &mut Base::Argument(number) => {
+                let (registers, at) = (Convention::USER.arguments, usize::from(number) - 1);
+                access.base = Base::Register(registers.get(at).unwrap_or(&"sp"));
+                let slot = at.checked_sub(registers.len()).map(|at| Hop {
+                    offset: Convention::USER.entry_frame + 8 * at as i64,
+                    user: false,
+                    certain: true,
+                });
+                access.hops.splice(0..0, slot);
+            }
+            _ => {}
+        }
+        leaves_frame |= access.hops.iter().any(|hop| !hop.certain);
+    }
+    value.uses.retain(|used| *used != Use::KernelString);
+    if leaves_frame && !value.uses.contains(&Use::UserMemory) {
+        value.uses.push(Use::UserMemory);
+    }
+}
+
+impl<'a> Checker<'_, 'a> {
+    /// What `:string` reads of a program's object: a `std::string`'s characters, or else itself.
+    /// `None` if the text does not end in a NUL, so that a probe would read past it.
+    pub(super) fn terminated_text(&mut self, mut object: Object<'a>) -> Result<Option<Object<'a>>> {
+        let language = self.scope.die().map(|die| die.language()).transpose()?;
+        let has_lengths = matches!(language, Some(Language::Rust | Language::Go));
+        if let Node::Pointer(to) = object.ty.peel()?.node {
+            match to.peel()?.node {
+                Node::Record { .. } if language != Some(Language::C) => {
+                    object = self.dereference(object)?;
+                }
+                Node::Integer { signed: false, .. } if has_lengths => return Ok(None),
+                _ => return Ok(Some(object)),
+            }
+        }
+        let peeled = self.complete(&object.ty)?;
+        match peeled.record_name() {
+            Some(name) if name.starts_with("basic_string<char,") => {
+                let data = self.field(object, "_M_dataplus")?;
+                self.field(data, "_M_p").map(Some)
+            }
+            Some(_) if language != Some(Language::C) => Ok(None),
+            _ => Ok(Some(object)),
+        }
+    }
+}
