@@ -19,7 +19,7 @@ impl Kernel {
     /// On the host: `6.1` or `6.12`; in slow tests also `arm64`, `armhf` or `ppc64el`.
     #[track_caller]
     pub fn get(name: &str) -> Self {
-        let root = harness("kernel", name);
+        let root = harness("kernel", &[name]);
         let mut releases = fs::read_dir(format!("{root}/lib/modules")).expect("it has modules");
         let release = releases
             .next()
@@ -73,7 +73,7 @@ impl Kernel {
     #[track_caller]
     pub fn test_module(&self, module: &str) -> String {
         match &self.name {
-            Some(name) => format!("{}/{module}.ko", harness("modules", name)),
+            Some(name) => format!("{}/{module}.ko", harness("modules", &[name])),
             None => self.module(module),
         }
     }
@@ -97,10 +97,10 @@ impl Kernel {
 
 /// Asks a script for a folder. It may have to download, so there is no time limit.
 #[track_caller]
-fn harness(script: &str, kernel: &str) -> String {
+pub(crate) fn harness(script: &str, args: &[&str]) -> String {
     let mut command = Command::new(repository(&format!("tests/harness/{script}")));
     let output = command
-        .arg(kernel)
+        .args(args)
         .stderr(Stdio::inherit())
         .output()
         .expect("the script starts");

@@ -14,6 +14,7 @@ pub mod tracefs;
 pub mod vm;
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -31,6 +32,16 @@ pub const PATIENCE: Duration = Duration::from_secs(240);
 pub fn repository(path: &str) -> String {
     let tests = Path::new(env!("CARGO_MANIFEST_DIR"));
     text(&tests.with_file_name(path)).to_owned()
+}
+
+/// The path of one of the programs that `tests/harness/programs` builds.
+pub fn program(name: &str) -> String {
+    static FOLDER: OnceLock<String> = OnceLock::new();
+    let folder = FOLDER.get_or_init(|| match vm::inside() {
+        true => "/opt/programs".to_owned(),
+        false => kernel::harness("programs", &[]),
+    });
+    format!("{folder}/{name}")
 }
 
 /// A path as an argument.
