@@ -7,6 +7,7 @@ mod hostile;
 mod languages;
 mod places;
 mod policy;
+mod programs;
 mod recipes;
 mod recording;
 mod rendering;

@@ -264,8 +264,10 @@ pub struct Inspect {
 
 #[derive(Args)]
 pub struct Lookup {
-    /// Such as vfs_read, 'nf_conntrack:nf_ct*', tcp_v4_rcv:12 or net/ipv4/tcp.c:300
+    /// Such as vfs_read, 'nf_conntrack:nf_ct*', tcp_v4_rcv:12, net/ipv4/tcp.c:300 or /bin/bash:readline
     pub place: String,
+    #[command(flatten)]
+    pub process: Process,
     #[command(flatten)]
     pub format: Format,
     #[command(flatten)]
@@ -274,6 +276,13 @@ pub struct Lookup {
     pub root: Root,
     #[command(flatten)]
     pub files: Files,
+}
+
+#[derive(Args)]
+pub struct Process {
+    /// Take a program's path, or a short name such as libc, as this process does
+    #[arg(short, long, value_parser = count::<u32>)]
+    pub pid: Option<u32>,
 }
 
 #[derive(Args)]
@@ -326,6 +335,8 @@ pub struct Add {
     /// Add inlined copies to what a wildcard matches
     #[arg(long)]
     pub inlines: bool,
+    #[command(flatten)]
+    pub process: Process,
     #[command(flatten)]
     pub strict: Strict,
     #[command(flatten)]

@@ -31,6 +31,9 @@ fn main() -> ExitCode {
     if first == probebox_sandbox::WORKER_ARGUMENT {
         return probebox_sandbox::worker_main();
     }
+    if first == probebox_sandbox::PARSER_ARGUMENT {
+        return probebox_engine::parser_main();
+    }
     if first == "__janitor" {
         return probebox_tracefs::janitor_main();
     }

@@ -35,11 +35,14 @@ pub(crate) type Reply<T> = Result<Result<T, Error>>;
 
 /// Hands every failure to the recipe, except a refusal.
 pub(crate) fn reply<T>(result: Result<T>) -> Reply<T> {
-    let error = match result {
-        Ok(value) => return Ok(Ok(value)),
-        Err(error) if error.is::<Refusal>() => return Err(error),
-        Err(error) => error,
-    };
+    match result {
+        Ok(value) => Ok(Ok(value)),
+        Err(error) if error.is::<Refusal>() => Err(error),
+        Err(error) => Ok(Err(for_recipe(&error))),
+    }
+}
+
+pub(crate) fn for_recipe(error: &anyhow::Error) -> Error {
     let kind = if error.is::<NotFound>() {
         ErrorKind::NotFound
     } else if error.is::<Invalid>() {
@@ -49,10 +52,10 @@ pub(crate) fn reply<T>(result: Result<T>) -> Reply<T> {
     } else {
         ErrorKind::Other
     };
-    Ok(Err(Error {
+    Error {
         kind,
         message: format!("{error:#}"),
-    }))
+    }
 }
 
 pub(crate) fn invalid(message: impl fmt::Display) -> Error {

@@ -11,6 +11,7 @@ mod filter;
 mod guest;
 mod live;
 mod planning;
+mod program;
 mod recording;
 mod report;
 mod request;
@@ -30,6 +31,7 @@ pub use live::capture::{Subject, Tracing};
 pub use live::command::Command;
 pub use live::run;
 pub use planning::{define, plan};
+pub use program::{Programs, Targets, Whose, parser_main};
 #[cfg(feature = "fuzzing")]
 pub use recording::fuzzing;
 pub use recording::{Recording, replay};
@@ -49,6 +51,7 @@ pub struct Job {
 /// What is probed, and what may be.
 pub struct Probing<'a> {
     pub target: &'a Target,
+    pub programs: &'a Programs,
     pub grants: &'a Grants,
     /// Overrides the planner's choice.
     pub mechanism: Option<Mechanism>,

@@ -1,6 +1,6 @@
 //! What a run would arm, without arming it.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use probebox_debuginfo::{Site, split_definition};
 use probebox_sandbox::protocol::{Answer, Group, Lookup, Query, Request};
 use probebox_tracefs::{self as tracefs, Features, Probe};
@@ -11,7 +11,7 @@ use crate::event::router::Router;
 use crate::guest::driver::{Driver, spawn_worker};
 use crate::guest::output::Output;
 use crate::report::{Planned, Report, SiteInfo, Stopped, Summary};
-use crate::request::check::{Checked, Origin, REFUSED, Rejected};
+use crate::request::check::{Checked, Origin};
 use crate::request::lower::{Lowered, lower};
 use crate::request::resolver::Resolver;
 use crate::request::spec::Spec;
@@ -140,13 +140,7 @@ impl<'a> Planner<'a> {
         {
             let description = plan.describe(index);
             if let Some(detail) = description.refusal {
-                refused.push((
-                    router.tap(lowered.tap).site,
-                    Rejected {
-                        reason: REFUSED,
-                        detail,
-                    },
-                ));
+                refused.push((router.tap(lowered.tap).site, detail));
                 continue;
             }
             let mut texts = description.fetch.into_iter();
@@ -171,12 +165,8 @@ impl<'a> Planner<'a> {
             };
             self.planned.push(Notice::Site(site, planned));
         }
-        let first_refusal = refused.first().map(|(_, why)| why.detail.clone());
-        self.resolver.skip(refused)?;
-        match first_refusal {
-            Some(why) if self.planned.is_empty() => bail!("no site can be armed: {why}"),
-            _ => Ok(self.planned.len() as u64),
-        }
+        self.resolver.refuse(refused, self.planned.is_empty())?;
+        Ok(self.planned.len() as u64)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
-use probebox_engine::{Probing, Usage};
+use probebox_engine::{Probing, Programs, Usage, Whose};
 use probebox_policy::{BudgetFlags, Policy};
 use probebox_tracefs::lasting::{self, GROUP};
 use probebox_tracefs::{Probe, Tracefs};
@@ -25,6 +25,10 @@ pub fn add(args: &args::Add) -> Result<()> {
     console::waiting_for("finding sites");
     let probing = Probing {
         target: &target::live(&args.files, &tracefs, &policy)?,
+        programs: &Programs::new(Whose {
+            pid: args.process.pid,
+            ..Whose::default()
+        }),
         grants: &grants,
         mechanism: None,
     };

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::io;
 
 use anyhow::{Result, bail};
-use probebox_debuginfo::{Lines, Query, Site, Target, Variable};
-use probebox_engine::SiteInfo;
+use probebox_debuginfo::{Lines, Query, Site, Variable};
+use probebox_engine::{Programs, SiteInfo, Targets, Whose};
 use serde_json::json;
 
 use crate::render::console::{self, Results};
@@ -13,7 +13,7 @@ use crate::render::escape::{self, escaped};
 use crate::render::{account, forbid_skips, grid, json};
 use crate::{args, target};
 
-fn open(args: &args::Lookup) -> Result<(Target, Query)> {
+fn look_up<T>(args: &args::Lookup, ask: impl FnOnce(Targets, &Query) -> Result<T>) -> Result<T> {
     let selectors = &args.selectors;
     let query = Query {
         inlines: selectors.inlines,
@@ -27,13 +27,23 @@ fn open(args: &args::Lookup) -> Result<(Target, Query)> {
     };
     console::waiting_for("reading symbols and debug info");
     let (target, _) = target::for_reading(&args.files, args.root.root.as_deref())?;
-    Ok((target, query))
+    let programs = Programs::new(Whose {
+        root: args.root.root.clone(),
+        pid: args.process.pid,
+        command: None,
+    });
+    let targets = Targets {
+        kernel: &target,
+        programs: &programs,
+        grants: None,
+    };
+    ask(targets, &query)
 }
 
-fn find(target: &Target, query: &Query) -> Result<Vec<(Site, SiteInfo)>> {
-    let found = target.sites(query)?;
+fn find(targets: Targets, query: &Query) -> Result<Vec<(Site, SiteInfo)>> {
+    let found = targets.sites(query)?;
     found.notes.iter().for_each(|note| console::warning(note));
-    let sources = target.sources(&found.sites.iter().collect::<Vec<_>>())?;
+    let sources = targets.sources(&found.sites.iter().collect::<Vec<_>>())?;
     let describe = |(site, source)| {
         let info = SiteInfo::new(&site, source);
         (site, info)
@@ -55,8 +65,7 @@ fn site_or_skip(site: &Site, info: &SiteInfo) -> serde_json::Value {
 }
 
 pub fn funcs(args: &args::Funcs) -> Result<()> {
-    let (target, query) = open(&args.lookup)?;
-    let found = find(&target, &query)?;
+    let found = look_up(&args.lookup, find)?;
     let (sites, skips): (Vec<_>, Vec<_>) =
         found.iter().partition(|(site, _)| site.placement.is_ok());
     console::print(|out| {
@@ -98,10 +107,13 @@ pub fn funcs(args: &args::Funcs) -> Result<()> {
 }
 
 pub fn vars(args: &args::Lookup) -> Result<()> {
-    let (target, query) = open(args)?;
+    look_up(args, |targets, query| list_variables(args, targets, query))
+}
+
+fn list_variables(args: &args::Lookup, targets: Targets, query: &Query) -> Result<()> {
     let (mut listed, mut failures) = (Vec::new(), Vec::new());
-    for (site, info) in find(&target, &query)? {
-        match (&site.placement, target.variables(&site)) {
+    for (site, info) in find(targets, query)? {
+        match (&site.placement, targets.variables(&site)) {
             (_, Ok(variables)) => listed.push((site, info, variables)),
             (Err(_), Err(_)) => listed.push((site, info, Vec::new())),
             (Ok(_), Err(error)) => failures.push((info, error)),
@@ -162,13 +174,16 @@ fn variable_row(variable: &Variable) -> [String; 4] {
 }
 
 pub fn lines(args: &args::Lookup) -> Result<()> {
-    let (target, query) = open(args)?;
-    let functions = target.lines(&query)?;
+    look_up(args, |targets, query| list_lines(args, targets, query))
+}
+
+fn list_lines(args: &args::Lookup, targets: Targets, query: &Query) -> Result<()> {
+    let functions = targets.lines(query)?;
     let mut texts = HashMap::new();
     let mut warned = false;
     for Lines { file, .. } in &functions {
         texts.entry(file).or_insert_with(|| {
-            target.source_text(file).unwrap_or_else(|error| {
+            targets.kernel.source_text(file).unwrap_or_else(|error| {
                 if !std::mem::replace(&mut warned, true) {
                     console::warning(&format!("{error:#}"));
                 }

@@ -1,9 +1,10 @@
 //! `run`, `plan` and `replay`.
 
 use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use probebox_engine::{Command, Job, Probing, Recording, Subject, Tracing};
+use probebox_engine::{Command, Job, Probing, Programs, Recording, Subject, Tracing, Whose};
 use probebox_policy::{BudgetFlags, Grants, Policy, Recipe};
 use probebox_tracefs::{Features, Mechanism, Tracefs};
 
@@ -23,6 +24,7 @@ pub fn run(args: &args::Run) -> Result<()> {
     let tracefs = tracefs?;
     let probing = Probing {
         target: &target::live(&args.files, &tracefs, &policy)?,
+        programs: &programs(args, None),
         grants: &grants,
         mechanism: mechanism(args.mechanism),
     };
@@ -66,6 +68,7 @@ pub fn plan(
         .map_or_else(Features::assumed, |tracefs| tracefs.features().clone());
     let probing = Probing {
         target: &target,
+        programs: &programs(args, root.root.clone()),
         grants: &grants,
         mechanism: mechanism(args.mechanism),
     };
@@ -152,6 +155,14 @@ fn ask(recipe: &Recipe, grants: &mut Grants) -> Result<()> {
         grants.allow(missing);
     }
     Ok(())
+}
+
+fn programs(args: &args::Run, root: Option<PathBuf>) -> Programs {
+    Programs::new(Whose {
+        root,
+        pid: args.pid,
+        command: args.command.clone(),
+    })
 }
 
 fn form(format: &args::Format) -> Form {

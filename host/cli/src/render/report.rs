@@ -122,7 +122,10 @@ impl Report for Printer<'_> {
     fn site(&mut self, site: &SiteInfo, planned: &Planned) -> io::Result<()> {
         match self.form {
             Form::Json => json::write(&mut self.out, &json::planned(site, planned)),
-            Form::Definitions => self.out.line(&escaped(&planned.definition)),
+            Form::Definitions => {
+                let mut lines = planned.definition.lines();
+                lines.try_for_each(|line| self.out.line(&escaped(line)))
+            }
             Form::Text => {
                 let Planned {
                     mechanism,
@@ -134,7 +137,7 @@ impl Report for Printer<'_> {
                     &site.section,
                     &site.kind,
                     mechanism,
-                    definition,
+                    &definition.replace('\n', "; "),
                 ]
                 .map(|text| escaped(text));
                 self.sites.push([

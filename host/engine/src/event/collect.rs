@@ -7,10 +7,12 @@ use crate::event::batch::{Batch, Datum, Head, Kind};
 use crate::event::decode::Decoder;
 use crate::event::pairing::{Frame, Pairing, Thread};
 use crate::event::router::Router;
+use crate::program::Programs;
 use crate::request::check::{Checked, Origin};
 
 pub(crate) struct Collector<'a> {
     decoder: Decoder<'a>,
+    programs: &'a Programs,
     /// Each open call keeps its entry's values, as a batch of one event.
     pairing: Pairing<Batch>,
     spare: Vec<Batch>,
@@ -19,9 +21,10 @@ pub(crate) struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(target: &'a Target) -> Self {
+    pub fn new(target: &'a Target, programs: &'a Programs) -> Self {
         Self {
             decoder: Decoder::new(target),
+            programs,
             pairing: Pairing::default(),
             spare: Vec::new(),
             zero_ns: 0,
@@ -46,6 +49,9 @@ impl<'a> Collector<'a> {
         at_exit: bool,
         router: &mut Router,
     ) {
+        if checked.file().is_some() && self.programs.is_parser(hit.pid) {
+            return;
+        }
         let time_ns = hit.time_ns.saturating_sub(self.zero_ns);
         let head = Head {
             tap,
@@ -116,6 +122,14 @@ impl<'a> Collector<'a> {
                         .value(fetch, reads.next().and_then(|read| hit.value(read)), batch);
                 }
                 Origin::Comm => batch.push(Datum::text(Kind::Text, hit.comm)),
+                Origin::Callers if checked.file().is_some() => {
+                    let stack = self.programs.stack(hit, checked.site());
+                    batch.push(
+                        stack
+                            .as_ref()
+                            .map_or(Datum::NULL, |it| Datum::text(Kind::Stack, it)),
+                    );
+                }
                 Origin::Callers => self.decoder.stack(checked.site(), hit.stack, batch),
                 _ => batch.push(Datum::NULL),
             }

@@ -58,6 +58,10 @@ impl<'a> Decoder<'a> {
             (Some(Raw::Bytes(bytes)), Shape::String { .. }) => {
                 return batch.push(Datum::text(Kind::Text, &String::from_utf8_lossy(bytes)));
             }
+            (Some(Raw::Cut(bytes)), _) => {
+                self.text.extend([&*String::from_utf8_lossy(bytes), "…"]);
+                (Kind::Text, 0)
+            }
             (Some(Raw::Bytes(items)), Shape::Array { bytes, signed, .. }) => {
                 self.array(fetch, items, bytes, signed);
                 (Kind::Label, 0)

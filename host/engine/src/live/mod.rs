@@ -7,7 +7,7 @@ mod watchdog;
 
 use std::cmp::Reverse;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use probebox_policy::{Budgets, Refusal};
 use probebox_sandbox::protocol::{Answer, Group, Lookup};
 use probebox_tracefs::{self as tracefs, ProbeId};
@@ -20,7 +20,7 @@ use crate::guest::driver::{Driver, spawn_worker};
 use crate::live::capture::{Capture, Tracing};
 use crate::recording::Writer;
 use crate::report::{Phase, Report, RunInfo, Stopped, Summary};
-use crate::request::check::{Checked, REFUSED, Rejected};
+use crate::request::check::Checked;
 use crate::request::lower::{Lowered, lower};
 use crate::request::resolver::Resolver;
 use crate::request::spec::Spec;
@@ -42,7 +42,7 @@ pub fn run(
         tracing: &tracing,
         worker: worker.pid(),
         resolver: Resolver::new(probing, &job.args, job.budgets.max_sites, false),
-        collector: Collector::new(probing.target),
+        collector: Collector::new(probing.target, probing.programs),
         capture: None,
         checked: Vec::new(),
         pending: Vec::new(),
@@ -129,6 +129,12 @@ impl Live<'_> {
         if self.pending.is_empty() {
             return Ok(());
         }
+        let for_stacks = self.pending.iter().any(|it| it.probe.user_stack);
+        let command = capture
+            .command
+            .as_ref()
+            .map(|it| it.pid().as_raw_pid().unsigned_abs());
+        self.probing.programs.follow(for_stacks, command)?;
         let first = self.roles.len();
         let role = |&Lowered {
                         tap,
@@ -162,13 +168,7 @@ impl Live<'_> {
         for halves in self.roles[first..].chunk_by_mut(|a, b| a.tap == b.tap) {
             let outcomes: Vec<_> = outcomes.by_ref().take(halves.len()).collect();
             if let Some(Err(why)) = outcomes.iter().find(|outcome| outcome.is_err()) {
-                refused.push((
-                    router.tap(halves[0].tap).site,
-                    Rejected {
-                        reason: REFUSED,
-                        detail: why.clone(),
-                    },
-                ));
+                refused.push((router.tap(halves[0].tap).site, why.clone()));
                 self.leaving.extend(outcomes.iter().flatten());
             } else {
                 halves.iter_mut().for_each(|half| half.armed = true);
@@ -176,12 +176,7 @@ impl Live<'_> {
                 self.ever_armed += halves.len() as u64;
             }
         }
-        let first_refusal = refused.first().map(|(_, why)| why.detail.clone());
-        self.resolver.skip(refused)?;
-        match first_refusal {
-            Some(why) if self.ever_armed == 0 => bail!("no site could be armed: {why}"),
-            _ => Ok(()),
-        }
+        self.resolver.refuse(refused, self.ever_armed == 0)
     }
 
     /// Routes what the kernel has counted since the last time.
@@ -284,7 +279,7 @@ impl Source for Live<'_> {
 
     fn step(&mut self, until: u64, router: &mut Router) -> Result<Step> {
         let capture = self.capture.as_mut().expect("steps follow `begin`");
-        capture.step(until, |hit| {
+        let step = capture.step(until, |hit| {
             if let &Role {
                 tap,
                 at_exit,
@@ -295,7 +290,11 @@ impl Source for Live<'_> {
                 self.collector
                     .take(hit, tap, &self.checked[tap as usize], at_exit, router);
             }
-        })
+        })?;
+        for warning in self.probing.programs.catch_up(capture.zero_ns + step.now) {
+            self.resolver.warn(warning);
+        }
+        Ok(step)
     }
 
     fn halt(&mut self) {

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use probebox_debuginfo::{self as debuginfo, Invalid, Place, Site, Target};
+use probebox_debuginfo::{self as debuginfo, Invalid, Place, Site};
 use probebox_policy::Refusal;
 use probebox_sandbox::protocol::{self as wit, Answer, Lookup, Query};
 
+use crate::program::{Targets, is_module_file};
 use crate::report::SiteInfo;
 
 const PAGE: usize = 4096;
@@ -16,7 +17,7 @@ const MAX_QUERIES: usize = 16_384;
 const MAX_QUERY_BYTES: usize = 16_384;
 
 pub(crate) struct Catalog<'a> {
-    pub target: &'a Target,
+    pub targets: Targets<'a>,
     /// What the operator should know about the searches so far.
     pub notes: Vec<String>,
     args: &'a [String],
@@ -25,9 +26,9 @@ pub(crate) struct Catalog<'a> {
 }
 
 impl<'a> Catalog<'a> {
-    pub fn new(target: &'a Target, args: &'a [String]) -> Self {
+    pub fn new(targets: Targets<'a>, args: &'a [String]) -> Self {
         Self {
-            target,
+            targets,
             args,
             notes: Vec::new(),
             sites: Vec::new(),
@@ -41,15 +42,15 @@ impl<'a> Catalog<'a> {
     }
 
     pub fn answer(&mut self, lookup: &Lookup) -> Result<Answer> {
-        let target = self.target;
+        let (targets, kernel) = (self.targets, self.targets.kernel);
         let source = |file: &str, line| wit::Source {
             file: file.into(),
             line,
         };
         Ok(match lookup {
-            Lookup::Release => Answer::Text(target.release().into()),
-            Lookup::Architecture => Answer::Text(target.arch().as_str().into()),
-            Lookup::Modules => Answer::Texts(target.modules()?),
+            Lookup::Release => Answer::Text(kernel.release().into()),
+            Lookup::Architecture => Answer::Text(kernel.arch().as_str().into()),
+            Lookup::Modules => Answer::Texts(kernel.modules()?),
             Lookup::Sites { query, start } => {
                 let page = self.search(query)?.skip(*start as usize).take(PAGE);
                 Answer::Sites(
@@ -68,7 +69,7 @@ impl<'a> Catalog<'a> {
                     .iter()
                     .map(|&id| self.site(id))
                     .collect::<Result<Vec<_>>>()?;
-                let sources = target.sources(&sites)?.into_iter();
+                let sources = targets.sources(&sites)?.into_iter();
                 Answer::Sources(
                     sources
                         .map(|found| found.map(|at| source(&at.file, at.line)))
@@ -83,7 +84,7 @@ impl<'a> Catalog<'a> {
                     available: variable.available,
                 };
                 Answer::Variables(
-                    target
+                    targets
                         .variables(self.site(*id)?)?
                         .into_iter()
                         .map(convert)
@@ -91,7 +92,7 @@ impl<'a> Catalog<'a> {
                 )
             }
             Lookup::Lines(place) => {
-                let functions = target.lines(&debuginfo::Query::new(self.place(place)?))?;
+                let functions = targets.lines(&debuginfo::Query::new(self.place(place)?))?;
                 let lines = functions
                     .iter()
                     .flat_map(|f| f.probeable.iter().map(|&line| source(&f.file, line)));
@@ -100,6 +101,7 @@ impl<'a> Catalog<'a> {
             Lookup::Members(name) => {
                 let (module, name) = name
                     .split_once(':')
+                    .filter(|(_, name)| !name.starts_with(':'))
                     .map_or((None, &**name), |(module, name)| (Some(module), name));
                 module.map_or(Ok(()), |module| self.may_open(module))?;
                 let convert = |debuginfo::Member {
@@ -112,7 +114,7 @@ impl<'a> Catalog<'a> {
                     value,
                 };
                 Answer::Members(
-                    target
+                    targets
                         .members(module, name)?
                         .into_iter()
                         .map(convert)
@@ -133,9 +135,9 @@ impl<'a> Catalog<'a> {
         Ok(place)
     }
 
-    /// A file of the recipe's choosing would have root parse anything, and redefine what grants mean.
+    /// A module's file of the recipe's choosing would have root parse anything, and redefine what grants mean.
     fn may_open(&self, module: &str) -> Result<()> {
-        match module.contains(['/', '.']) {
+        match is_module_file(module) {
             true => self.typed_by_operator(module, "name a file"),
             false => Ok(()),
         }
@@ -175,7 +177,7 @@ impl<'a> Catalog<'a> {
         if texts(query).map(|text| text.len() + 1).sum::<usize>() > MAX_QUERY_BYTES {
             return Err(Invalid(format!("a query is limited to {MAX_QUERY_BYTES} bytes")).into());
         }
-        let found = self.target.sites(&debuginfo::Query {
+        let found = self.targets.sites(&debuginfo::Query {
             place: self.place(&query.place)?,
             at_return: query.at_return,
             inlines: query.inlines,

@@ -2,18 +2,22 @@
 
 use anyhow::{Context, Result};
 use probebox_debuginfo::{
-    Access, AddressRisk, Base, Format, Invalid, NotFound, Placement, Shape, Site, Target, Use,
+    Access, AddressRisk, Base, Format, Invalid, NotFound, Placement, Reason, Shape, Site, Use,
     Value, ValueSpec,
 };
 use probebox_policy::{Grants, Need, Refusal, SiteNames, SiteVerdict};
+use probebox_tracefs::ProgramFile;
 
 use crate::event::tap::Field;
+use crate::program::Targets;
 use crate::request::spec::{Spec, Subject};
 
 /// One site of one probe, with all that is read there, and all of it allowed.
 pub(crate) struct Checked {
     site: Site,
     exit: Option<Site>,
+    /// Unless the site is in the kernel.
+    file: Option<ProgramFile>,
     slots: Vec<(Field, Origin)>,
 }
 
@@ -47,6 +51,10 @@ impl Checked {
     /// The return that is paired with the site.
     pub fn exit(&self) -> Option<&Site> {
         self.exit.as_ref()
+    }
+
+    pub fn file(&self) -> Option<&ProgramFile> {
+        self.file.as_ref()
     }
 
     pub fn slots(&self) -> &[(Field, Origin)] {
@@ -86,7 +94,7 @@ pub(crate) const REFUSED: &str = "refused";
 pub(crate) const UNAVAILABLE: &str = "unavailable";
 
 pub(crate) struct Checker<'a> {
-    target: &'a Target,
+    targets: Targets<'a>,
     grants: &'a Grants,
     spec: &'a Spec,
     /// For each read: whether some site has it, and else why the first does not.
@@ -94,9 +102,9 @@ pub(crate) struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(target: &'a Target, grants: &'a Grants, spec: &'a Spec) -> Self {
+    pub fn new(targets: Targets<'a>, grants: &'a Grants, spec: &'a Spec) -> Self {
         Self {
-            target,
+            targets,
             grants,
             spec,
             found: spec.reads.iter().map(|_| Err(None)).collect(),
@@ -112,7 +120,7 @@ impl<'a> Checker<'a> {
                 );
                 return Err(Invalid(message).into());
             }
-            true if site.placement.is_ok() => Some(self.target.return_site(site)?),
+            true if site.placement.is_ok() => Some(self.targets.return_site(site)?),
             _ => None,
         };
         // What cannot be probed needs no grant.
@@ -124,6 +132,16 @@ impl<'a> Checker<'a> {
             return Ok(Err(Rejected {
                 reason: skip.reason.as_str(),
                 detail: skip.detail.clone(),
+            }));
+        }
+        // The kernel runs two probes on one instruction in no promised order.
+        if let Some(exit) = &exit
+            && matches!(exit.placement, Ok(Placement::File { hijack: false, .. }))
+            && exit.placement == site.placement
+        {
+            return Ok(Err(Rejected {
+                reason: Reason::NoReturn.as_str(),
+                detail: "it returns at its first instruction, so there is nothing to time".into(),
             }));
         }
         for part in [site].into_iter().chain(&exit) {
@@ -205,6 +223,7 @@ impl<'a> Checker<'a> {
         Ok(Checked {
             site: site.clone(),
             exit,
+            file: self.targets.programs.file_of(site),
             slots,
         })
     }
@@ -219,7 +238,7 @@ impl<'a> Checker<'a> {
     ) -> Result<Vec<(Option<String>, Origin)>> {
         let exit = exit.filter(|_| spec.needs_return());
         let site = exit.unwrap_or(site);
-        match self.target.values(site, spec) {
+        match self.targets.values(site, spec) {
             Ok(values) => {
                 self.found[index] = Ok(());
                 let origin = |value: Value| {
@@ -317,6 +336,14 @@ impl<'a> Checker<'a> {
             Use::Cast { from, to } => Need::Cast { from, to },
             Use::Raw(why) => return self.grants.check(Need::Raw).with_context(|| why.clone()),
         };
-        Ok(self.grants.check(need)?)
+        // `user-memory` covers all of a program's fields and globals, short of those that are denied.
+        let in_program = matches!(site.placement, Ok(Placement::File { .. }));
+        Ok(match need {
+            Need::Global(_) | Need::Field { .. } | Need::Pointee(_) if in_program => {
+                self.grants.check_not_denied(need)?;
+                self.grants.check(Need::UserMemory)
+            }
+            _ => self.grants.check(need),
+        }?)
     }
 }

@@ -1,7 +1,7 @@
 //! Says a checked site in the words of tracefs.
 
 use probebox_debuginfo::{self as debuginfo, Format, Placement, Site};
-use probebox_tracefs::{Base, Function, Hop, Place, Probe, Read, Shape};
+use probebox_tracefs::{Base, Function, Hop, Place, Probe, ProgramFile, Read, Shape};
 
 use crate::request::check::{Checked, Fetch, Origin};
 use crate::request::prefilter;
@@ -21,16 +21,24 @@ pub(crate) fn lower(spec: &Spec, tap: u32, checked: &Checked) -> Vec<Lowered> {
         .into_iter()
         .chain(checked.exit().map(|exit| (exit, true)));
     let lower_half = |(site, at_exit): (&Site, bool)| {
-        let mut probe = at(site);
+        let mut probe = at(site, checked.file());
         probe.reads = checked
             .fetches(at_exit)
             .map(|(field, fetch)| read(&field.name, fetch))
             .collect();
-        probe.stack = !at_exit
+        let wants_stack = !at_exit
             && checked
                 .slots()
                 .iter()
                 .any(|(_, origin)| matches!(origin, Origin::Callers));
+        if checked.file().is_some() {
+            probe.user_stack = wants_stack;
+            // A uprobe reads nothing else, and needs no mark for it.
+            let hops = probe.reads.iter_mut().flat_map(|read| &mut read.hops);
+            hops.for_each(|hop| hop.user = false);
+        } else {
+            probe.stack = wants_stack;
+        }
         probe.count_only = spec.needs_only_totals();
         if paired {
             let shape = Shape::Scalar {
@@ -59,7 +67,8 @@ pub(crate) fn lower(spec: &Spec, tap: u32, checked: &Checked) -> Vec<Lowered> {
     halves.map(lower_half).collect()
 }
 
-fn at(site: &Site) -> Probe {
+fn at(site: &Site, file: Option<&ProgramFile>) -> Probe {
+    let mut returns = site.is_return;
     let placement = site
         .placement
         .clone()
@@ -89,12 +98,29 @@ fn at(site: &Site) -> Probe {
                 function,
             )
         }
-        Placement::File { .. } => unreachable!("the kernel has no sites in files"),
+        Placement::File {
+            offsets,
+            semaphore,
+            hijack,
+        } => {
+            returns = hijack;
+            let file = file
+                .expect("a checked site in a program has its file")
+                .clone();
+            (
+                Place::File {
+                    file,
+                    offsets,
+                    semaphore,
+                },
+                None,
+            )
+        }
         Placement::Address(address) => (Place::Address(address), None),
         Placement::Tracepoint { group, name } => (Place::Tracepoint { group, name }, None),
     };
     Probe {
-        returns: site.is_return,
+        returns,
         function,
         ..Probe::new(&site.function, place)
     }
@@ -124,7 +150,7 @@ fn read(
         debuginfo::Base::Symbol { name, offset } => Base::Symbol { name, offset },
         debuginfo::Base::Address(address) => Base::Address(address),
         debuginfo::Base::Field { name, offset } => Base::Field { name, offset },
-        debuginfo::Base::File(_) => unreachable!("the kernel has no values in files"),
+        debuginfo::Base::File(offset) => Base::File(offset),
         debuginfo::Base::Comm => Base::Comm,
     };
     let shape = match access.shape {

@@ -1,6 +1,6 @@
 //! Turns a recipe's requests into checked sites, within the site budget.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use foldhash::HashSet;
 use probebox_debuginfo::Site;
 use probebox_policy::{Grants, Refusal};
@@ -11,9 +11,10 @@ use crate::backend::Notice;
 use crate::error::{Unavailable, reply};
 use crate::event::router::Router;
 use crate::event::tap::Tap;
+use crate::program::Targets;
 use crate::report::SiteInfo;
 use crate::request::catalog::Catalog;
-use crate::request::check::{Checked, Checker, Origin, POLICY, Rejected, UNAVAILABLE};
+use crate::request::check::{Checked, Checker, Origin, POLICY, REFUSED, Rejected, UNAVAILABLE};
 use crate::request::spec::Spec;
 use crate::request::usage;
 
@@ -41,8 +42,13 @@ impl<'a> Resolver<'a> {
         max_sites: usize,
         with_sources: bool,
     ) -> Self {
+        let targets = Targets {
+            kernel: probing.target,
+            programs: probing.programs,
+            grants: Some(probing.grants),
+        };
         Self {
-            catalog: Catalog::new(probing.target, args),
+            catalog: Catalog::new(targets, args),
             grants: probing.grants,
             max_sites,
             held: Vec::new(),
@@ -97,7 +103,7 @@ impl<'a> Resolver<'a> {
         router: &Router,
         rejected: &mut Vec<(u32, Rejected)>,
     ) -> Result<Vec<(u32, Checked)>> {
-        let mut checker = Checker::new(self.catalog.target, self.grants, spec);
+        let mut checker = Checker::new(self.catalog.targets, self.grants, spec);
         let mut seen = HashSet::default();
         let mut admitted = Vec::new();
         for &id in &spec.request.sites {
@@ -177,8 +183,20 @@ impl<'a> Resolver<'a> {
         })
     }
 
+    /// Reports the sites that the kernel does not take. If that leaves none, it is an error.
+    pub fn refuse(&mut self, sites: Vec<(u32, String)>, leaves_none: bool) -> Result<()> {
+        let first = sites.first().map(|(_, why)| why.clone());
+        let reason = REFUSED;
+        let rejected = |(id, detail)| (id, Rejected { reason, detail });
+        self.skip(sites.into_iter().map(rejected).collect())?;
+        match first {
+            Some(why) if leaves_none => bail!("no site can be armed: {why}"),
+            _ => Ok(()),
+        }
+    }
+
     /// Reports sites that will not be probed, each once.
-    pub fn skip(&mut self, mut rejected: Vec<(u32, Rejected)>) -> Result<()> {
+    fn skip(&mut self, mut rejected: Vec<(u32, Rejected)>) -> Result<()> {
         rejected.retain(|(id, why)| self.skipped.insert((*id, why.reason)));
         let sites = rejected
             .iter()
@@ -198,7 +216,7 @@ impl<'a> Resolver<'a> {
 
     pub fn describe(&self, sites: &[&Site]) -> Result<Vec<SiteInfo>> {
         let sources = match self.with_sources {
-            true => self.catalog.target.sources(sites)?,
+            true => self.catalog.targets.sources(sites)?,
             false => vec![None; sites.len()],
         };
         Ok(sites

@@ -6,17 +6,17 @@ use crate::{BudgetFlags, Grants, Need, Policy, Recipe, SiteNames, SiteVerdict, f
 const WIDE: &str = r#"needs = ["probe=*"]
 optional = ["values", "memory=*", "strings", "cast=*:*", "stacks", "addresses", "raw"]"#;
 
-fn granted(policy: &Policy, allowed: &[&str]) -> Grants {
+pub(super) fn granted(policy: &Policy, allowed: &[&str]) -> Grants {
     policy
         .grants(&recipe(WIDE), &capabilities(allowed))
         .unwrap()
 }
 
-fn allowed(allowed: &[&str]) -> Grants {
+pub(super) fn allowed(allowed: &[&str]) -> Grants {
     granted(&Policy::default(), allowed)
 }
 
-fn site<'a>(module: &'a str, names: &'a [&'a str]) -> SiteNames<'a> {
+pub(super) fn site<'a>(module: &'a str, names: &'a [&'a str]) -> SiteNames<'a> {
     SiteNames {
         module,
         names,
@@ -28,7 +28,7 @@ fn field<'a>(owner: &'a str, field: &'a str) -> Need<'a> {
     Need::Field { owner, field }
 }
 
-fn is_denied(grants: &Grants, site: &SiteNames<'_>) -> bool {
+pub(super) fn is_denied(grants: &Grants, site: &SiteNames<'_>) -> bool {
     matches!(grants.site(site), Ok(SiteVerdict::Denied(_)))
 }
 

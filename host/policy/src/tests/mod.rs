@@ -1,5 +1,6 @@
 mod documents;
 mod grants;
+mod programs;
 mod properties;
 
 use crate::rules::Rules;

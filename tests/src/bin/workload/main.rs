@@ -3,6 +3,7 @@
 mod conntrack;
 
 use std::fs::{self, File};
+use std::hint::black_box;
 use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::sync::Barrier;
@@ -28,6 +29,7 @@ fn run(args: &[&str]) -> Result<()> {
             run(rest)?;
         },
         ["getsids", n] => repeat(n, |_| Ok(getsid(None).map(drop)?)),
+        ["allocations", n, size] => allocations(n.parse()?, size.parse()?),
         ["reads", n, size] => run(&["reads", n, size, "/dev/zero"]),
         ["reads", n, size, path] => {
             let (file, mut buffer) = (File::open(path)?, vec![0; size.parse()?]);
@@ -53,6 +55,17 @@ fn run(args: &[&str]) -> Result<()> {
 
 fn repeat(times: &str, action: impl FnMut(usize) -> Result<()>) -> Result<()> {
     (0..times.parse()?).try_for_each(action)
+}
+
+#[inline(never)]
+fn allocations(times: usize, size: usize) -> Result<()> {
+    println!("{}", (0..times).map(|_| allocate(size)).sum::<usize>());
+    Ok(())
+}
+
+#[inline(never)]
+fn allocate(size: usize) -> usize {
+    black_box(Vec::<u8>::with_capacity(size)).capacity()
 }
 
 fn sleepers(threads: usize, milliseconds: u64) -> Result<()> {

@@ -1,0 +1,86 @@
+//! The files that a process runs code from.
+
+use std::ffi::OsStr;
+use std::fs::{self, Metadata};
+use std::io;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Mapping {
+    pub range: Range<u64>,
+    /// Of the range's start, in the file.
+    pub offset: u64,
+    pub inode: u64,
+    pub path: Arc<Path>,
+}
+
+impl Mapping {
+    /// Only of a file, and under the path that it had.
+    pub fn new(range: Range<u64>, offset: u64, inode: u64, path: &[u8]) -> Option<Self> {
+        let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
+        (inode != 0 && path.starts_with(b"/")).then(|| Self {
+            range,
+            offset,
+            inode,
+            path: Path::new(OsStr::from_bytes(path)).into(),
+        })
+    }
+
+    /// Overlays and btrfs report other devices to stat than they do here, and overlays may set high bits.
+    pub fn is_of(&self, file: &Metadata) -> bool {
+        self.inode as u32 == file.ino() as u32
+    }
+}
+
+pub(super) fn of_process(pid: u32) -> io::Result<Vec<Mapping>> {
+    let list = fs::read(format!("/proc/{pid}/maps"))?;
+    Ok(list
+        .split(|&byte| byte == b'\n')
+        .filter_map(parse)
+        .collect())
+}
+
+/// `START-END r-xp OFFSET DEVICE INODE   PATH`
+fn parse(line: &[u8]) -> Option<Mapping> {
+    let mut columns = line.splitn(6, |&byte| byte == b' ');
+    let mut next = || str::from_utf8(columns.next()?).ok();
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let (start, end) = next()?.split_once('-')?;
+    next()?.find('x')?;
+    let (offset, _device, inode) = (hex(next()?)?, next()?, next()?.parse().ok()?);
+    let path = columns.next()?.trim_ascii_start();
+    Mapping::new(hex(start)?..hex(end)?, offset, inode, path)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn this_code_lies_in_a_mapping_of_this_program() {
+        let here = (parse as *const ()).addr() as u64;
+        let mappings = of_process(std::process::id()).unwrap();
+        let own = mappings.iter().find(|it| it.range.contains(&here)).unwrap();
+        assert_eq!(*own.path, std::env::current_exe().unwrap());
+        assert!(own.is_of(&own.path.metadata().unwrap()));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_path_comes_back_and_any_cut_is_survived(start: u64, end: u64, offset: u64, path in "/[a é:-]{0,20}", cut in 0..60usize) {
+            let line = format!("{start:x}-{end:x} r-xp {offset:08x} fe:01 77      {path} (deleted)");
+            prop_assert_eq!(parse(line.as_bytes()), Mapping::new(start..end, offset, 77, path.as_bytes()));
+            prop_assert_eq!(parse(line.replace("r-xp", "rw-p").as_bytes()), None);
+            parse(&line.as_bytes()[..cut.min(line.len())]);
+        }
+    }
+}

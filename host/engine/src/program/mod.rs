@@ -1,0 +1,196 @@
+//! User programs: which file a place means, and what is in it.
+//!
+//! Anyone may have written such a file. The supervisor only opens it, once, and that open file is what
+//! the policy names, what a confined process parses and what the kernel probes.
+
+mod files;
+mod libraries;
+mod maps;
+mod parsed;
+mod spaces;
+mod stacks;
+mod targets;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use anyhow::{Context, Result};
+use foldhash::HashMap;
+use probebox_debuginfo::{NotFound, Site};
+use probebox_policy::Grants;
+use probebox_tracefs::{Hit, ProgramFile};
+
+use files::{Opened, Root};
+use libraries::Guess;
+use parsed::Program;
+pub use parsed::parser_main;
+use spaces::Spaces;
+use stacks::Unwinder;
+pub use targets::Targets;
+pub(crate) use targets::is_module_file;
+
+/// Each takes a process.
+const MAX_PROGRAMS: usize = 64;
+
+/// Whose files the paths and short names in places mean.
+#[derive(Clone, Debug, Default)]
+pub struct Whose {
+    /// Another machine's.
+    pub root: Option<PathBuf>,
+    pub pid: Option<u32>,
+    /// A shell command that has not started yet.
+    pub command: Option<String>,
+}
+
+/// The programs that one command deals with.
+pub struct Programs {
+    whose: Whose,
+    root: OnceLock<Arc<Root>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    by_prefix: HashMap<String, Arc<Program>>,
+    by_path: HashMap<Arc<str>, Arc<Program>>,
+    guesses: Vec<Guess>,
+    spaces: Option<Spaces>,
+    unwinder: Unwinder,
+}
+
+impl Programs {
+    pub fn new(whose: Whose) -> Self {
+        Self {
+            whose,
+            root: OnceLock::new(),
+            state: Mutex::default(),
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn root(&self) -> Result<&Arc<Root>> {
+        if let Some(root) = self.root.get() {
+            return Ok(root);
+        }
+        let root = match &self.whose {
+            Whose { pid: Some(pid), .. } => Root::of_process(*pid)?,
+            Whose {
+                root: Some(folder), ..
+            } => Root::at(folder)?,
+            _ => Root::ours()?,
+        };
+        Ok(self.root.get_or_init(|| Arc::new(root)))
+    }
+
+    fn has_short_names(&self) -> bool {
+        self.whose.pid.is_some() || self.whose.command.is_some()
+    }
+
+    /// The program that a path or a short name stands for. With `grants`, a recipe is asking.
+    fn named(&self, prefix: &str, grants: Option<&Grants>) -> Result<Arc<Program>> {
+        let mut state = self.state();
+        if let Some(program) = state.by_prefix.get(prefix) {
+            return Ok(program.clone());
+        }
+        let opened = match prefix.contains('/') {
+            true => self.open_path(prefix, grants)?,
+            false => self.open_short_name(prefix)?,
+        };
+        if let Some(grants) = grants {
+            grants.look_into(&opened.file.path)?;
+        }
+        if !prefix.contains('/') && self.whose.pid.is_none() {
+            state.guesses.push(Guess::new(prefix, &opened));
+        }
+        let program = match state.by_path.get(&opened.file.path) {
+            Some(known) => known.clone(),
+            None => {
+                anyhow::ensure!(
+                    state.by_path.len() < MAX_PROGRAMS,
+                    "a run is limited to {MAX_PROGRAMS} programs and libraries"
+                );
+                Arc::new(Program::parse(opened, parsed::PATIENCE)?)
+            }
+        };
+        (state.by_path).insert(program.file().path.clone(), program.clone());
+        state.by_prefix.insert(prefix.to_owned(), program.clone());
+        Ok(program)
+    }
+
+    fn open_path(&self, path: &str, grants: Option<&Grants>) -> Result<Opened> {
+        let error = match self.root()?.open(Path::new(path)) {
+            Ok(opened) => return Ok(opened),
+            Err(error) => error,
+        };
+        // Otherwise a recipe could learn which files exist, anywhere.
+        if let Some(grants) = grants {
+            let stays_inside = path.starts_with('/') && !path.contains("/..");
+            let judged = grants.look_into(if stays_inside { path } else { "/" });
+            judged.with_context(|| format!("cannot use {path}"))?;
+        }
+        Err(NotFound(format!("cannot use {path}: {error:#}")).into())
+    }
+
+    fn open_short_name(&self, name: &str) -> Result<Opened> {
+        match (self.whose.pid, &self.whose.command) {
+            (Some(pid), _) => libraries::of_process(self.root()?, pid, name),
+            (_, command) => libraries::of_command(self.root()?, command.as_deref(), name),
+        }
+    }
+
+    /// The program that a site was found in, unless it is in the kernel.
+    fn of(&self, site: &Site) -> Option<Arc<Program>> {
+        let path = Some(site.module.as_str()).filter(|module| module.starts_with('/'))?;
+        self.state().by_path.get(path).cloned()
+    }
+
+    pub(crate) fn file_of(&self, site: &Site) -> Option<ProgramFile> {
+        self.of(site).map(|program| program.file().clone())
+    }
+
+    /// Starts watching what processes map, if stacks or a short name need that. `traced` is the
+    /// command or the process.
+    pub(crate) fn follow(&self, for_stacks: bool, traced: Option<u32>) -> Result<()> {
+        let mut state = self.state();
+        if state.spaces.is_none() && (for_stacks || !state.guesses.is_empty()) {
+            let spaces = Spaces::follow(traced.or(self.whose.pid));
+            state.spaces = Some(spaces.context("cannot watch which files processes map")?);
+        }
+        Ok(())
+    }
+
+    /// Says that every hit up to this time has been taken, and gives what the operator should know.
+    pub(crate) fn catch_up(&self, time_ns: u64) -> Vec<String> {
+        let state = &mut *self.state();
+        let Some(spaces) = &mut state.spaces else {
+            return Vec::new();
+        };
+        spaces.advance(time_ns);
+        let mapped = spaces.take_mapped();
+        let check = |guess: &Guess| mapped.iter().find_map(|mapping| guess.check(mapping));
+        state.guesses.iter().filter_map(check).collect()
+    }
+
+    /// The hit's stack: a function on each line, innermost first.
+    pub(crate) fn stack(&self, hit: &Hit<'_>, site: &Site) -> Option<String> {
+        let state = &mut *self.state();
+        let probed = state.by_path.get(site.module.as_str())?;
+        let space = state.spaces.as_mut()?.at(hit.pid, hit.time_ns);
+        let thread = stacks::Thread {
+            pid: hit.pid,
+            space,
+            root: self.root.get()?,
+            stack: hit.user_stack()?,
+        };
+        Some(state.unwinder.unwind(&thread, probed, site))
+    }
+
+    /// Whether this is one of the processes that name stacks, whose hits are our own doing.
+    pub(crate) fn is_parser(&self, pid: u32) -> bool {
+        let state = self.state();
+        state.unwinder.has_started(pid) || state.by_path.values().any(|it| it.pid() == pid)
+    }
+}

@@ -1,0 +1,200 @@
+//! A program that is read by a process of its own: both ends of the questions put to it.
+//!
+//! The file may have taken that process over. It can then lie about the program, as the file itself
+//! could, but an answer never puts a probe anywhere else.
+
+use std::io;
+use std::process::ExitCode;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use probebox_debuginfo::{
+    Found, Frame, Invalid, Lines, Linking, Member, NotFound, Placement, Query, Site, Source,
+    Target, Unwind, Value, ValueSpec, Variable,
+};
+use probebox_sandbox::protocol::{Error, ErrorKind};
+use probebox_sandbox::{Asker, Parser};
+use probebox_tracefs::ProgramFile;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::files::Opened;
+use crate::error::for_recipe;
+
+/// How long one question may take.
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+/// Of one site: a function's return instructions.
+const MAX_OFFSETS: usize = 1024;
+
+/// Sites go by their handles.
+#[derive(Serialize, Deserialize)]
+enum Question {
+    Sites(Query),
+    ReturnSite(u32),
+    Sources(Vec<u32>),
+    Variables(u32),
+    Values(u32, ValueSpec),
+    Lines(Query),
+    Members(String),
+    Linking,
+    /// At this offset in the file.
+    Frame(u64),
+}
+
+/// The whole life of a parser process. Its first question is the program's path.
+pub fn parser_main() -> ExitCode {
+    probebox_sandbox::parser_main(serve)
+}
+
+fn answer<T: Serialize>(asker: &Asker, answer: Result<T>) -> io::Result<()> {
+    asker.answer(&answer.map_err(|error| for_recipe(&error)))
+}
+
+fn serve(asker: Asker) -> io::Result<()> {
+    let path: String = asker.question()?;
+    let (file, files) = (asker.open(path.as_ref())?, asker.clone());
+    let target = match Target::program(&path, file, Box::new(move |path| files.open(path))) {
+        Ok(target) => target,
+        Err(error) => return answer::<()>(&asker, Err(error)),
+    };
+    answer(&asker, Ok(()))?;
+    let mut sites = Vec::<Site>::new();
+    let keep = |sites: &mut Vec<Site>, site: &mut Site| {
+        site.handle = sites.len() as u32;
+        sites.push(site.clone());
+    };
+    loop {
+        let site = |handle: u32| &sites[handle as usize];
+        match asker.question()? {
+            Question::Sites(query) => {
+                let mut found = target.sites(&query);
+                let new = found.iter_mut().flat_map(|found| &mut found.sites);
+                new.for_each(|site| keep(&mut sites, site));
+                answer(&asker, found)
+            }
+            Question::ReturnSite(handle) => {
+                let mut exit = target.return_site(site(handle));
+                exit.iter_mut().for_each(|site| keep(&mut sites, site));
+                answer(&asker, exit)
+            }
+            Question::Sources(handles) => {
+                let sites: Vec<_> = handles.into_iter().map(site).collect();
+                answer(&asker, target.sources(&sites))
+            }
+            Question::Variables(handle) => answer(&asker, target.variables(site(handle))),
+            Question::Values(handle, spec) => answer(&asker, target.values(site(handle), &spec)),
+            Question::Lines(query) => answer(&asker, target.lines(&query)),
+            Question::Members(name) => answer(&asker, target.members(None, &name)),
+            Question::Linking => answer(&asker, Ok(target.libraries())),
+            Question::Frame(offset) => {
+                let frame = (
+                    target.symbolize_offset(offset),
+                    target.unwind_offset(offset),
+                );
+                answer(&asker, Ok(frame))
+            }
+        }?;
+    }
+}
+
+pub(super) struct Program {
+    pub opened: Opened,
+    parser: Mutex<Parser>,
+    pid: u32,
+    patience: Duration,
+}
+
+impl Program {
+    pub fn parse(opened: Opened, patience: Duration) -> Result<Self> {
+        let parser = Parser::spawn()?;
+        let program = Self {
+            opened,
+            pid: parser.pid(),
+            parser: Mutex::new(parser),
+            patience,
+        };
+        program.ask::<()>(&program.file().path)?;
+        Ok(program)
+    }
+
+    pub fn file(&self) -> &ProgramFile {
+        &self.opened.file
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    fn ask<T: DeserializeOwned>(&self, question: &impl Serialize) -> Result<T> {
+        let mut parser = self.parser.lock().unwrap_or_else(PoisonError::into_inner);
+        let answer: Result<T, Error> = parser
+            .ask(question, self.patience, &|path| {
+                self.opened.open_related(path)
+            })
+            .with_context(|| format!("cannot use {}", self.file().path))?;
+        answer.map_err(|Error { kind, message }| match kind {
+            ErrorKind::NotFound => NotFound(message).into(),
+            ErrorKind::Invalid => Invalid(message).into(),
+            _ => anyhow!(message),
+        })
+    }
+
+    /// Holds a site to this file.
+    fn adopt(&self, site: &mut Site) -> Result<()> {
+        site.module = self.file().path.to_string();
+        let is_here = |placement: &Placement| matches!(placement, Placement::File { offsets, .. } if (1..=MAX_OFFSETS).contains(&offsets.len()));
+        ensure!(
+            site.placement.iter().all(is_here),
+            "cannot use {}: it is damaged at {}",
+            site.module,
+            site.function
+        );
+        Ok(())
+    }
+
+    pub fn sites(&self, query: &Query) -> Result<Found> {
+        let mut found: Found = self.ask(&Question::Sites(query.clone()))?;
+        found
+            .sites
+            .iter_mut()
+            .try_for_each(|site| self.adopt(site))?;
+        Ok(found)
+    }
+
+    pub fn return_site(&self, site: &Site) -> Result<Site> {
+        let mut exit = self.ask(&Question::ReturnSite(site.handle))?;
+        self.adopt(&mut exit).map(|()| exit)
+    }
+
+    pub fn sources(&self, sites: &[&Site]) -> Result<Vec<Option<Source>>> {
+        let handles = sites.iter().map(|site| site.handle).collect();
+        let mut sources: Vec<_> = self.ask(&Question::Sources(handles))?;
+        sources.resize(sites.len(), None);
+        Ok(sources)
+    }
+
+    pub fn variables(&self, site: &Site) -> Result<Vec<Variable>> {
+        self.ask(&Question::Variables(site.handle))
+    }
+
+    pub fn values(&self, site: &Site, spec: &ValueSpec) -> Result<Vec<Value>> {
+        self.ask(&Question::Values(site.handle, spec.clone()))
+    }
+
+    pub fn lines(&self, query: &Query) -> Result<Vec<Lines>> {
+        self.ask(&Question::Lines(query.clone()))
+    }
+
+    pub fn members(&self, type_name: &str) -> Result<Vec<Member>> {
+        self.ask(&Question::Members(type_name.to_owned()))
+    }
+
+    pub fn linking(&self) -> Result<Linking> {
+        self.ask(&Question::Linking)
+    }
+
+    pub fn frame(&self, offset: u64) -> Result<(Option<Frame>, Unwind)> {
+        self.ask(&Question::Frame(offset))
+    }
+}

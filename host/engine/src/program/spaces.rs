@@ -1,0 +1,182 @@
+//! What each process had mapped at the time of a hit.
+//!
+//! By the time that a hit is read, its process may be gone or may be another program. Tracefs has no
+//! event for mapping a file, so perf's records are merged into the same timeline.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+
+use foldhash::{HashMap, HashSet};
+use perf_event::data::Record;
+use perf_event::events::Software;
+use perf_event::{Builder, Clock, SampleFlag, Sampler};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::maps::{self, Mapping};
+
+/// Room for some hundreds of new programs on each CPU between two reads.
+const BUFFER_BYTES: usize = 256 << 10;
+/// Of one process. The kernel's own limit on mappings is about the same.
+const MAX_MAPPINGS: usize = 1 << 16;
+/// Marks a change of name that is due to exec.
+const COMM_EXEC: u16 = 1 << 13;
+
+/// A process's mappings, by where they start.
+pub(super) type Space = BTreeMap<u64, Mapping>;
+
+enum Change {
+    Mapped(u32, Mapping),
+    Forked { child: u32, parent: u32 },
+    Executed(u32),
+    Ended(u32),
+    Lost,
+}
+
+pub(super) struct Spaces {
+    buffers: Vec<Sampler>,
+    known: HashMap<u32, Space>,
+    /// The traced process and its descendants.
+    traced: HashSet<u32>,
+    /// By time.
+    pending: VecDeque<(u64, Change)>,
+    /// No change from before this time is still in a buffer.
+    read_at: u64,
+    /// What those have mapped since this was last taken.
+    mapped: Vec<Mapping>,
+}
+
+fn load(pid: u32) -> Space {
+    let mappings = maps::of_process(pid).into_iter().flatten();
+    mappings.map(|it| (it.range.start, it)).collect()
+}
+
+impl Spaces {
+    pub fn follow(traced: Option<u32>) -> io::Result<Self> {
+        let mut builder = Builder::new(Software::DUMMY);
+        (builder.any_pid().enabled(true))
+            .mmap(true)
+            .mmap2(true)
+            .comm(true)
+            .comm_exec(true)
+            .task(true)
+            .sample(SampleFlag::TIME)
+            .sample_id_all(true)
+            .clockid(Clock::MONOTONIC);
+        // SAFETY: sysconf only reads its argument.
+        let cpus = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) }.max(1) as usize;
+        let mut buffers = Vec::new();
+        for cpu in 0..cpus {
+            match builder.one_cpu(cpu).build() {
+                Err(offline) if offline.raw_os_error() == Some(libc::ENODEV) => {}
+                counter => buffers.push(counter?.sampled(BUFFER_BYTES)?),
+            }
+        }
+        Ok(Self {
+            buffers,
+            known: traced.iter().map(|&pid| (pid, load(pid))).collect(),
+            traced: traced.into_iter().collect(),
+            pending: VecDeque::new(),
+            read_at: 0,
+            mapped: Vec::new(),
+        })
+    }
+
+    fn read(&mut self) {
+        let now = clock_gettime(ClockId::Monotonic);
+        self.read_at = now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64;
+        for buffer in &mut self.buffers {
+            while let Some(record) = buffer.next_record() {
+                // The time is all that was asked for, and it comes last.
+                let time = record.to_contiguous().last_chunk().copied();
+                self.pending
+                    .extend(time.map(u64::from_ne_bytes).zip(change(&record)));
+            }
+        }
+        (self.pending.make_contiguous()).sort_by_key(|(time, _)| *time);
+    }
+
+    /// Makes the changes up to this time, and keeps the buffers from filling.
+    pub fn advance(&mut self, time: u64) {
+        self.read();
+        self.apply(time);
+    }
+
+    fn apply(&mut self, until: u64) {
+        while let Some((_, change)) = self.pending.pop_front_if(|(time, _)| *time <= until) {
+            match change {
+                Change::Mapped(pid, mapping) => {
+                    if self.traced.contains(&pid) {
+                        self.mapped.push(mapping.clone());
+                    }
+                    let Some(space) = self.known.get_mut(&pid) else {
+                        continue;
+                    };
+                    // Nothing announces an unmapping, so what this lies over is dropped now.
+                    let over = space.extract_if(mapping.range.clone(), |_, _| true);
+                    over.for_each(drop);
+                    if space.len() < MAX_MAPPINGS {
+                        space.insert(mapping.range.start, mapping);
+                    }
+                }
+                Change::Forked { child, parent } => {
+                    match self.known.get(&parent) {
+                        Some(space) => self.known.insert(child, space.clone()),
+                        None => self.known.remove(&child),
+                    };
+                    if self.traced.contains(&parent) {
+                        self.traced.insert(child);
+                    }
+                }
+                Change::Executed(pid) => self.known.entry(pid).or_default().clear(),
+                Change::Ended(pid) => {
+                    self.known.remove(&pid);
+                    self.traced.remove(&pid);
+                }
+                Change::Lost => self.known.clear(),
+            }
+        }
+    }
+
+    pub fn take_mapped(&mut self) -> Vec<Mapping> {
+        std::mem::take(&mut self.mapped)
+    }
+
+    /// Times must not go back.
+    pub fn at(&mut self, pid: u32, time: u64) -> &Space {
+        if time >= self.read_at {
+            self.read();
+        }
+        self.apply(time);
+        if !self.known.contains_key(&pid) {
+            let mut space = load(pid);
+            self.read();
+            // /proc tells of the present.
+            let replaces = |(_, change): &(u64, Change)| matches!(*change, Change::Executed(it) | Change::Ended(it) if it == pid);
+            if self.pending.iter().any(replaces) {
+                space.clear();
+            }
+            self.known.insert(pid, space);
+        }
+        &self.known[&pid]
+    }
+}
+
+fn change(record: &perf_event::Record<'_>) -> Option<Change> {
+    Some(match record.parse_record().ok()? {
+        Record::Mmap2(it) => {
+            let range = it.addr..it.addr.checked_add(it.len)?;
+            Change::Mapped(
+                it.pid,
+                Mapping::new(range, it.pgoff, it.ino()?, &it.filename)?,
+            )
+        }
+        Record::Fork(it) if it.pid != it.ppid => Change::Forked {
+            child: it.pid,
+            parent: it.ppid,
+        },
+        Record::Comm(it) if record.misc() & COMM_EXEC != 0 => Change::Executed(it.pid),
+        Record::Exit(it) if it.pid == it.tid => Change::Ended(it.pid),
+        Record::Lost(_) => Change::Lost,
+        _ => return None,
+    })
+}

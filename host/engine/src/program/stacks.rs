@@ -1,0 +1,183 @@
+//! Turns a copy of a thread's stack into function names.
+//!
+//! It goes by each file's call frame information. Following frame pointers would skip callers without
+//! a sign, at every function's entry and wherever code was built without them.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use probebox_debuginfo::{Placement, Site, Unwind};
+use probebox_tracefs::UserStack;
+
+use super::files::Root;
+use super::maps::Mapping;
+use super::parsed::Program;
+use super::spaces::Space;
+
+/// Ends a stack whose outer calls are not known.
+const MORE: &str = "[unknown]";
+/// Hits wait meanwhile, and nobody chose these files.
+const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_FILES: usize = 64;
+const MAX_FRAMES: usize = 1 << 16;
+const MAX_NAME: usize = 1024;
+
+pub(super) struct Thread<'a> {
+    pub pid: u32,
+    pub space: &'a Space,
+    pub root: &'a Arc<Root>,
+    pub stack: UserStack<'a>,
+}
+
+/// An inode and its path.
+type FileId = (u64, Arc<Path>);
+
+#[derive(Default)]
+pub(super) struct Unwinder {
+    files: HashMap<FileId, Option<Program>>,
+    /// By the offset in the file.
+    frames: HashMap<(FileId, u64), (String, Unwind)>,
+    parsers: HashSet<u32>,
+}
+
+impl Unwinder {
+    pub fn has_started(&self, pid: u32) -> bool {
+        self.parsers.contains(&pid)
+    }
+
+    pub fn unwind(&mut self, thread: &Thread, probed: &Program, site: &Site) -> String {
+        let mut text = String::new();
+        if self.walk(thread, probed, site, &mut text).is_none() {
+            text.push_str(MORE);
+        } else {
+            text.pop();
+        }
+        text
+    }
+
+    /// Ends each name with a line break. `None` if it does not reach the outermost call.
+    fn walk(
+        &mut self,
+        thread: &Thread,
+        probed: &Program,
+        site: &Site,
+        text: &mut String,
+    ) -> Option<()> {
+        let UserStack {
+            instruction: mut address,
+            stack_pointer: mut sp,
+            frame_pointer: mut bp,
+            bytes,
+        } = thread.stack;
+        let top = sp;
+        let word = |address: u64| {
+            let bytes = bytes.get(usize::try_from(address.checked_sub(top)?).ok()?..)?;
+            bytes.first_chunk().copied().map(u64::from_ne_bytes)
+        };
+        let locate = |address: u64| {
+            let (_, mapping) = thread.space.range(..=address).next_back()?;
+            let offset = mapping.offset.wrapping_add(address - mapping.range.start);
+            mapping
+                .range
+                .contains(&address)
+                .then_some((mapping, offset))
+        };
+        let Ok(Placement::File {
+            offsets, hijack, ..
+        }) = &site.placement
+        else {
+            return None;
+        };
+        // Unless the probe lies where it must, these mappings are another process's.
+        let is_probe = |(it, offset): (&Mapping, u64)| {
+            it.is_of(&probed.opened.metadata) && offsets.contains(&offset)
+        };
+        // At the kernel's return probe, the function's own frame is gone already.
+        let is_placed = !hijack && locate(address).is_some_and(is_probe);
+        if !is_placed {
+            text.extend([&one_line(&site.function), "\n"]);
+        }
+        if !is_placed && !hijack {
+            return None;
+        }
+        let mut is_return_address = *hijack;
+        loop {
+            // A call that never returns may be its function's last instruction.
+            let (mapping, offset) = locate(address.checked_sub(is_return_address.into())?)?;
+            let (name, unwind) = self.frame(thread, probed, mapping, offset);
+            text.extend([name, "\n"]);
+            is_return_address = true;
+            let &Unwind::Caller {
+                from_bp,
+                cfa,
+                return_address,
+                bp: saved_bp,
+            } = unwind
+            else {
+                return matches!(unwind, Unwind::Outermost).then_some(());
+            };
+            let frame = if from_bp { bp } else { sp }.checked_add_signed(cfa)?;
+            // The tables go on naming a slot that the function's epilogue has popped.
+            let slot = saved_bp.map(|offset| frame.wrapping_add_signed(offset));
+            if let Some(slot) = slot.filter(|slot| *slot >= sp) {
+                bp = word(slot)?;
+            }
+            let slot = frame.checked_add_signed(return_address)?;
+            if !(sp..frame).contains(&slot) {
+                return None;
+            }
+            (address, sp) = (word(slot)?, frame);
+        }
+    }
+
+    fn frame(
+        &mut self,
+        thread: &Thread,
+        probed: &Program,
+        mapping: &Mapping,
+        offset: u64,
+    ) -> &(String, Unwind) {
+        if self.frames.len() >= MAX_FRAMES {
+            self.frames.clear();
+        }
+        let id = (mapping.inode, mapping.path.clone());
+        self.frames.entry((id.clone(), offset)).or_insert_with(|| {
+            let is_probed = mapping.is_of(&probed.opened.metadata)
+                && *thread.root.inside(&mapping.path) == *probed.file().path;
+            if !is_probed && !self.files.contains_key(&id) {
+                if self.files.len() >= MAX_FILES {
+                    self.files.clear();
+                    self.parsers.clear();
+                }
+                let opened = thread.root.open_mapped(thread.pid, mapping);
+                let program = opened.and_then(|file| Program::parse(file, PATIENCE)).ok();
+                self.parsers.extend(program.as_ref().map(Program::pid));
+                self.files.insert(id.clone(), program);
+            }
+            let program = if is_probed {
+                Some(probed)
+            } else {
+                self.files[&id].as_ref()
+            };
+            let found = program.and_then(|program| program.frame(offset).ok());
+            let (frame, unwind) = found.unwrap_or((None, Unwind::Unknown));
+            let file = || {
+                format!(
+                    "[{}]",
+                    mapping.path.file_name().unwrap_or_default().display()
+                )
+            };
+            (
+                one_line(&frame.map_or_else(file, |frame| frame.symbol)),
+                unwind,
+            )
+        })
+    }
+}
+
+fn one_line(name: &str) -> String {
+    let shown = |c: char| if c.is_control() { '?' } else { c };
+    name.chars().take(MAX_NAME).map(shown).collect()
+}

@@ -1,0 +1,103 @@
+//! Puts each question to the kernel or to the program that it is about.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use probebox_debuginfo::{
+    Found, Lines, Member, NotFound, Query, Site, Source, Target, Value, ValueSpec, Variable,
+};
+use probebox_policy::Grants;
+
+use super::Programs;
+use super::parsed::Program;
+
+#[derive(Clone, Copy)]
+pub struct Targets<'a> {
+    pub kernel: &'a Target,
+    pub programs: &'a Programs,
+    /// Set when it is a recipe that asks.
+    pub grants: Option<&'a Grants>,
+}
+
+/// Whether a place's prefix is the file of a kernel module.
+pub(crate) fn is_module_file(prefix: &str) -> bool {
+    matches!(
+        prefix.rsplit_once(".ko"),
+        Some((_, "" | ".xz" | ".zst" | ".gz"))
+    )
+}
+
+impl Targets<'_> {
+    /// The program that a place's prefix names. A kernel module goes before a library of its name.
+    fn program(&self, prefix: Option<&str>) -> Result<Option<Arc<Program>>> {
+        let Some(prefix) = prefix.filter(|prefix| !is_module_file(prefix)) else {
+            return Ok(None);
+        };
+        let is_path = prefix.contains('/');
+        let may_be_file = self.programs.has_short_names() || prefix.starts_with("lib");
+        if !is_path && (!may_be_file || self.kernel.has_module(prefix)) {
+            return Ok(None);
+        }
+        if !is_path && !self.programs.has_short_names() {
+            return Err(NotFound(format!(
+                "the kernel has no module `{prefix}`\nhelp: for a library, give its path, or say whose it is with -p or -c"
+            ))
+            .into());
+        }
+        self.programs.named(prefix, self.grants).map(Some)
+    }
+
+    pub fn sites(&self, query: &Query) -> Result<Found> {
+        match self.program(query.place.module())? {
+            Some(program) => program.sites(query),
+            None => self.kernel.sites(query),
+        }
+    }
+
+    pub fn lines(&self, query: &Query) -> Result<Vec<Lines>> {
+        match self.program(query.place.module())? {
+            Some(program) => program.lines(query),
+            None => self.kernel.lines(query),
+        }
+    }
+
+    pub(crate) fn members(&self, prefix: Option<&str>, type_name: &str) -> Result<Vec<Member>> {
+        match self.program(prefix)? {
+            Some(program) => program.members(type_name),
+            None => self.kernel.members(prefix, type_name),
+        }
+    }
+
+    pub fn sources(&self, sites: &[&Site]) -> Result<Vec<Option<Source>>> {
+        let owner = |site: &Site| site.module.starts_with('/').then(|| site.module.clone());
+        let mut sources = Vec::new();
+        for sites in sites.chunk_by(|a, b| owner(a) == owner(b)) {
+            sources.extend(match self.programs.of(sites[0]) {
+                Some(program) => program.sources(sites)?,
+                None => self.kernel.sources(sites)?,
+            });
+        }
+        Ok(sources)
+    }
+
+    pub fn variables(&self, site: &Site) -> Result<Vec<Variable>> {
+        match self.programs.of(site) {
+            Some(program) => program.variables(site),
+            None => self.kernel.variables(site),
+        }
+    }
+
+    pub(crate) fn values(&self, site: &Site, spec: &ValueSpec) -> Result<Vec<Value>> {
+        match self.programs.of(site) {
+            Some(program) => program.values(site, spec),
+            None => self.kernel.values(site, spec),
+        }
+    }
+
+    pub(crate) fn return_site(&self, site: &Site) -> Result<Site> {
+        match self.programs.of(site) {
+            Some(program) => program.return_site(site),
+            None => self.kernel.return_site(site),
+        }
+    }
+}
