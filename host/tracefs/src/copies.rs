@@ -18,8 +18,8 @@ use crate::names::Refusal;
 use crate::probe::{Base, Hop, Probe, Read, Shape};
 use crate::syntax::{Argument, Fetch};
 
-/// What a page of the ring buffer holds, less a record's own fields.
-const ROOM: usize = 4000;
+/// What the kernel allows a probe's arguments, less the probe's id.
+const ROOM: usize = 3064;
 const PAGE: u64 = 4096;
 /// The most that one fetch copies.
 const BLOCK: usize = 64 * WORD;
@@ -329,8 +329,8 @@ mod tests {
     #[test]
     fn strings_shrink_to_fit_a_record_and_a_stack_fills_it() {
         let size = |probe: &Probe| Copies::new(probe).map(|copies| copies.size());
-        assert!(size(&reading(&[TEXT; 9])).unwrap() <= ROOM);
-        assert!(size(&reading(&[TEXT; 11])).unwrap_err().contains("4000"));
+        assert!(size(&reading(&[TEXT; 7])).unwrap() <= ROOM);
+        assert!(size(&reading(&[TEXT; 8])).unwrap_err().contains("3064"));
         let mut probe = reading(&[TEXT]);
         probe.user_stack = true;
         assert_eq!(size(&probe), Ok(ROOM));

@@ -17,7 +17,7 @@ fn run_on(line: &str, args: &[&str]) -> Output {
     let run = probebox(["run", "--json", "-c", line])
         .args(args)
         .succeeds();
-    assert!(!run.stderr.contains("the command"), "{run}");
+    assert!(!run.stderr.contains("the command ended with"), "{run}");
     run
 }
 

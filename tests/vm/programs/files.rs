@@ -14,6 +14,7 @@ const THREE_ECHOES: &str = "echo a; echo b; echo c; exit 7";
 
 /// A folder of the ordinary user's, for this test alone.
 fn users_folder() -> &'static str {
+    fs::create_dir_all("/home").unwrap();
     vm::hide("/home");
     vm::user_home()
 }
