@@ -81,6 +81,7 @@ fn options(files: &Files, tracefs: Option<&Tracefs>) -> Result<Options> {
         cache_dir: cache_dir(&files.cache),
         debuginfod: files.debuginfod,
         tracefs: tracefs.map(|tracefs| tracefs.path().to_owned()),
+        remember: tracefs.map(|_| probebox_tracefs::remembered as _),
         ..Options::default()
     })
 }

@@ -100,10 +100,7 @@ impl Target {
             && self.tables(image)?.has_ftrace_site(symbol) == Some(true)
         {
             let address = self.runtime_address(image, symbol.section, symbol.address);
-            entry = Some(Entry {
-                unique: self.is_unique(image, symbol.name)?,
-                address,
-            });
+            entry = Some(Entry { address });
         }
         let anchor = match image.origin {
             Origin::HiddenKallsyms if image.is_kernel() => self
@@ -213,7 +210,9 @@ impl Target {
                 .as_ref()
                 .is_some_and(|live| !live.takes_offset_returns()) =>
             {
-                if entry.is_some_and(|entry| entry.unique) {
+                if let Some(code) = entry.and(site.code.as_ref())
+                    && self.is_unique(&code.image, &site.symbol)?
+                {
                     (*anchor, *offset) = (site.symbol.clone(), 0);
                     return Ok(site);
                 }

@@ -60,7 +60,7 @@ impl Line {
 }
 
 pub(crate) struct Kallsyms {
-    counts: HashMap<&'static str, u32>,
+    counts: OnceLock<HashMap<&'static str, u32>>,
     pub lines: Vec<Line>,
     pub hidden: bool,
     by_address: OnceLock<Vec<Line>>,
@@ -74,12 +74,8 @@ impl Kallsyms {
             .filter_map(Line::parse)
             .filter(|line| !is_noise(line.name))
             .collect();
-        let mut counts = HashMap::with_capacity(lines.len());
-        for line in &lines {
-            *counts.entry(line.name).or_default() += 1;
-        }
         Self {
-            counts,
+            counts: OnceLock::new(),
             by_address: OnceLock::new(),
             hidden: lines.iter().all(|line| line.address == 0),
             lines,
@@ -88,7 +84,14 @@ impl Kallsyms {
 
     /// How many symbols of the kernel and its modules have a name.
     pub fn count(&self, name: &str) -> usize {
-        self.counts.get(name).map_or(0, |count| *count as usize)
+        let counts = self.counts.get_or_init(|| {
+            let mut counts = HashMap::with_capacity(self.lines.len());
+            for line in &self.lines {
+                *counts.entry(line.name).or_default() += 1;
+            }
+            counts
+        });
+        counts.get(name).map_or(0, |count| *count as usize)
     }
 
     pub fn function_at(&self, address: u64) -> Option<&Line> {

@@ -5,19 +5,24 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
+use crate::Options;
 use crate::elf::little_endian;
 use crate::file::read_text;
 use crate::image::KERNEL;
-use crate::kallsyms::Kallsyms;
-use crate::try_once;
+use crate::kallsyms::{Kallsyms, Line};
+use crate::symbols::is_noise;
+use crate::target::Remember;
 
 const KALLSYMS: &str = "/proc/kallsyms";
 
 pub(crate) struct Live {
     tracefs: Option<PathBuf>,
-    kallsyms: OnceLock<Kallsyms>,
+    remember: Remember,
+    kallsyms: OnceLock<Result<Kallsyms>>,
+    module_symbols: OnceLock<Result<Kallsyms>>,
+    current_kallsyms: OnceLock<Option<Kallsyms>>,
     text_start: OnceLock<Option<u64>>,
     traceable: OnceLock<Option<String>>,
     blacklist: OnceLock<Option<String>>,
@@ -36,10 +41,13 @@ pub(crate) struct Patched {
 }
 
 impl Live {
-    pub fn new(tracefs: Option<PathBuf>) -> Self {
+    pub fn new(options: &Options) -> Self {
         Self {
-            tracefs,
+            tracefs: options.tracefs.clone(),
+            remember: options.remember.unwrap_or(|_, read| read()),
             kallsyms: OnceLock::new(),
+            module_symbols: OnceLock::new(),
+            current_kallsyms: OnceLock::new(),
             text_start: OnceLock::new(),
             traceable: OnceLock::new(),
             blacklist: OnceLock::new(),
@@ -48,10 +56,42 @@ impl Live {
         }
     }
 
+    /// The symbols of the kernel and its modules.
     pub fn kallsyms(&self) -> Result<&Kallsyms> {
-        try_once(&self.kallsyms, || {
-            Ok(Kallsyms::parse(read_text(Path::new(KALLSYMS))?))
-        })
+        let name = match self.text_start() {
+            Some(_) => "symbols",
+            None => "hidden_symbols",
+        };
+        self.listed(&self.kallsyms, name, |_| true)
+    }
+
+    /// Those of the modules alone, for their names: the addresses may be missing.
+    pub fn module_symbols(&self) -> Result<&[Line]> {
+        let is_modular = |line: &str| line.ends_with(']');
+        let listed = self.listed(&self.module_symbols, "module_symbols", is_modular)?;
+        Ok(&listed.lines)
+    }
+
+    fn listed<'a>(
+        &self,
+        cell: &'a OnceLock<Result<Kallsyms>>,
+        name: &str,
+        wanted: fn(&str) -> bool,
+    ) -> Result<&'a Kallsyms> {
+        let read = || {
+            let text = read_text(Path::new(KALLSYMS))?;
+            let matters = |line: &str| !is_noise(line.rsplit(' ').next().unwrap_or_default());
+            let lines = text.lines().filter(|line| wanted(line) && matters(line));
+            Ok(lines.flat_map(|line| [line, "\n"]).collect())
+        };
+        let listed = cell.get_or_init(|| (self.remember)(name, &read).map(Kallsyms::parse));
+        listed.as_ref().map_err(|error| anyhow!("{error:#}"))
+    }
+
+    /// Never from an earlier run, since BPF programs and trampolines come and go without a module.
+    pub fn current_kallsyms(&self) -> Option<&Kallsyms> {
+        let read = || read_text(Path::new(KALLSYMS)).ok().map(Kallsyms::parse);
+        self.current_kallsyms.get_or_init(read).as_ref()
     }
 
     /// The run-time address of `_stext`. It is near the top of kallsyms, which is slow to read whole.
@@ -117,7 +157,9 @@ impl Live {
 
     /// The names of an image's functions that have an ftrace site, in the kernel's order.
     pub fn traceable(&self, module: &str) -> Option<Vec<&str>> {
-        let read = || read_text(&self.tracefs.as_ref()?.join("available_filter_functions")).ok();
+        const LIST: &str = "available_filter_functions";
+        let path = self.tracefs.as_ref()?.join(LIST);
+        let read = || (self.remember)(LIST, &|| read_text(&path)).ok();
         Some(names_of(
             module,
             self.traceable.get_or_init(read).as_ref()?.lines(),

@@ -144,8 +144,6 @@ pub enum Placement {
 /// What the mechanisms that attach to whole functions need to know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Entry {
-    /// No other function in the kernel or a loaded module has the site's symbol as its name.
-    pub unique: bool,
     /// The run-time address of the symbol, unless it is hidden or the target is not running.
     pub address: Option<u64>,
 }

@@ -1,49 +1,58 @@
-//! A copy of the kernel's list of functions, which takes the kernel longer to write out than anything
-//! else in a run's set-up. The copy is disposable, so failing to keep it is no error.
+//! Copies of the kernel's long lists of names, which take it longer to write out than anything else in
+//! a run's set-up. A copy is disposable, so failing to keep one is no error.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::Path;
 
+use anyhow::Result;
 use tempfile::NamedTempFile;
 
-const FOLDER: &str = "/run/probebox";
-const FILE: &str = "/run/probebox/functions";
+use crate::catalog::Modules;
 
-/// What was put under the same key, a line of text, since this machine booted.
-pub(crate) fn get(key: &str) -> Option<String> {
-    let header = header(key).ok()?;
-    let mut text = fs::read_to_string(FILE)
-        .ok()
-        .filter(|text| text.starts_with(&header))?;
-    text.drain(..header.len());
+const FOLDER: &str = "/run/probebox";
+
+/// What `read` gives, or gave under this name since the last boot or change of modules.
+pub fn remembered(name: &str, read: &dyn Fn() -> Result<String>) -> Result<String> {
+    let (file, modules) = (Path::new(FOLDER).join(name), Modules::now());
+    if let Some(text) = get(&file, &modules) {
+        return Ok(text);
+    }
+    let text = read()?;
+    if modules == Modules::now() {
+        let _ = put(&file, &modules, &text);
+    }
+    Ok(text)
+}
+
+fn get(file: &Path, modules: &Modules) -> Option<String> {
+    let footer = footer(modules).ok()?;
+    let mut text = fs::read_to_string(file).ok()?;
+    text.truncate(text.strip_suffix(&footer)?.len());
     Some(text)
 }
 
-pub(crate) fn put(key: &str, text: &str) {
-    let write = || -> io::Result<()> {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(FOLDER)?;
-        let header = header(key)?;
-        // Only its owner can read this file, which may hold the kernel's addresses.
-        let mut file = NamedTempFile::new_in(FOLDER)?;
-        file.write_all((header + text).as_bytes())?;
-        file.persist(FILE)?;
-        Ok(())
-    };
-    let _ = write();
+fn put(file: &Path, modules: &Modules, text: &str) -> io::Result<()> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(FOLDER)?;
+    let footer = footer(modules)?;
+    // Only its owner can read this file, which may hold the kernel's addresses.
+    let mut copy = NamedTempFile::new_in(FOLDER)?;
+    copy.write_all(text.as_bytes())?;
+    copy.write_all(footer.as_bytes())?;
+    copy.persist(file)?;
+    Ok(())
 }
 
-/// Fails unless the folder is one that only root can write to.
-fn header(key: &str) -> io::Result<String> {
+/// Says when a copy holds. Fails unless the folder is one that only root can write to.
+fn footer(modules: &Modules) -> io::Result<String> {
     let folder = fs::symlink_metadata(FOLDER)?;
     if folder.uid() != 0 || folder.mode() & 0o022 != 0 {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
-    Ok(format!(
-        "{}{key}\n",
-        fs::read_to_string("/proc/sys/kernel/random/boot_id")?
-    ))
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+    Ok(format!("{boot}{}\n", modules.0))
 }

@@ -13,6 +13,9 @@ use crate::{cache, mount};
 /// How far past a function's address its ftrace site can be.
 pub(crate) const SITE_REACH: u64 = 16;
 
+const PLAIN: &str = "available_filter_functions";
+const WITH_ADDRESSES: &str = "available_filter_functions_addrs";
+
 pub(crate) struct Catalog {
     text: String,
     has_addresses: bool,
@@ -21,7 +24,7 @@ pub(crate) struct Catalog {
 
 /// Which modules are loaded. The catalog holds for as long as this stays the same.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Modules(String);
+pub(crate) struct Modules(pub String);
 
 impl Modules {
     pub fn now() -> Self {
@@ -76,23 +79,9 @@ impl Row<'_> {
 impl Catalog {
     pub fn read(mount: &Path) -> Result<Self> {
         let modules = Modules::now();
-        let with_addresses = mount.join("available_filter_functions_addrs");
-        let has_addresses = with_addresses.exists();
-        let path = if has_addresses {
-            with_addresses
-        } else {
-            mount.join("available_filter_functions")
-        };
-        let text = match cache::get(&modules.0) {
-            Some(text) => text,
-            None => {
-                let text = mount::read(&path)?;
-                if modules == Modules::now() {
-                    cache::put(&modules.0, &text);
-                }
-                text
-            }
-        };
+        let has_addresses = mount.join(WITH_ADDRESSES).exists();
+        let name = if has_addresses { WITH_ADDRESSES } else { PLAIN };
+        let text = cache::remembered(name, &|| mount::read(&mount.join(name)))?;
         Ok(Self {
             text,
             has_addresses,

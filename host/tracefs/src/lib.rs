@@ -38,6 +38,7 @@ mod tasks;
 mod tracepoint;
 mod tracer;
 
+pub use cache::remembered;
 pub use control::{Control, Load};
 pub use copies::UserStack;
 pub use hit::{Context, Hit, Value};

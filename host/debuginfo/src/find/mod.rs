@@ -229,11 +229,7 @@ impl<'a> Search<'a> {
             }
             return Ok(search);
         }
-        // Both are slow to read, and nearly every live query needs both.
-        let read_kallsyms = || target.live.as_ref().map(|live| live.kallsyms()).transpose();
-        let (images, kallsyms) = rayon::join(|| search.open_images(), read_kallsyms);
-        kallsyms?;
-        search.images = images?;
+        search.images = search.open_images()?;
         Ok(search)
     }
 
@@ -268,11 +264,7 @@ impl<'a> Search<'a> {
         if let Some(live) = &target.live
             && !(self.needs_dwarf() && images.iter().any(|kernel| kernel.debug().is_some()))
         {
-            let lines = live
-                .kallsyms()?
-                .lines
-                .iter()
-                .filter(|line| line.module != KERNEL);
+            let lines = live.module_symbols()?.iter();
             let matching = lines.filter(|line| {
                 self.name.matches(line.name)
                     || self.name.matches(crate::symbols::base_name(line.name))
@@ -390,10 +382,9 @@ impl<'a> Search<'a> {
             .filter(|_| self.place.module.is_none())
         {
             names.extend(
-                live.kallsyms()?
-                    .lines
+                live.module_symbols()?
                     .iter()
-                    .filter(|line| line.module != KERNEL && line.is_function())
+                    .filter(|line| line.is_function())
                     .map(|line| line.name),
             );
         }

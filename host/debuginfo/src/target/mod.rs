@@ -35,7 +35,11 @@ pub struct Options {
     pub operator: Option<(u32, u32)>,
     /// The mount point, when the target is live and it can be read.
     pub tracefs: Option<PathBuf>,
+    pub remember: Option<Remember>,
 }
+
+/// Keeps what is slow to read from the running kernel under a file name, until its modules change.
+pub type Remember = fn(&str, &dyn Fn() -> Result<String>) -> Result<String>;
 
 pub struct Target {
     pub(crate) options: Options,
@@ -135,8 +139,7 @@ impl Target {
         let line = self
             .live
             .as_ref()?
-            .kallsyms()
-            .ok()?
+            .current_kallsyms()?
             .function_at(runtime_address)?;
         Some(Frame {
             symbol: line.name.to_owned(),

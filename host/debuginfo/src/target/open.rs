@@ -26,7 +26,7 @@ impl Target {
         }
 
         let (running, machine) = uname()?;
-        let live = Live::new(options.tracefs.clone());
+        let live = Live::new(&options);
         let offline = match (&kernel_file, &options.root) {
             (Some(file), _) => offline_release(file, &options, &live)?,
             (None, Some(root)) => Some(only_release(root)?),

@@ -119,11 +119,7 @@ impl Target {
         if !live.loaded_modules()?.iter().any(has_some) {
             return Ok(Default::default());
         }
-        let lines = live
-            .kallsyms()?
-            .lines
-            .iter()
-            .filter(|line| line.module != KERNEL);
+        let lines = live.module_symbols()?.iter();
         Ok(lines
             .filter_map(|line| Some((line.name.strip_prefix("__tracepoint_")?, line.module)))
             .collect())
