@@ -28,7 +28,7 @@ pub(crate) struct Stats {
 }
 
 impl Instance {
-    /// Makes an instance that is not recording. Its run removes it.
+    /// Its run removes it. It is recording, since it is slower to resize one that is not.
     pub fn create(path: PathBuf) -> Result<Self> {
         fs::create_dir(&path).with_context(|| format!("cannot create {}", path.display()))?;
         let mut cpus: Vec<u32> = fs::read_dir(path.join("per_cpu"))?
@@ -44,7 +44,6 @@ impl Instance {
             .collect();
         cpus.sort_unstable();
         let instance = Self { path, cpus };
-        instance.record(false)?;
         instance.write("trace_clock", "mono")?;
         // Options are inherited from the top level, where anyone may have changed them. Overwriting is
         // the one way of losing records that marks the place of the loss.

@@ -48,7 +48,6 @@ impl Pids {
         let (event, format) = instance.builtin("oom", "oom_score_adj_update")?;
         instance.resize(0)?;
         instance.enable(&event, true)?;
-        instance.record(true)?;
         Ok(Self::Nested {
             instance,
             event: format.id,

@@ -115,7 +115,7 @@ pub fn plan(probes: Vec<Probe>, features: &Features, force: Option<Mechanism>) -
     let has_fprobes = offered(Mechanism::Fprobe, features.fprobes);
     let mut traced = plan.candidates(|probe| has_tracer && suits_tracer(probe, force.is_some()));
     if traced.len() < worth {
-        traced.clear();
+        traced.retain(|&index| is_worth_tracing_alone(&plan.probes[index]));
     }
     let mut batches =
         plan.fprobe_batches(|index| has_fprobes && traced.binary_search(&index).is_err());
@@ -202,6 +202,12 @@ fn entered(probe: &Probe) -> Option<&Function> {
 fn suits_tracer(probe: &Probe, is_forced: bool) -> bool {
     let has_values = probe.reads.iter().any(|read| read.base != Base::Comm);
     entered(probe).is_some() && !has_values && (is_forced || probe.filter.is_none())
+}
+
+/// A record costs the traced code half of what a kprobe's hist trigger does. Yet only a kprobe comes
+/// back when its module is loaded again.
+fn is_worth_tracing_alone(probe: &Probe) -> bool {
+    probe.count_only && entered(probe).is_some_and(|function| function.module.is_none())
 }
 
 /// The reads in the terms of an fprobe, which knows arguments and no registers.

@@ -34,7 +34,7 @@ pub enum Scope {
 }
 
 /// The kernel keeps one list for events and one for the function tracer.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct List {
     file: &'static str,
     follow_forks: &'static str,

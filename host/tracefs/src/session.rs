@@ -25,7 +25,7 @@ use crate::mount::Tracefs;
 use crate::plan::{Plan, Route};
 use crate::probe::{Probe, ProbeId};
 use crate::run::{Role, clean};
-use crate::scope::Scope;
+use crate::scope::{EVENTS, FUNCTIONS, Scope};
 use crate::subjects::Subjects;
 
 /// For each CPU: room for some 400,000 hits with a few values, or 300,000 that are only counted.
@@ -131,6 +131,10 @@ impl Session {
             outcomes: vec![None; plan.probes.len()],
         };
         let outcomes = arming.arm(progress);
+        // Which sites the tracer leaves to events is known only now. Recording has not begun then.
+        if !self.control.0.armed().events.is_empty() {
+            self.subjects.confine(EVENTS)?;
+        }
         let counted = plan
             .probes
             .iter()
@@ -168,6 +172,14 @@ impl Session {
             self.instance().resize(wanted_kb)?;
             self.buffer_kb = wanted_kb;
         }
+        if !self.is_started {
+            self.instance().record(false)?;
+        }
+        if starts_tracer {
+            self.subjects.confine(FUNCTIONS)?;
+        } else {
+            self.subjects.confine(EVENTS)?;
+        }
         if (streams || checks_scope) && self.decoder.tasks.is_none() {
             let (tasks, instance) = self.subjects.follow_tasks(&self.owner.run, &self.clock)?;
             self.decoder.tasks = Some(tasks);
@@ -178,9 +190,6 @@ impl Session {
         }
         if any(&|probe| probe.stack) {
             self.record_stacks()?;
-        }
-        if starts_tracer {
-            self.subjects.confine_tracer()?;
         }
         self.decoder.own = self.subjects.own_threads()?;
         Ok(starts_tracer)
@@ -247,6 +256,7 @@ impl Session {
                 .map(|(cpu, buffer)| (Source::Hits { cpu }, buffer)),
         );
         self.expect_stacks();
+        self.subjects.follow_forks()?;
         self.refresh_scope()?;
         self.is_started = true;
         let shared = &self.control.0;

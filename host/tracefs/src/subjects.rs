@@ -8,7 +8,7 @@ use crate::clock::Clock;
 use crate::instance::Instance;
 use crate::pids::Pids;
 use crate::run::{Role, Run};
-use crate::scope::{EVENTS, FUNCTIONS, List, Scope, has_moved};
+use crate::scope::{EVENTS, List, Scope, has_moved};
 use crate::tasks::Tasks;
 
 /// Nothing announces every way into a cgroup, so its members are listed this often.
@@ -29,7 +29,6 @@ pub(crate) struct Subjects {
 }
 
 impl Subjects {
-    /// Confines the instance's events to the scope.
     pub fn new(
         scope: Scope,
         run: &Run,
@@ -38,34 +37,55 @@ impl Subjects {
         janitor: u32,
     ) -> Result<Self> {
         own_pids.extend([std::process::id(), janitor]);
-        let subjects = Self {
+        Ok(Self {
             scope,
             pids: Pids::new(run)?,
             instance,
-            lists: vec![EVENTS],
+            lists: Vec::new(),
             own_pids,
             janitor,
             members: BTreeSet::new(),
             listed_at: 0,
-        };
-        subjects.confine(EVENTS, || subjects.scope.threads(&subjects.pids))?;
-        Ok(subjects)
+        })
     }
 
-    pub fn confine_tracer(&mut self) -> Result<()> {
-        self.lists = vec![EVENTS, FUNCTIONS];
-        self.confine(FUNCTIONS, || EVENTS.read(&self.instance))
-    }
-
-    fn confine(&self, list: List, threads: impl Fn() -> Result<BTreeSet<u32>>) -> Result<()> {
-        match self.scope {
-            Scope::Everything => Ok(()),
-            Scope::Process(_) => list.extend(&self.instance, threads),
-            // An empty list would pass everyone, and the janitor does nothing.
-            Scope::Cgroup(_) => list.extend(&self.instance, || {
-                Ok(&threads()? | &BTreeSet::from([self.janitor]))
-            }),
+    /// Confines events or the function tracer to the scope. Each list hooks every task switch on the
+    /// machine and is slow to take off, so it is used only when needed.
+    pub fn confine(&mut self, list: List) -> Result<()> {
+        if self.lists.contains(&list) {
+            return Ok(());
         }
+        self.extend(list, || self.threads())?;
+        self.lists.push(list);
+        Ok(())
+    }
+
+    /// Sees to it that probes which are armed later know of the children until then.
+    pub fn follow_forks(&mut self) -> Result<()> {
+        self.confine(*self.lists.first().unwrap_or(&EVENTS))
+    }
+
+    /// The scope's threads. Only the kernel's lists know of children.
+    fn threads(&self) -> Result<BTreeSet<u32>> {
+        match self.lists.first() {
+            Some(list) => list.read(&self.instance),
+            None => self.scope.threads(&self.pids),
+        }
+    }
+
+    fn extend(&self, list: List, threads: impl Fn() -> Result<BTreeSet<u32>>) -> Result<()> {
+        if self.scope == Scope::Everything {
+            return Ok(());
+        }
+        list.extend(&self.instance, || {
+            let mut tids = threads()?;
+            // An empty list would pass everyone, and the janitor does nothing.
+            if tids.is_empty() {
+                let janitor = self.pids.threads(self.janitor)?;
+                tids.extend(janitor.iter().map(|thread| thread.tid));
+            }
+            Ok(tids)
+        })
     }
 
     /// Those of our own threads that the scope may take in, sorted.
@@ -92,7 +112,7 @@ impl Subjects {
             Scope::Everything => tasks.add_every_process(),
             Scope::Process(pid) => {
                 tasks.add_process(&self.pids.threads(pid)?);
-                tasks.admit(&EVENTS.read(&self.instance)?, self.pids.is_initial());
+                tasks.admit(&self.threads()?, self.pids.is_initial());
             }
             Scope::Cgroup(_) => {}
         }
@@ -117,7 +137,7 @@ impl Subjects {
         tasks.end_snapshot(clock.now());
         if !joined.is_empty() {
             for &list in &self.lists {
-                self.confine(list, || Ok(current()))?;
+                self.extend(list, || Ok(current()))?;
             }
         }
         (self.members, self.listed_at) = (members, now);

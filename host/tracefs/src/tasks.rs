@@ -59,7 +59,6 @@ impl Tasks {
         let born = enable("task", "task_newtask")?;
         let renamed = enable("task", "task_rename")?;
         let freed = enable("sched", "sched_process_free")?;
-        instance.record(true)?;
         let events = Events {
             born: born.id,
             child: born.field("pid")?,

@@ -9,7 +9,7 @@ use super::*;
 
 const CALLS: &str = "for action in plain twin_in_places twin_in_twin recurse fail; do workload call $action 10; done; workload getsids 30";
 
-fn has_fprobes() -> bool {
+pub fn has_fprobes() -> bool {
     read(tracefs::path("README")).contains("f[:")
 }
 
@@ -104,5 +104,25 @@ fn a_plan_batches_many_entries_and_leaves_returns_to_kprobes() {
     assert_eq!(
         [mechanism("vfs_read"), mechanism("ksys_read")],
         ["ftrace", "kprobe"]
+    );
+}
+
+#[test]
+fn one_function_is_counted_by_the_tracer_unless_its_module_may_be_loaded_again() {
+    vm::load_test_module();
+    let plan = probebox(["plan", "--json", "count", GETSID, "pbtest:pbtest_plain"]).succeeds();
+    let sites = plan.json("site");
+    let mechanisms: Vec<_> = sites.iter().map(|site| &site["mechanism"]).collect();
+    assert_eq!(mechanisms, ["ftrace", "kprobe"], "{plan}");
+}
+
+#[test]
+fn a_wildcard_sees_a_module_that_was_loaded_since_the_last_run() {
+    let plan = || probebox(["plan", "--json", "count", "pbtest_pl*"]);
+    plan().fails(1, &["no function"]);
+    vm::load_test_module();
+    assert_eq!(
+        plan().succeeds().json("site")[0]["function"],
+        "pbtest_plain"
     );
 }

@@ -52,20 +52,24 @@ fn each_hit_names_its_task_as_it_was_then_though_it_is_gone_or_renamed() {
 
 #[test]
 fn a_cgroup_takes_in_its_subgroups_and_those_who_join_later() {
+    count_in_a_cgroup("ftrace", "set_ftrace_pid");
+    count_in_a_cgroup("kprobe", "set_event_pid");
+}
+
+fn count_in_a_cgroup(mechanism: &str, list: &str) {
     let group = "/sys/fs/cgroup/traced";
     let below = format!("{group}/below");
     fs::create_dir_all(&below).unwrap();
     let gate = Gate::closed();
     let [early, late] = [1, 10].map(|calls| gate.spawn(&format!("workload getsids {calls}; true")));
     write(format!("{below}/cgroup.procs"), early.pid().to_string());
-    let run = run(&format!("--cgroup {group} count {GETSID}"))
-        .spawn()
-        .armed();
+    let run = run(&format!(
+        "--mechanism {mechanism} --cgroup {group} count {GETSID}"
+    ))
+    .spawn()
+    .armed();
     write(format!("{group}/cgroup.procs"), late.pid().to_string());
-    let list = tracefs::path(&format!(
-        "instances/{}/set_event_pid",
-        tracefs::instances()[0]
-    ));
+    let list = tracefs::path(&format!("instances/{}/{list}", tracefs::instances()[0]));
     wait_until("the newcomer is noticed", || {
         read(&list).lines().any(|pid| pid == late.pid().to_string())
     });
@@ -91,9 +95,16 @@ fn a_switch_to_the_traced_process_is_not_counted_as_its_call() {
     };
     reaches("S");
     let function = "switch_mm_irqs_off";
-    let run = run(&format!("-p {} count {function}", subject.pid()))
-        .spawn()
-        .armed();
+    let start = |mechanism| {
+        let words = format!(
+            "--mechanism {mechanism} -p {} count {function}",
+            subject.pid()
+        );
+        run(&words).spawn().armed()
+    };
+    let kprobe = start("kprobe");
+    let instance = tracefs::path(&format!("instances/{}", tracefs::instances()[0]));
+    let tracer = start("ftrace");
     for _ in 0..10 {
         subject.signal(probebox_tests::Signal::STOP);
         reaches("T");
@@ -101,19 +112,21 @@ fn a_switch_to_the_traced_process_is_not_counted_as_its_call() {
         reaches("S");
     }
     // What the kernel let through is what it would have counted.
-    let instance = tracefs::path(&format!("instances/{}", tracefs::instances()[0]));
     wait_until("the kernel passes such a call", || {
         (0..2).any(|cpu| {
             !read(format!("{instance}/per_cpu/cpu{cpu}/stats")).contains("read events: 0")
         })
     });
-    assert_eq!(run.stop().count(function), 0);
+    assert_eq!(
+        [kprobe, tracer].map(|run| run.stop().count(function)),
+        [0, 0]
+    );
 }
 
 #[test]
 fn probebox_does_not_count_its_own_calls() {
     // The watchdog opens /proc/stat several times a second.
-    let run = run("count stat_open").spawn().armed();
+    let run = run("--mechanism kprobe count stat_open").spawn().armed();
     let calls = || {
         read(tracefs::path("kprobe_profile"))
             .split_whitespace()
@@ -126,6 +139,9 @@ fn probebox_does_not_count_its_own_calls() {
     wait_until("probebox calls it", || calls() > before);
     read("/proc/stat");
     assert_eq!(run.stop().count("stat_open"), 1);
+
+    let tracer = super::run("--duration 1s --mechanism ftrace count stat_open");
+    assert_eq!(tracer.succeeds().count("stat_open"), 0);
 }
 
 /// `probebox run --json` in a new pid namespace, with or without a /proc of its own.

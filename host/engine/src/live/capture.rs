@@ -1,18 +1,17 @@
 //! A tracefs session with what surrounds it: the traced command, the watchdog and the clock.
 
 use std::ops::ControlFlow;
-use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use probebox_policy::Budgets;
-use probebox_tracefs::{Hit, Plan, ProbeId, Scope, Session, SessionOptions, Tracefs};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use probebox_tracefs::{Hit, Plan, ProbeId, Session, Tracefs};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::backend::Step;
 use crate::live::command::{Command, Held};
+use crate::live::opening::Opening;
 use crate::live::watchdog::{Watch, Watchdog, catch_signals};
 use crate::report::{Phase, Report, Stopped};
 
@@ -36,32 +35,6 @@ pub enum Subject {
     Cgroup(PathBuf),
 }
 
-impl Subject {
-    /// Its scope, with a pidfd if it is a process. Fails if it does not exist.
-    pub(crate) fn find(&self) -> Result<(Scope, Option<OwnedFd>)> {
-        match *self {
-            Self::Everything => Ok((Scope::Everything, None)),
-            Self::Cgroup(ref path) => {
-                ensure!(
-                    path.join("cgroup.procs").exists(),
-                    "{} is not a cgroup\nhelp: give its folder under /sys/fs/cgroup",
-                    path.display()
-                );
-                Ok((Scope::Cgroup(path.clone()), None))
-            }
-            Self::Process(pid) => {
-                let number = i32::try_from(pid).ok().and_then(Pid::from_raw);
-                let pidfd = number.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
-                ensure!(
-                    pidfd.is_some(),
-                    "there is no process {pid}\nhelp: give the id of a process, not of one of its threads"
-                );
-                Ok((Scope::Process(pid), pidfd))
-            }
-        }
-    }
-}
-
 /// The fields drop in this order: the probes go while the watchdog still answers signals.
 pub(crate) struct Capture {
     pub session: Session,
@@ -75,32 +48,10 @@ pub(crate) struct Capture {
 }
 
 impl Capture {
-    pub fn open(tracing: &Tracing<'_>, budgets: &Budgets, worker: u32) -> Result<Self> {
-        let (mut scope, process) = tracing.subject.find()?;
-        let mut processes = Vec::from_iter(process.map(|pidfd| (pidfd, Stopped::Process)));
-        // Forked first, so that it holds neither the run's lock nor its signal handlers.
-        let command = tracing.command.as_ref().map(Held::fork).transpose()?;
-        if let Some((held, command)) = command.as_ref().zip(tracing.command.as_ref()) {
-            processes.push((
-                pidfd_open(held.pid(), PidfdFlags::empty())?,
-                Stopped::Command,
-            ));
-            if !command.trace_all && matches!(scope, Scope::Everything) {
-                scope = Scope::Process(held.pid().as_raw_pid().unsigned_abs());
-            }
-        }
+    pub fn open(mut opening: Opening, tracing: &Tracing<'_>, budgets: &Budgets) -> Result<Self> {
         let signals = catch_signals()?;
-        let mut janitor = std::process::Command::new("/proc/self/exe");
-        std::os::unix::process::CommandExt::arg0(&mut janitor, "probebox").arg("__janitor");
-        let ignore = vec![std::process::id(), worker];
-        let session = Session::create(
-            tracing.tracefs,
-            SessionOptions {
-                scope,
-                ignore,
-                janitor,
-            },
-        )?;
+        let session = opening.session()?;
+        let mut processes = std::mem::take(&mut opening.processes);
         processes.push((session.janitor_fd().try_clone_to_owned()?, Stopped::Failed));
         let limits = [
             (tracing.duration, Stopped::Duration),
@@ -120,7 +71,7 @@ impl Capture {
         Ok(Self {
             session,
             watchdog: Watchdog::start(watch)?,
-            command,
+            command: opening.command.take(),
             zero_ns: 0,
             now: 0,
             idle: false,

@@ -3,6 +3,7 @@
 mod audit;
 pub mod capture;
 pub mod command;
+mod opening;
 mod watchdog;
 
 use std::cmp::Reverse;
@@ -18,6 +19,7 @@ use crate::event::collect::Collector;
 use crate::event::router::Router;
 use crate::guest::driver::{Driver, spawn_worker};
 use crate::live::capture::{Capture, Tracing};
+use crate::live::opening::Opening;
 use crate::recording::Writer;
 use crate::report::{Phase, Report, RunInfo, Stopped, Summary};
 use crate::request::check::Checked;
@@ -33,14 +35,12 @@ pub fn run(
     tracing: Tracing<'_>,
     report: &mut dyn Report,
 ) -> Result<Summary> {
-    // Resolving can be slow, and a mistyped pid should not wait for it.
-    tracing.subject.find()?;
     let worker = spawn_worker(job)?;
     let mut live = Live {
         job,
         probing,
         tracing: &tracing,
-        worker: worker.pid(),
+        opening: Some(Opening::begin(&tracing, worker.pid())?),
         resolver: Resolver::new(probing, &job.args, job.budgets.max_sites, false),
         collector: Collector::new(probing.target, probing.programs),
         capture: None,
@@ -48,7 +48,7 @@ pub fn run(
         pending: Vec::new(),
         leaving: Vec::new(),
         roles: Vec::new(),
-        armed: 0,
+        has_totals: false,
         ever_armed: 0,
     };
     let traced = match &tracing.record {
@@ -90,10 +90,10 @@ struct Live<'a> {
     job: &'a Job,
     probing: &'a Probing<'a>,
     tracing: &'a Tracing<'a>,
-    worker: u32,
+    /// Becomes `capture` once `start` has returned.
+    opening: Option<Opening>,
     resolver: Resolver<'a>,
     collector: Collector<'a>,
-    /// Absent until `start` has returned.
     capture: Option<Capture>,
     /// By tap.
     checked: Vec<Checked>,
@@ -101,7 +101,8 @@ struct Live<'a> {
     leaving: Vec<ProbeId>,
     /// By the kernel probe's id.
     roles: Vec<Role>,
-    armed: usize,
+    /// The kernel's counts have been routed since the last step.
+    has_totals: bool,
     ever_armed: u64,
 }
 
@@ -172,7 +173,6 @@ impl Live<'_> {
                 self.leaving.extend(outcomes.iter().flatten());
             } else {
                 halves.iter_mut().for_each(|half| half.armed = true);
-                self.armed += halves.len();
                 self.ever_armed += halves.len() as u64;
             }
         }
@@ -181,6 +181,9 @@ impl Live<'_> {
 
     /// Routes what the kernel has counted since the last time.
     fn fetch_totals(&mut self, router: &mut Router) -> Result<()> {
+        if std::mem::replace(&mut self.has_totals, true) {
+            return Ok(());
+        }
         let counting = self
             .roles
             .iter()
@@ -226,7 +229,6 @@ impl Backend for Live<'_> {
         for (id, role) in (0..).zip(&mut self.roles) {
             if role.armed && router.tap(role.tap).probe == probe {
                 role.armed = false;
-                self.armed -= 1;
                 self.leaving.push(ProbeId(id));
             }
         }
@@ -260,7 +262,8 @@ impl Source for Live<'_> {
             launch_unix_ns: self.launch_unix_ns(),
         };
         audit::log(&run);
-        self.capture = Some(Capture::open(self.tracing, &self.job.budgets, self.worker)?);
+        let opening = self.opening.take().expect("a run begins once");
+        self.capture = Some(Capture::open(opening, self.tracing, &self.job.budgets)?);
         self.apply(router, &mut |phase| report.phase(phase))?;
         if let Some(capture) = &mut self.capture {
             run.start_unix_ns = capture.start()?;
@@ -274,10 +277,11 @@ impl Source for Live<'_> {
     }
 
     fn armed(&self) -> usize {
-        self.armed
+        self.roles.iter().filter(|role| role.armed).count()
     }
 
     fn step(&mut self, until: u64, router: &mut Router) -> Result<Step> {
+        self.has_totals = false;
         let capture = self.capture.as_mut().expect("steps follow `begin`");
         let step = capture.step(until, |hit| {
             if let &Role {
@@ -298,6 +302,7 @@ impl Source for Live<'_> {
     }
 
     fn halt(&mut self) {
+        self.has_totals = false;
         self.capture
             .iter()
             .for_each(|capture| capture.session.control().stop());
