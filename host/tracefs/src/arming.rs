@@ -14,6 +14,7 @@ use crate::events::{ADDRESS_FIELD, Event, ID_FIELD, Kind, Site};
 use crate::fetch::Fetches;
 use crate::hit::Layout;
 use crate::names::{EventName, Refusal};
+use crate::oversize::{Twin, needs_twin};
 use crate::plan::{Plan, Route, without_registers};
 use crate::probe::{Place, Probe, ProbeId, Read};
 use crate::run::Run;
@@ -237,12 +238,12 @@ impl Arming<'_> {
         let is_current = || self.plan.modules == Modules::now();
         ensure!(is_current(), "the loaded modules changed");
         let name = self.run.next_event_name();
-        let line = Line::define(&name, &self.plan.patterns[pattern], &sites[0].arguments)
-            .map_err(anyhow::Error::msg)?;
+        let head = &self.plan.patterns[pattern];
+        let line = Line::define(&name, head, &sites[0].arguments).map_err(anyhow::Error::msg)?;
         self.shared.tracefs.submit(&line)?;
         let sites: Vec<_> = sites.iter().collect();
         let result = match is_current() {
-            true => self.switch_on(name.clone(), Kind::Fprobe(addresses), &sites),
+            true => self.switch_on(name.clone(), Kind::Fprobe(addresses), &sites, &[head]),
             false => Err(anyhow!("the loaded modules changed")),
         };
         result.or_else(|_| Ok(self.shared.tracefs.submit(&Line::delete(&name))?))
@@ -326,7 +327,7 @@ impl Arming<'_> {
     /// Makes one event of `sites`: kprobes, uprobes, or a single event probe.
     fn kprobes(&mut self, sites: &[Prepared], room: usize) {
         let name = self.run.next_event_name();
-        let mut defined = Vec::new();
+        let (mut defined, mut heads) = (Vec::new(), Vec::new());
         for site in sites {
             let probe = &self.plan.probes[site.index];
             let define = || {
@@ -334,9 +335,13 @@ impl Arming<'_> {
                 self.shared
                     .tracefs
                     .define(&Line::define(&name, &head, &site.arguments)?)
+                    .map(|()| head)
             };
             match define() {
-                Ok(()) => defined.push(site),
+                Ok(head) => {
+                    defined.push(site);
+                    heads.push(head);
+                }
                 Err(why) => self.outcomes[site.index] = Some(Err(why)),
             }
         }
@@ -349,7 +354,11 @@ impl Arming<'_> {
             Some(Place::File { .. }) => Kind::Uprobes,
             Some(_) => Kind::Kprobes,
         };
-        match (self.switch_on(name, kind, &defined), defined.as_slice()) {
+        let heads = Vec::from_iter(&heads);
+        match (
+            self.switch_on(name, kind, &defined, &heads),
+            defined.as_slice(),
+        ) {
             (Ok(()), _) => {}
             (Err(error), [site]) => {
                 self.outcomes[site.index] = Some(Err(format!(
@@ -364,8 +373,31 @@ impl Arming<'_> {
         }
     }
 
-    /// Enables an event that has been defined with these sites.
-    fn switch_on(&mut self, name: EventName, kind: Kind, sites: &[&Prepared]) -> Result<()> {
+    /// Defines the twin of an event, if it needs one.
+    fn twin(&self, kind: &Kind, sites: &[&Prepared], heads: &[&Head]) -> Result<Option<Twin>> {
+        let needs_one = |site: &&Prepared| needs_twin(&self.plan.probes[site.index]);
+        if !self.can_tally() || !sites.iter().any(needs_one) {
+            return Ok(None);
+        }
+        let name = self.run.next_event_name();
+        for (site, head) in sites.iter().zip(heads) {
+            // The first argument is the id.
+            let line = Line::define(&name, head, &site.arguments[..1]);
+            (self.shared.tracefs).submit(&line.map_err(anyhow::Error::msg)?)?;
+        }
+        let counter = |site: &&Prepared| Site::new(self.id(site.index), false, None);
+        let sites = sites.iter().map(counter).collect();
+        Ok(Some(Twin::new(Event::new(name, kind.clone(), sites))))
+    }
+
+    /// Enables an event that has been defined with these sites, on a line for each of `heads`.
+    fn switch_on(
+        &mut self,
+        name: EventName,
+        kind: Kind,
+        sites: &[&Prepared],
+        heads: &[&Head],
+    ) -> Result<()> {
         let instance = &self.shared.instance;
         let format = instance.format(&name)?;
         let id = format.field(ID_FIELD)?;
@@ -383,8 +415,10 @@ impl Arming<'_> {
             }
             site
         };
+        let twin = self.twin(&kind, sites, heads)?;
         let mut event = Event::new(name, kind, sites.iter().map(site).collect());
-        event.apply(instance, self.can_tally(), &self.decoder.own)?;
+        event.twin = twin.map(Box::new);
+        event.arm(instance, self.can_tally(), &self.decoder.own)?;
         self.shared.armed().events.push(event);
         self.decoder.owners.insert(format.id, owners);
         for site in sites {

@@ -12,6 +12,7 @@ use crate::filter;
 use crate::instance::Instance;
 use crate::mount::{self, Tracefs};
 use crate::names::EventName;
+use crate::oversize::Twin;
 use crate::probe::ProbeId;
 use crate::tracer::Tracer;
 
@@ -29,8 +30,10 @@ pub(crate) struct Event {
     is_enabled: bool,
     /// What was last written to its `filter` file.
     filter: Option<String>,
+    pub twin: Option<Box<Twin>>,
 }
 
+#[derive(Clone)]
 pub(crate) enum Kind {
     Kprobes,
     Uprobes,
@@ -103,11 +106,23 @@ impl Event {
             trigger: None,
             is_enabled: false,
             filter: None,
+            twin: None,
         }
     }
 
     fn live(&self) -> impl Iterator<Item = &Site> {
         self.sites.iter().filter(|site| site.is_live)
+    }
+
+    /// The first `apply`, with its twin's.
+    pub fn arm(&mut self, instance: &Instance, can_tally: bool, own: &[u32]) -> Result<()> {
+        self.apply(instance, can_tally, own)?;
+        if let Some(twin) = &mut self.twin {
+            twin.event.apply(instance, can_tally, own)?;
+            self.read_tallies(instance)?;
+        }
+        self.twin.iter_mut().for_each(|twin| twin.zero());
+        Ok(())
     }
 
     /// Makes the event's switch, filter and trigger fit its live sites. Hits by `own` threads are not tallied.
@@ -117,7 +132,9 @@ impl Event {
         let enable = recording().next().is_some();
         // Hits that a filter rejects still cost time, and only a profile keeps a count of them.
         let hides_hits = filter.is_some() && self.kind.profile().is_none();
-        let tally = can_tally && (hides_hits || self.live().any(|site| !site.records));
+        let is_compared = enable && self.twin.is_some();
+        let tally =
+            can_tally && (hides_hits || is_compared || self.live().any(|site| !site.records));
 
         if enable && filter != self.filter {
             // A filter that the kernel rejects leaves none, which only passes more.
@@ -153,7 +170,10 @@ impl Event {
     }
 
     /// Takes off the chosen sites. Read the counters first: a site's stop with it.
-    pub fn remove(&mut self, instance: &Instance, chosen: impl Fn(ProbeId) -> bool) -> Result<()> {
+    pub fn remove(&mut self, instance: &Instance, chosen: &dyn Fn(ProbeId) -> bool) -> Result<()> {
+        if let Some(twin) = &mut self.twin {
+            twin.event.remove(instance, chosen)?;
+        }
         for site in &mut self.sites {
             site.is_live &= !chosen(site.probe);
         }
@@ -175,6 +195,16 @@ impl Event {
         if self.trigger.is_none() {
             return Ok(());
         }
+        let Some(mut twin) = self.twin.take() else {
+            return self.read_own_tallies(instance).map(drop);
+        };
+        let compared = twin.compare(instance, || self.read_own_tallies(instance));
+        self.twin = Some(twin);
+        compared
+    }
+
+    /// Returns their sum.
+    pub fn read_own_tallies(&mut self, instance: &Instance) -> Result<u64> {
         let text = instance.read(&self.name.file("hist"))?;
         let owner = |key: u64| match &self.kind {
             Kind::Kprobes | Kind::Uprobes => Some(ProbeId(key as u32)),
@@ -190,7 +220,7 @@ impl Event {
             let key = Some(site.probe).filter(|_| !matches!(self.kind, Kind::Single));
             site.tally.end = totals.get(&key).copied().unwrap_or(0);
         }
-        Ok(())
+        Ok(self.sites.iter().map(|site| site.tally.end).sum())
     }
 }
 
@@ -284,6 +314,17 @@ impl Armed {
                 counter.start = counter.end;
             }
         }
+        let twins = self
+            .events
+            .iter_mut()
+            .filter_map(|event| event.twin.as_mut());
+        twins.for_each(|twin| twin.zero());
+    }
+
+    /// The hits that were too large to record.
+    pub fn dropped(&self) -> u64 {
+        let twins = self.events.iter().filter_map(|event| event.twin.as_ref());
+        twins.map(|twin| twin.dropped()).sum()
     }
 }
 

@@ -25,6 +25,7 @@ mod merge;
 mod mount;
 mod names;
 mod obstacle;
+mod oversize;
 mod page;
 mod pids;
 mod plan;

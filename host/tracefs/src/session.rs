@@ -47,7 +47,7 @@ pub struct SessionOptions {
 pub struct Losses {
     /// The kernel could not run the probe. It does not note whose hit that was.
     pub missed: u64,
-    /// The record was overwritten before it was read.
+    /// The record was overwritten before it was read, or was too large to write.
     pub lost: u64,
 }
 
@@ -365,7 +365,7 @@ impl Session {
         armed.read_profile(&self.control.0.tracefs)?;
         Ok(Losses {
             missed: armed.sites().map(|site| site.missed()).sum(),
-            lost,
+            lost: lost + armed.dropped(),
         })
     }
 

@@ -61,6 +61,47 @@ fn a_burst_that_overruns_the_buffer_is_counted_or_reported_lost() {
 }
 
 #[test]
+fn a_hit_with_a_string_too_long_for_the_buffer_is_reported_lost() {
+    let [short, long] = [100, 4090].map(|length| "/".repeat(length));
+    let opens = format!("workload opens 3 {short}; workload opens 5 {long}");
+    let user = "do_sys_openat2 path=filename:ustring";
+    let mut cases = vec![
+        ("auto", user),
+        ("auto", "do_filp_open path=pathname->name:string"),
+        (
+            "auto",
+            "tracepoint:syscalls:sys_enter_openat path=filename:ustring",
+        ),
+    ];
+    cases.extend(super::mechanisms::has_fprobes().then_some(("fprobe", user)));
+    for (mechanism, definition) in cases {
+        let gate = Gate::closed();
+        let subject = gate.spawn(&opens);
+        let words = format!("--mechanism {mechanism} -p {} trace", subject.pid());
+        let run = run(&words).args([definition]).spawn().armed();
+        workload(&format!("opens 7 {long}"));
+        gate.open();
+        let output = run.wait().exited(0);
+        let events = output.json("event");
+        let is_short = |event: &&Value| event["values"]["path"] == short;
+        assert_eq!(events.iter().filter(is_short).count(), 3, "{output}");
+        assert_eq!(account(&output)[1..], [5, 0], "{output}");
+    }
+}
+
+#[test]
+fn hits_that_are_filtered_out_or_probeboxs_own_are_not_taken_for_too_long() {
+    let run = run("trace --filter path==\"/nowhere\"")
+        .args(["do_sys_openat2 path=filename:ustring"])
+        .spawn()
+        .armed();
+    workload("opens 3 /nowhere");
+    workload("opens 50 /elsewhere");
+    workload(&format!("opens 2 {}", "/".repeat(4090)));
+    assert_eq!(account(&run.stop()), [3, 2, 0]);
+}
+
+#[test]
 fn an_entry_comes_before_its_return_on_another_cpu() {
     let function = "__x64_sys_sched_setaffinity";
     let output = probebox([
