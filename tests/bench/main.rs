@@ -1,9 +1,13 @@
 //! The benchmark. `tests/bench/run` builds and starts it, and `docs/performance.md` gives the method.
 
+mod counting;
 mod events;
 mod measure;
+mod overhead;
 mod queries;
+mod scale;
 mod table;
+mod workload;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -28,7 +32,15 @@ struct Group {
     native: Option<fn(&Bench) -> Vec<Row>>,
 }
 
-const GROUPS: &[Group] = &[queries::GROUP, events::PRINT, events::REPLAY];
+const GROUPS: &[Group] = &[
+    queries::GROUP,
+    counting::GROUP,
+    overhead::GROUP,
+    events::PRINT,
+    events::REPLAY,
+    scale::SITES,
+    scale::HITS,
+];
 
 #[derive(Parser)]
 #[command(name = "tests/bench/run")]

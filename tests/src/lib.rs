@@ -28,6 +28,16 @@ pub use terminal::Terminal;
 /// How long to wait for anything. It is only ever reached by a failing test, so it is generous.
 pub const PATIENCE: Duration = Duration::from_secs(240);
 
+/// System calls that change nothing when given zeros, and that nothing else in the VM makes.
+pub const IDLE_CALLS: [(&str, libc::c_long); 6] = [
+    ("getpgid", libc::SYS_getpgid),
+    ("getpriority", libc::SYS_getpriority),
+    ("getsid", libc::SYS_getsid),
+    ("sched_get_priority_max", libc::SYS_sched_get_priority_max),
+    ("sched_get_priority_min", libc::SYS_sched_get_priority_min),
+    ("sched_getscheduler", libc::SYS_sched_getscheduler),
+];
+
 /// The absolute form of a path in the repository. It is the same inside the VM.
 pub fn repository(path: &str) -> String {
     let tests = Path::new(env!("CARGO_MANIFEST_DIR"));

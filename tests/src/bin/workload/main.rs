@@ -7,10 +7,11 @@ use std::hint::black_box;
 use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::sync::Barrier;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use probebox_tests::IDLE_CALLS;
 use rustix::process::getsid;
 use rustix::thread::{CpuSet, gettid, sched_setaffinity};
 
@@ -28,6 +29,20 @@ fn run(args: &[&str]) -> Result<()> {
         ["forever", ref rest @ ..] => loop {
             run(rest)?;
         },
+        ["timed", file, ref rest @ ..] => {
+            let start = Instant::now();
+            run(rest)?;
+            Ok(fs::write(file, start.elapsed().as_secs_f64().to_string())?)
+        }
+        ["idle", name, n] => {
+            let known = IDLE_CALLS.iter().find(|(known, _)| *known == name);
+            let &(_, number) = known.context("no such call")?;
+            repeat(n, |_| {
+                // SAFETY: none of these calls takes a pointer.
+                unsafe { libc::syscall(number, 0, 0) };
+                Ok(())
+            })
+        }
         ["getsids", n] => repeat(n, |_| Ok(getsid(None).map(drop)?)),
         ["allocations", n, size] => allocations(n.parse()?, size.parse()?),
         ["reads", n, size] => run(&["reads", n, size, "/dev/zero"]),
