@@ -1,0 +1,21 @@
+---
+- name: Install probebox
+  when: probebox_package | length > 0
+  block:
+    - name: Copy the package
+      ansible.builtin.copy:
+        src: "{{ probebox_package }}"
+        dest: "{{ probebox_folder }}/"
+        mode: "0644"
+    - name: Install the package
+      ansible.builtin.apt:
+        deb: "{{ probebox_folder }}/{{ probebox_package | basename }}"
+
+- name: Install the policy
+  when: probebox_policy | length > 0
+  ansible.builtin.copy:
+    src: "{{ probebox_policy }}"
+    dest: /etc/probebox/policy.toml
+    owner: root
+    group: root
+    mode: "0644"
