@@ -41,6 +41,28 @@ cached() {
   echo "$folder"
 }
 
+# take_slots N: waits for room for N VMs, and holds it for this script and what it starts.
+# Emulation takes whole cores, so the machine runs two at most. Only the head of the queue gathers
+# slots, so two scripts never hold one each and wait for the other's.
+take_slots() {
+  local queue slot number taken='' said=''
+  [[ ! ${PROBEBOX_HAS_SLOTS:-} ]] || return 0
+  export PROBEBOX_HAS_SLOTS=yes
+  exec {queue}>"$cache/queue.lock"
+  flock "$queue"
+  while true; do
+    for number in 1 2; do
+      [[ $taken != *$number* ]] || continue
+      exec {slot}>"$cache/slot-$number.lock"
+      if flock -w 0.3 "$slot"; then taken+=$number; else exec {slot}>&-; fi
+      ((${#taken} < $1)) || break 2
+    done
+    [[ $said ]] || echo "waiting for other VMs to end" >&2
+    said=yes
+  done
+  exec {queue}>&-
+}
+
 # install_packages [LIST]
 # shellcheck disable=SC2120
 install_packages() {

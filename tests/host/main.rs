@@ -7,6 +7,8 @@ mod guests;
 mod harness;
 mod hostile;
 mod languages;
+mod manual;
+mod merge;
 mod places;
 mod policy;
 mod recording;

@@ -6,6 +6,7 @@ mod command;
 pub mod guest;
 mod kernel;
 pub mod listing;
+pub mod manual;
 mod output;
 mod running;
 pub mod symbols;

@@ -112,7 +112,7 @@ impl Running {
         }
     }
 
-    fn ended(&mut self) -> bool {
+    pub(crate) fn ended(&mut self) -> bool {
         let status = self.child.try_wait().expect("it is our child");
         status.is_some() && self.stdout.ended() && self.stderr.ended()
     }

@@ -1,10 +1,14 @@
 //! Tests that need a real kernel. `tests/run` boots one and runs them there, each in its own process.
 
+mod doctor;
 mod end_to_end;
 mod events;
 mod harness;
 mod hostile;
+mod install;
 mod languages;
+mod manual;
+mod merge;
 mod places;
 mod policy;
 mod programs;

@@ -33,11 +33,14 @@ fn main() -> Result<ExitCode> {
     let show_output = filters.iter().any(|arg| arg == "--nocapture");
 
     let listing = command(binary, filters).args(["--list"]).succeeds().stdout;
-    let tests: Vec<_> = listing
+    let mut tests: Vec<_> = listing
         .lines()
         .filter_map(|line| line.strip_suffix(": test"))
         .collect();
     ensure!(!tests.is_empty(), "no test matches {filters:?}");
+    // A test in a module named `last` changes the kernel for good.
+    let is_last = |test: &str| test.contains("::last::");
+    tests.sort_by_key(|test| is_last(test));
 
     fs::create_dir(CGROUP)?;
     let clean = KernelState::take();
@@ -54,7 +57,9 @@ fn main() -> Result<ExitCode> {
 
         let start = Instant::now();
         let mut faults = Vec::from_iter(run(binary, test, limit)?);
-        faults.extend(clean.restore()?);
+        if !is_last(test) {
+            faults.extend(clean.restore()?);
+        }
         let messages = kernel_log.news();
         if kernel_state::tells_of_a_fault(&messages) {
             faults.push("the kernel reported a fault".to_owned());
