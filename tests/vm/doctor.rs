@@ -39,6 +39,7 @@ impl Checks {
 #[test]
 fn a_sound_machine_lacks_only_what_its_kernel_lacks_and_is_not_changed() {
     vm::hide("/var/cache");
+    vm::hide("/run");
     let before = Snapshot::take();
     let checks = examine(0);
     let lacking: &[&str] = match Kernel::running().is("6.1") {
@@ -48,7 +49,7 @@ fn a_sound_machine_lacks_only_what_its_kernel_lacks_and_is_not_changed() {
     assert_eq!(checks.that_are("limited"), lacking);
     assert_eq!(checks.that_are("ok").len() + lacking.len(), checks.0.len());
     before.assert_unchanged();
-    assert_eq!(sh("ls -A /var/cache"), "");
+    assert_eq!(sh("find /var/cache /run -mindepth 1"), "");
 }
 
 #[test]
