@@ -11,6 +11,7 @@ mod manual;
 mod merge;
 mod places;
 mod policy;
+mod programs;
 mod recording;
 mod values;
 mod wit;

@@ -2,6 +2,10 @@
 
 mod debian;
 mod files;
+mod fixtures;
+mod places;
+mod returns;
+mod values;
 
 use probebox_tests::{Output, read};
 use serde_json::Value;

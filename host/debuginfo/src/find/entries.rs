@@ -72,7 +72,12 @@ impl Search<'_> {
 
     fn symbols<'a>(&self, image: &'a Image) -> Vec<&'a Symbol> {
         let all = image.symbols.functions.par_iter().with_min_len(4096);
-        all.filter(|symbol| self.name.covers(symbol)).collect()
+        let mut found: Vec<_> = all.filter(|symbol| self.name.covers(symbol)).collect();
+        // A linker may fold thousands of functions into one, whose site then lists them all.
+        if image.program.is_some() {
+            found.dedup_by_key(|symbol| symbol.address);
+        }
+        found
     }
 
     /// What a definition is called, if it is wanted.

@@ -53,6 +53,12 @@ impl Target {
                 ..site
             });
         }
+        if program.markers(image)?.is_empty() {
+            bail!(NotFound(format!(
+                "{} has no USDT markers\nhelp: probe its functions, or build it with sys/sdt.h",
+                image.name
+            )));
+        }
         if sites.is_empty() {
             bail!(NotFound(format!(
                 "no marker in {0} matches `usdt:{provider}:{name}`\nhelp: list them with `probebox funcs '{0}:usdt:*:*'`",
@@ -140,7 +146,7 @@ impl Search<'_> {
         let (mut all, mut namesakes) = (Vec::new(), Vec::new());
         for symbol in &image.symbols.functions {
             let name = symbol.function().into_owned();
-            if leaf(&name) == wanted_leaf {
+            if leaf(&name) == wanted_leaf && !name.contains('{') {
                 let signature = names::signatures(symbol.base()).pop();
                 namesakes.push(format!("`{}`", signature.as_ref().unwrap_or(&name)));
             }

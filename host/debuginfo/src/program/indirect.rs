@@ -100,7 +100,16 @@ fn step(
             return Some(());
         }
     };
-    if let Some(written) = written {
+    let is_byte =
+        matches!(
+            (instruction.map, instruction.opcode),
+            (0, 0x80) | (1, 0x90..=0x9f)
+        ) || instruction.map == 0 && instruction.opcode < 0x38 && instruction.opcode & 1 == 0;
+    if let Some(mut written) = written {
+        // Without a prefix, these numbers mean `ah` to `bh`.
+        if is_byte && instruction.rex == 0 {
+            written &= 3;
+        }
         // Numbers that are no addresses would only multiply the paths.
         registers[written] = value.filter(|value| program.code(*value).is_some());
     }

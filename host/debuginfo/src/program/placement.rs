@@ -114,16 +114,15 @@ pub(super) fn objection(instruction: &Instruction) -> Option<&'static str> {
     }
     // The kernel looks a vector instruction's opcode up as if it had no prefix.
     if instruction.is_vector {
+        #[rustfmt::skip]
+        let is_refused = matches!(
+            instruction.opcode,
+            0x06 | 0x07 | 0x0e | 0x16 | 0x17 | 0x1e | 0x1f | 0x27 | 0x2f | 0x37 | 0x3f | 0x60..=0x62
+                | 0x6c..=0x6f | 0x82 | 0x9a | 0xcc..=0xcf | 0xd4..=0xd6 | 0xe4..=0xe7 | 0xea
+                | 0xec..=0xef | 0xf1 | 0xf4 | 0xfa | 0xfb
+        );
         return match instruction.opcode {
-            0x06 | 0x07 | 0x0e | 0x16 | 0x17 | 0x1e | 0x1f | 0x27 | 0x2f | 0x37 | 0x3f => {
-                Some("uprobes refuse this vector instruction")
-            }
-            0x60..=0x62 | 0x6c..=0x6f | 0x82 | 0x9a | 0xcc..=0xcf | 0xd4..=0xd6 | 0xe4..=0xe7 => {
-                Some("uprobes refuse this vector instruction")
-            }
-            0xea | 0xec..=0xef | 0xf1 | 0xf4 | 0xfa | 0xfb => {
-                Some("uprobes refuse this vector instruction")
-            }
+            _ if is_refused => Some("uprobes refuse this vector instruction"),
             0x70..=0x7f | 0x8e | 0x90 | 0x9d | 0xc2 | 0xc3 | 0xca | 0xcb | 0xe8..=0xeb | 0xff => {
                 Some(
                     "the kernel would take this vector instruction for another, and corrupt the program",
@@ -150,12 +149,12 @@ pub(super) fn objection(instruction: &Instruction) -> Option<&'static str> {
     }
 }
 
-/// Whether it changes nothing that a probe can read: a no-op, or one that only sets a vector register.
+/// Whether it leaves the parameters alone: a no-op, or one that sets only a vector register or `rax`.
 fn keeps_words(instruction: &Instruction) -> bool {
-    instruction.is_nop()
-        || instruction.is_vector
-            && matches!(
-                (instruction.map, instruction.opcode),
-                (1, 0x6e | 0x6f | 0x74..=0x77 | 0xef) | (2, 0x78..=0x7c)
-            )
+    match (instruction.map, instruction.opcode) {
+        _ if !instruction.is_vector => instruction.is_nop(),
+        (1, 0x6e | 0x6f | 0x74..=0x77 | 0xef) | (2, 0x78..=0x7c) => true,
+        (1, 0x7e) => instruction.register_operand() == Some(0),
+        _ => false,
+    }
 }

@@ -92,18 +92,23 @@ impl Program {
             return Ok(Err(UNCLEAR));
         };
         let rules = frames::rules_at(image, start, 8)?;
+        let has_handlers = rules.as_ref().is_some_and(|rules| rules.has_handlers);
         let mut walk = Walk {
             program: self,
             image,
             parts: vec![body],
             exits: Vec::new(),
-            has_hidden_paths: rules.as_ref().is_some_and(|rules| rules.has_handlers),
+            has_switch: false,
             has_unreached_exit: false,
         };
         // Only a jump table may lead to the unlikely part, whose frame is described next.
-        if let Some(next) = rules.and_then(|rules| rules.next) {
-            walk.add_fragment(next)?;
-        }
+        let next = rules.and_then(|rules| rules.next);
+        let may_have_lost_part = match next {
+            Some(next) if !walk.add_fragment(next)? => {
+                next < start && image.symbols.containing(next).is_none()
+            }
+            _ => false,
+        };
         let mut done = 0;
         while let Some(part) = walk.parts.get(done).cloned() {
             if let Err(doubt) = walk.part(&Flow::new(self, part), done == 0)? {
@@ -111,11 +116,17 @@ impl Program {
             }
             done += 1;
         }
-        if walk.has_unreached_exit && !walk.has_hidden_paths {
+        let has_hidden_paths = walk.has_switch || has_handlers;
+        if walk.has_unreached_exit && !has_hidden_paths || walk.has_switch && may_have_lost_part {
             return Ok(Err(UNCLEAR));
         }
         if walk.is_shared()? {
             return Ok(Err("another function ends in its code"));
+        }
+        // Globals are found by their distance from the probe, which must be the same in the file.
+        let bias = |pc: u64| Some(pc.wrapping_sub(self.file_offset(pc)?));
+        if walk.exits.iter().any(|exit| bias(*exit) != bias(start)) {
+            return Ok(Err(UNCLEAR));
         }
         walk.exits.sort_unstable();
         Ok(Ok(walk.exits))
@@ -127,8 +138,8 @@ struct Walk<'a> {
     image: &'a Image,
     parts: Vec<Range<u64>>,
     exits: Vec<u64>,
-    /// A jump table or an exception can lead to code that no direct jump does.
-    has_hidden_paths: bool,
+    /// A jump table, like an exception, can lead to code that no direct jump does.
+    has_switch: bool,
     has_unreached_exit: bool,
 }
 
@@ -149,7 +160,7 @@ impl Walk<'_> {
                     self.has_unreached_exit |= is_body && !step.reached;
                     self.exits.push(pc);
                 }
-                Effect::IndirectJump if self.is_switch(flow, pc)? => self.has_hidden_paths = true,
+                Effect::IndirectJump if self.is_switch(flow, pc)? => self.has_switch = true,
                 Effect::IndirectJump => return Ok(Err(TAIL)),
                 // A call within a function is a retpoline, whose return is really a jump.
                 Effect::Call(Some(to)) if flow.code.contains(&to) && to != flow.code.start => {
@@ -235,11 +246,14 @@ impl Walk<'_> {
         Ok(before.iter().any(adds) && before.iter().any(loads))
     }
 
-    /// Whether a neighbour jumps into the middle of the function, as hand-written ones do.
+    /// Whether another function starts in the middle of this one or jumps there, as hand-written ones do.
     fn is_shared(&self) -> Result<bool> {
         let body = &self.parts[0];
         let symbols = &self.image.symbols;
         let at = symbols.up_to(body.start).len();
+        if symbols.up_to(body.end - 1).len() > at {
+            return Ok(true);
+        }
         let named = symbols
             .functions
             .iter()

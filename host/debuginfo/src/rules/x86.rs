@@ -183,6 +183,11 @@ pub(crate) fn decode(code: &'static [u8]) -> Option<Instruction> {
         [0x62, select, ..] => (select & 0x07, 4),
         _ => (0, 0),
     };
+    // These prefixes hold the bits of REX, inverted.
+    let rex = match *rest {
+        [0xc4 | 0x62, select, ..] => !select >> 5,
+        _ => rex,
+    };
     let (&opcode, operands) = rest.get(escape..)?.split_first()?;
     let modrm = operands.first().copied().unwrap_or(0);
     let extension = modrm >> 3 & 7;

@@ -9,11 +9,13 @@ use crate::dwarf::Die;
 impl<'a> Type<'a> {
     /// The type of a variable, or the result of a function.
     pub fn of(die: Die<'a>) -> Result<Self> {
-        let typed = match die.inherited(gimli::DW_AT_type)? {
-            Some((holder, _)) => holder.reference(gimli::DW_AT_type)?,
-            None => None,
+        let Some((holder, _)) = die.inherited(gimli::DW_AT_type)? else {
+            return Ok(Node::Void.into());
         };
-        Ok(typed.map_or_else(|| Node::Void.into(), Type::Dwarf))
+        // Type units are not read.
+        let (name, bytes) = ("?", 0);
+        let typed = holder.reference(gimli::DW_AT_type)?;
+        Ok(typed.map_or_else(|| Node::Other { name, bytes }.into(), Type::Dwarf))
     }
 }
 

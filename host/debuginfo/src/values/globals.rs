@@ -6,7 +6,7 @@ use gimli::{AttributeValue, Operation};
 use super::Base;
 use super::storage::{Available, Storage, Word};
 use crate::anchor::DataAnchor;
-use crate::dwarf::{Die, Language, Named};
+use crate::dwarf::{Debug, Die, Language, Named};
 use crate::image::Image;
 use crate::symbols::Symbol;
 use crate::types::{Catalog, Type};
@@ -94,6 +94,12 @@ pub(super) fn find<'a>(
             {
                 return at(Some(ty), address);
             }
+            if image.program.is_some()
+                && let Some(ty) = debug.reading(|| thread_local(debug, name))?
+            {
+                let (ty, storage) = (Some(ty), Storage::missing("each thread has its own copy"));
+                return Ok(Some(Global { ty, storage }));
+            }
         }
         let symbols: Vec<_> = image
             .symbols
@@ -125,6 +131,23 @@ pub(super) fn find<'a>(
                 image.name,
                 symbols.len()
             ))),
+        }
+    }
+    Ok(None)
+}
+
+/// The type of the thread-local variable of a name, if there is one.
+fn thread_local<'a>(debug: &'a Debug, name: &str) -> Result<Option<Type<'a>>> {
+    for die in debug.named(Named::Variable, name)? {
+        if let Some(AttributeValue::Exprloc(code)) = die.attr(gimli::DW_AT_location)?
+            && let Some(last) = code.0.last().copied().map(gimli::DwOp)
+            && matches!(
+                last,
+                gimli::DW_OP_form_tls_address | gimli::DW_OP_GNU_push_tls_address
+            )
+            && fixed_address(die)?.is_none()
+        {
+            return Type::of(die).map(Some);
         }
     }
     Ok(None)
