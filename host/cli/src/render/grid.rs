@@ -21,19 +21,20 @@ pub struct Grid(pub Vec<Track>);
 
 impl Grid {
     /// Widens the columns to hold this row.
-    pub fn fit(&mut self, row: &[String]) {
+    pub fn fit(&mut self, row: &[impl AsRef<str>]) {
         if self.0.len() < row.len() {
             self.0.resize(row.len(), Track::default());
         }
         for (track, cell) in self.0.iter_mut().zip(row) {
-            track.width = track.width.max(width(cell).min(WIDEST));
+            track.width = track.width.max(width(cell.as_ref()).min(WIDEST));
         }
     }
 
-    pub fn line(&self, row: &[String]) -> String {
+    pub fn line(&self, row: &[impl AsRef<str>]) -> String {
         let mut line = String::with_capacity(128);
         let mut owed = 0;
         for (track, cell) in self.0.iter().zip(row) {
+            let cell = cell.as_ref();
             let padding = track.width.saturating_sub(width(cell));
             let (before, after) = if track.right {
                 (padding, 0)
@@ -63,13 +64,13 @@ pub fn write<const N: usize>(
     if used.is_empty() {
         return Ok(());
     }
-    let pick = |row: &[String; N]| used.iter().map(|&at| row[at].clone()).collect::<Vec<_>>();
-    let header = pick(&header.map(str::to_owned));
-    let rows: Vec<_> = rows.iter().map(pick).collect();
+    let header: Vec<_> = used.iter().map(|&at| header[at]).collect();
+    let rows = || (rows.iter()).map(|row| Vec::from_iter(used.iter().map(|&at| &row[at])));
     let mut grid = Grid::default();
-    rows.iter().chain([&header]).for_each(|row| grid.fit(row));
+    grid.fit(&header);
+    rows().for_each(|row| grid.fit(&row));
     out.heading(&grid.line(&header))?;
-    rows.iter().try_for_each(|row| out.line(&grid.line(row)))
+    rows().try_for_each(|row| out.line(&grid.line(&row)))
 }
 
 /// Writes left-aligned rows of escaped cells, as the body of a section.

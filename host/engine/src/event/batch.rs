@@ -68,9 +68,10 @@ pub(crate) struct Head {
 #[derive(Clone, Copy)]
 struct Entry {
     head: Head,
-    /// The command name runs from here to `comm_end`, and each slot's text from the end of the last.
+    /// Its text starts here, with the command name unless it shares an earlier event's. Each slot's
+    /// text starts at the end of the last.
     text_start: u32,
-    comm_end: u32,
+    comm: (u32, u32),
     first_slot: u32,
 }
 
@@ -107,7 +108,23 @@ impl Batch {
         self.entries.push(Entry {
             head,
             text_start,
-            comm_end: self.text.len() as u32,
+            comm: (text_start, self.text.len() as u32),
+            first_slot: self.slots.len() as u32,
+        });
+    }
+
+    /// Starts an event on the last one's CPU and thread.
+    #[inline]
+    pub fn begin_like_last(&mut self, tap: u32, time_ns: u64) {
+        let last = self.entries.last().expect("an event came before");
+        self.entries.push(Entry {
+            head: Head {
+                tap,
+                time_ns,
+                ..last.head
+            },
+            text_start: self.text.len() as u32,
+            comm: last.comm,
             first_slot: self.slots.len() as u32,
         });
     }
@@ -146,6 +163,12 @@ impl Batch {
         }
     }
 
+    /// The tap of each run of events that have the same one.
+    pub fn taps(&self) -> impl Iterator<Item = u32> {
+        let runs = self.entries.chunk_by(|a, b| a.head.tap == b.head.tap);
+        runs.map(|run| run[0].head.tap)
+    }
+
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
         (0..self.len()).map(|index| self.row(index))
     }
@@ -166,7 +189,15 @@ impl<'a> Row<'a> {
 
     #[inline]
     pub fn comm(self) -> &'a str {
-        &self.text[self.entry.text_start as usize..self.entry.comm_end as usize]
+        self.between(self.entry.comm.0, self.entry.comm.1)
+    }
+
+    /// It cannot panic, so it costs nothing where the text goes unused.
+    #[inline]
+    fn between(self, start: u32, end: u32) -> &'a str {
+        self.text
+            .get(start as usize..end as usize)
+            .unwrap_or_default()
     }
 
     #[inline]
@@ -176,12 +207,12 @@ impl<'a> Row<'a> {
         };
         let start = match index.checked_sub(1) {
             Some(before) => self.slots[before].text_end,
-            None => self.entry.comm_end,
+            None => self.entry.text_start.max(self.entry.comm.1),
         };
         Datum {
             kind: slot.kind,
             number: slot.number,
-            text: &self.text[start as usize..slot.text_end as usize],
+            text: self.between(start, slot.text_end),
         }
     }
 

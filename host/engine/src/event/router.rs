@@ -85,21 +85,20 @@ impl Router {
         (sink.removed, sink.condition) = (true, None);
     }
 
-    /// Deals with the last event of the batch, which stands for `count` like it.
-    #[inline]
-    pub fn route(&mut self, count: u64) {
-        let tap = self.batch.row(self.batch.len() - 1).head().tap;
-        match self.sinks[self.tap(tap).probe as usize] {
-            Sink {
-                condition: None,
-                tallies: None,
-                removed: false,
-            } => self.hits += count,
-            _ => self.sift(count),
-        }
+    /// Whether every event of a tap goes to the recipe.
+    pub fn streams_all(&self, tap: u32) -> bool {
+        let sink = &self.sinks[self.tap(tap).probe as usize];
+        sink.condition.is_none() && sink.tallies.is_none() && !sink.removed
     }
 
-    fn sift(&mut self, count: u64) {
+    /// Takes events that all go to the recipe, in exchange for the empty batch.
+    pub fn swap_batch(&mut self, events: &mut Batch) {
+        self.hits += events.len() as u64;
+        std::mem::swap(&mut self.batch, events);
+    }
+
+    /// Deals with the last event of the batch, which stands for `count` like it.
+    pub fn route(&mut self, count: u64) {
         let last = self.batch.len() - 1;
         let row = self.batch.row(last);
         let route = &self.routes[row.head().tap as usize];
@@ -202,18 +201,22 @@ impl Router {
 
     /// One field of every event in the batch, unless no probe has a field of that name.
     pub fn column<'a, T>(&'a self, name: &str, convert: impl Fn(Datum<'a>) -> T) -> Option<Vec<T>> {
-        let mut last = (u32::MAX, Selector::Absent);
-        let mut exists = false;
+        let (mut exists, mut last) = (false, None);
         let common = Selector::common(name);
-        let items = self.batch.rows().map(|row| {
+        let mut column = Vec::with_capacity(self.batch.len());
+        for row in self.batch.rows() {
             let id = row.head().tap;
-            if last.0 != id {
-                last = (id, common.unwrap_or_else(|| self.tap(id).selector(name)));
-                exists |= last.1 != Selector::Absent;
-            }
-            convert(self.tap(id).get(row, last.1))
-        });
-        let column = items.collect();
+            let (_, tap, selector) = match last {
+                Some(known @ (same, _, _)) if same == id => known,
+                _ => {
+                    let tap = self.tap(id);
+                    let selector = common.unwrap_or_else(|| tap.selector(name));
+                    exists |= selector != Selector::Absent;
+                    *last.insert((id, tap, selector))
+                }
+            };
+            column.push(convert(tap.get(row, selector)));
+        }
         let elsewhere = || {
             self.routes
                 .iter()

@@ -76,7 +76,7 @@ impl Tap {
         Selector::common(name).unwrap_or_else(|| slot().map_or(Selector::Absent, Selector::Slot))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get<'a>(&'a self, row: Row<'a>, selector: Selector) -> Datum<'a> {
         let unsigned = |number: u32| Datum::number(Kind::Unsigned, number.into());
         match selector {

@@ -5,72 +5,73 @@
 use anyhow::{Context, Result};
 
 use super::format::KINDS;
-use crate::event::batch::{Datum, Head};
+use crate::event::batch::{Batch, Datum, Head};
 
 /// The position of `Event` among the kinds of piece.
 const EVENT: u8 = 0;
 
-/// The current event, and what follows it in the frame.
+/// What is left of a frame.
 pub(super) struct Events<'a> {
     pub rest: &'a [u8],
-    pub head: Head,
-    pub comm: &'a str,
-    pub data: Vec<Datum<'a>>,
-    /// The bytes of the CPU, process, thread and command name, which the next event mostly repeats.
-    origin: &'a [u8],
+    /// Of the last event.
+    pub time_ns: u64,
+    /// The bytes of its CPU, process, thread and command name, which the next one mostly repeats.
+    origin: Option<&'a [u8]>,
 }
 
 impl<'a> Events<'a> {
-    /// `time_ns` is that of the event before.
     pub fn new(rest: &'a [u8], time_ns: u64) -> Self {
         Self {
             rest,
-            head: Head {
-                time_ns,
-                ..Head::default()
-            },
-            comm: "",
-            data: Vec::new(),
-            origin: &[],
+            time_ns,
+            origin: None,
         }
     }
 
-    /// Moves to the next piece, if that is an event. `widths` has each tap's number of fields.
+    /// Adds the next piece to `batch`, if it is an event. The batch must be the same at every call.
+    /// `widths` has each tap's number of fields.
     #[inline]
-    pub fn advance(&mut self, widths: &[usize]) -> Result<bool> {
+    pub fn read(&mut self, widths: &[usize], batch: &mut Batch) -> Result<bool> {
         let [EVENT, event @ ..] = self.rest else {
             return Ok(false);
         };
-        let mut input = Input(event);
-        self.head.tap = input.word().context("an event is malformed")?;
-        let width = widths.get(self.head.tap as usize);
-        let width = *width.context("an event is of an unknown probe")?;
-        self.decode(input, width).context("an event is malformed")?;
+        let decoded = self.decode(Input(event), widths, batch);
+        self.rest = decoded.context("an event is malformed, or of an unknown probe")?;
         Ok(true)
     }
 
     #[inline]
-    fn decode(&mut self, mut input: Input<'a>, width: usize) -> Option<()> {
-        self.head.time_ns = self.head.time_ns.wrapping_add(input.number()?);
+    fn decode(
+        &mut self,
+        mut input: Input<'a>,
+        widths: &[usize],
+        batch: &mut Batch,
+    ) -> Option<&'a [u8]> {
+        let tap = input.word()?;
+        self.time_ns = self.time_ns.wrapping_add(input.number()?);
         let before = input.0;
-        match before.strip_prefix(self.origin) {
-            Some(after) if !self.origin.is_empty() => input.0 = after,
-            _ => {
-                (self.head.cpu, self.head.pid) = (input.word()?, input.word()?);
-                (self.head.tid, self.comm) = (input.word()?, input.text()?);
-                self.origin = &before[..before.len() - input.0.len()];
-            }
+        if let Some(after) = self.origin.and_then(|origin| before.strip_prefix(origin)) {
+            input.0 = after;
+            batch.begin_like_last(tap, self.time_ns);
+        } else {
+            let head = Head {
+                tap,
+                time_ns: self.time_ns,
+                cpu: input.word()?,
+                pid: input.word()?,
+                tid: input.word()?,
+            };
+            batch.begin(head, input.text()?);
+            self.origin = Some(&before[..before.len() - input.0.len()]);
         }
-        self.data.clear();
-        for _ in 0..width {
-            self.data.push(Datum {
+        for _ in 0..*widths.get(tap as usize)? {
+            batch.push(Datum {
                 kind: *KINDS.get(usize::from(input.byte()?))?,
                 number: input.number()?,
                 text: input.text()?,
             });
         }
-        self.rest = input.0;
-        Some(())
+        Some(input.0)
     }
 }
 
@@ -155,25 +156,24 @@ mod tests {
                     postcard::to_io(&store_datum(datum), &mut frame)?;
                 }
                 for end in start + 1..frame.len() {
-                    prop_assert!(Events::new(&frame[start..end], 0).advance(&widths).is_err());
+                    prop_assert!(Events::new(&frame[start..end], 0).read(&widths, &mut Batch::default()).is_err());
                 }
                 time_ns = time_ns.wrapping_add(after_ns);
                 expected.push((Head { tap, time_ns, cpu, pid, tid }, comm.as_str(), data));
             }
             postcard::to_io(&Piece::Step { now: 0 }, &mut frame)?;
 
-            let (mut events, mut read) = (Events::new(&frame, 0), Vec::new());
-            while events.advance(&widths).unwrap() {
-                read.push((events.head, events.comm, events.data.clone()));
-            }
-            prop_assert_eq!(read, expected);
+            let (mut events, mut batch) = (Events::new(&frame, 0), Batch::default());
+            while events.read(&widths, &mut batch).unwrap() {}
+            let read = batch.rows().map(|row| (row.head(), row.comm(), Vec::from_iter(row.data())));
+            prop_assert_eq!(Vec::from_iter(read), expected);
             prop_assert_eq!(events.rest.len(), 2);
         }
 
         #[test]
         fn any_bytes_are_read_or_refused(bytes in vec(select(&[0, 0, 1, 2, 0x7f, 0x80, 0xff][..]), 0..60)) {
             let mut events = Events::new(&bytes, u64::MAX);
-            while let Ok(true) = events.advance(&[0, 1, 2]) {}
+            while let Ok(true) = events.read(&[0, 1, 2], &mut Batch::default()) {}
         }
     }
 }

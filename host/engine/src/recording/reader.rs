@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::events::Events;
 use super::format::{Fact, Piece};
 use super::frames;
-use crate::event::batch::{Datum, Head};
+use crate::event::batch::Batch;
 
 const MAX_RECIPE_BYTES: usize = 256 << 20;
 const MAX_STEP_EVENTS: usize = 1 << 16;
@@ -124,29 +124,21 @@ impl Reader {
         Ok(parsed.transpose()?)
     }
 
-    /// Hands over the events of one step, and returns its time unless the recording is cut before
-    /// that. `widths` has each tap's number of fields.
-    pub fn step(
-        &mut self,
-        widths: &[usize],
-        mut each: impl FnMut(Head, &str, &[Datum<'_>]),
-    ) -> Result<Option<u64>> {
-        let (mut count, mut bytes) = (0, 0);
+    /// Reads the events of one step, and returns its time unless the recording is cut before that.
+    /// `widths` has each tap's number of fields.
+    pub fn step(&mut self, widths: &[usize], batch: &mut Batch) -> Result<Option<u64>> {
+        let mut bytes = 0;
         while self.has_more()? {
             let rest = &self.frame[self.at..];
             let mut events = Events::new(rest, self.time_ns);
-            while events.advance(widths)? {
-                count += 1;
-                ensure!(
-                    count <= MAX_STEP_EVENTS
-                        && bytes + rest.len() - events.rest.len() <= MAX_STEP_BYTES,
-                    "a step is too large"
-                );
-                each(events.head, events.comm, &events.data);
-            }
+            while batch.len() <= MAX_STEP_EVENTS && events.read(widths, batch)? {}
             bytes += rest.len() - events.rest.len();
+            ensure!(
+                batch.len() <= MAX_STEP_EVENTS && bytes <= MAX_STEP_BYTES,
+                "a step is too large"
+            );
             self.at = self.frame.len() - events.rest.len();
-            self.time_ns = events.head.time_ns;
+            self.time_ns = events.time_ns;
             if self.at < self.frame.len() {
                 let now = self.take(|piece| match piece {
                     Piece::Step { now } => Some(now),

@@ -12,7 +12,7 @@ use super::matching::{self, Recorded};
 use crate::Job;
 use crate::backend::{Backend, Notice, Source, Step};
 use crate::error::Reply;
-use crate::event::batch::{Datum, Head};
+use crate::event::batch::{Batch, Head};
 use crate::event::router::Router;
 use crate::event::tally::Tally;
 use crate::guest::driver::{Driver, spawn_worker};
@@ -40,9 +40,9 @@ pub(super) struct Replay {
     recorded: Vec<Recorded>,
     /// Where in `recorded` each probe that did not fail is.
     numbered: Vec<usize>,
-    /// For each recorded tap: its number of fields, and the taps that it feeds with which of them.
+    /// For each recorded tap: its number of fields, and where its events go.
     widths: Vec<usize>,
-    feeds: Vec<Vec<(u32, Vec<usize>)>>,
+    feeds: Vec<Feed>,
     /// For each of the recipe's probes: how many sites it has, and the recorded tally behind it.
     probes: Vec<(usize, Option<usize>)>,
     /// The recorded recipe's readings of tallies in this step: which, how many groups, and the groups.
@@ -52,10 +52,19 @@ pub(super) struct Replay {
     /// The tallies that are known as of this step.
     current: HashSet<usize>,
     kept_bytes: usize,
+    events: Batch,
     notices: Vec<Notice>,
     now: u64,
     stopping: Option<Stopped>,
     account: Summary,
+}
+
+#[derive(Default)]
+struct Feed {
+    /// The recipe's taps, each with the recorded fields that it takes.
+    taps: Vec<(u32, Vec<usize>)>,
+    /// There is one, with the recorded number and fields.
+    is_verbatim: bool,
 }
 
 impl Replay {
@@ -74,6 +83,7 @@ impl Replay {
             unread: HashMap::default(),
             current: HashSet::default(),
             kept_bytes: 0,
+            events: Batch::default(),
             notices: Vec::new(),
             now: 0,
             stopping: None,
@@ -155,7 +165,7 @@ impl Replay {
                 self.widths.push(tap.fields.len());
                 let probe = self.recorded.last_mut().context("a site has no probe")?;
                 probe.taps.push((self.feeds.len() as u32, tap));
-                self.feeds.push(Vec::new());
+                self.feeds.push(Feed::default());
             }
             Fact::Removed { probe } => self.recorded[numbered(probe)?].removed = true,
             Fact::Skip {
@@ -197,18 +207,26 @@ impl Replay {
         }
     }
 
-    fn read_step(&mut self, router: &mut Router) -> Result<Step> {
-        let feed = |head: Head, comm: &str, data: &[Datum<'_>]| {
-            for &(tap, ref sources) in &self.feeds[head.tap as usize] {
-                router.batch.begin(Head { tap, ..head }, comm);
+    fn feed(&mut self, router: &mut Router) {
+        let passes = |tap: u32| self.feeds[tap as usize].is_verbatim && router.streams_all(tap);
+        if self.events.taps().all(passes) {
+            return router.swap_batch(&mut self.events);
+        }
+        for row in self.events.rows() {
+            for &(tap, ref sources) in &self.feeds[row.head().tap as usize].taps {
+                router.batch.begin(Head { tap, ..row.head() }, row.comm());
                 for &source in sources {
-                    router.batch.push(*data.get(source).unwrap_or(&Datum::NULL));
+                    router.batch.push(row.datum(source));
                 }
                 router.route(1);
             }
-        };
+        }
+    }
+
+    fn read_step(&mut self) -> Result<Step> {
+        self.events.clear();
         let reader = &mut self.recording.reader;
-        if let Some(now) = reader.step(&self.widths, feed)? {
+        if let Some(now) = reader.step(&self.widths, &mut self.events)? {
             self.now = now;
             self.current.clear();
             self.read_facts()?;
@@ -267,7 +285,12 @@ impl Backend for Replay {
             .filter(|(_, tap)| wanted.contains(&tap.site))
         {
             let (tap, sources) = matching::project(stored, spec, router.next_probe());
-            self.feeds[*number as usize].push((router.next_tap() + taps.len() as u32, sources));
+            let id = router.next_tap() + taps.len() as u32;
+            let feed = &mut self.feeds[*number as usize];
+            feed.is_verbatim = feed.taps.is_empty()
+                && id == *number
+                && sources.iter().copied().eq(0..stored.fields.len());
+            feed.taps.push((id, sources));
             taps.push(tap);
         }
         self.probes
@@ -320,7 +343,9 @@ impl Source for Replay {
 
     fn step(&mut self, _: u64, router: &mut Router) -> Result<Step> {
         self.set_readings_aside();
-        self.read_step(router).map_err(|error| self.damaged(error))
+        let step = self.read_step().map_err(|error| self.damaged(error))?;
+        self.feed(router);
+        Ok(step)
     }
 
     fn halt(&mut self) {
