@@ -2,7 +2,8 @@
 //!
 //! The supervisor sends [`Setup`] and any frame of code. The worker replies [`Reply::Ready`], and
 //! then sends a frame with the compiled code if that was asked for. From there on the supervisor
-//! sends a `Call`, and an `Answer` to each question, until the call has returned.
+//! sends a `Call`, and an `Answer` to each question, until the call has returned. A call's frame
+//! also holds [`Columns`].
 
 use std::ffi::OsString;
 use std::io::{self, Read};
@@ -10,7 +11,7 @@ use std::io::{self, Read};
 use serde::{Deserialize, Serialize};
 
 use crate::limits::{Limit, Limits};
-use crate::protocol::{Action, Error, Question};
+use crate::protocol::{Action, Answer, Error, Question};
 
 /// How much either side reads, and the worker gathers, between system calls.
 pub const BUFFER_BYTES: usize = 64 << 10;
@@ -32,6 +33,9 @@ pub enum Code {
     /// It is in this file of the cache.
     Compiled(OsString),
 }
+
+/// By field, the answers to `Question::Numbers` that the recipe is expected to want.
+pub type Columns = Vec<(String, Answer)>;
 
 /// Anything that the worker says.
 #[derive(Debug, Serialize, Deserialize)]

@@ -75,7 +75,7 @@ fn run(
     recipe: &RecipePre<State>,
     store: &mut Store<State>,
 ) -> wasmtime::Result<std::convert::Infallible> {
-    let mut call = store.data_mut().link.receive()?;
+    let mut call = store.data_mut().next_call()?;
     // Instantiating runs the recipe's code, so it is part of the first call.
     let instance: Recipe = recipe.instantiate(&mut *store)?;
     let exports = instance.probebox_tracing_lifecycle();
@@ -90,8 +90,7 @@ fn run(
         if returned.is_err() || matches!(call, Call::Start | Call::Finish) {
             store.data_mut().end_lines()?;
         }
-        let link = &mut store.data_mut().link;
-        link.send(&Reply::Returned(returned))?;
-        call = link.receive()?;
+        store.data_mut().link.send(&Reply::Returned(returned))?;
+        call = store.data_mut().next_call()?;
     }
 }

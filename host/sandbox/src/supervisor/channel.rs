@@ -58,6 +58,8 @@ impl Write for Timed {
 pub struct Channel {
     socket: BufReader<Timed>,
     frame: Vec<u8>,
+    /// Fields that the recipe has read as numbers.
+    pub usual_fields: Vec<String>,
 }
 
 impl Channel {
@@ -69,6 +71,7 @@ impl Channel {
         Ok(Self {
             socket: BufReader::with_capacity(BUFFER_BYTES, timed),
             frame: Vec::new(),
+            usual_fields: Vec::new(),
         })
     }
 

@@ -6,8 +6,12 @@ use super::cache::Entry;
 use super::channel::Channel;
 use super::failure::Stop;
 use crate::limits::{Limit, Limits, MAX_CALL_BYTES, MAX_CALL_ITEMS, MAX_CODE_BYTES};
-use crate::protocol::{Action, Call, Error, Host};
-use crate::wire::{Code, Reply, Setup};
+use crate::protocol::{Action, Answer, Call, Error, Host, Question};
+use crate::wire::{Code, Columns, Reply, Setup};
+
+/// A recipe mostly reads the same fields of every batch. Sending them with the call saves a round
+/// trip each, which costs more than the column.
+const MAX_USUAL_FIELDS: usize = 8;
 
 /// Has the worker load the recipe. Only here is the cache written: the worker has seen no other
 /// recipe and has run none of this one, so the code that it returns can spoil no other entry.
@@ -51,8 +55,15 @@ pub fn call(
     host: &mut dyn Host,
     limits: Limits,
 ) -> Result<Result<(), Error>, Stop> {
+    let mut columns = Columns::new();
+    if let Call::Events { .. } = call {
+        for field in &channel.usual_fields {
+            let answer = host.answer(Question::Numbers(field.clone()));
+            columns.push((field.clone(), answer.map_err(Stop::Host)?));
+        }
+    }
     channel.allow(limits.call_time, Limit::CallTime);
-    channel.send(&call)?;
+    channel.send(&(call, columns))?;
     let (mut items, mut bytes) = (0, 0);
     let (mut answering, mut slowest) = (Duration::ZERO, Duration::ZERO);
     loop {
@@ -66,6 +77,10 @@ pub fn call(
             Reply::Returned(result) => return Ok(result),
             Reply::Action(action) => host.act(action).map_err(Stop::Host)?,
             Reply::Question(question) => {
+                let field = match &question {
+                    Question::Numbers(field) => Some(field.clone()),
+                    _ => None,
+                };
                 let started = Instant::now();
                 let answer = host.answer(question).map_err(Stop::Host)?;
                 let took = started.elapsed();
@@ -76,6 +91,10 @@ pub fn call(
                     return Err(Stop::Limit(Limit::AnswerTime));
                 }
                 channel.send(&answer)?;
+                let usual = &mut channel.usual_fields;
+                if matches!(answer, Answer::Numbers(_)) && usual.len() < MAX_USUAL_FIELDS {
+                    usual.extend(field.filter(|field| !usual.contains(field)));
+                }
             }
             Reply::Ready | Reply::Failed(_) => return Err(Stop::Nonsense),
         }

@@ -14,8 +14,8 @@ use super::link::Link;
 use super::memory::Memory;
 use crate::bindings::probebox::tracing::types;
 use crate::limits::{Limits, MAX_HANDLES};
-use crate::protocol::{Action, Answer, Question};
-use crate::wire::Reply;
+use crate::protocol::{Action, Answer, Call, Question};
+use crate::wire::{Columns, Reply};
 
 /// What keeping one more string costs, beyond its bytes.
 const STRING_OVERHEAD: usize = 128;
@@ -38,6 +38,8 @@ use ask;
 pub struct State {
     pub link: Link,
     pub memory: Memory,
+    /// Those that came with this call, until the recipe takes them.
+    columns: Columns,
     resources: ResourceTable,
     wasi: wasi::Wasi,
 }
@@ -55,12 +57,24 @@ impl State {
         Self {
             link,
             memory: Memory::new(limits.max_memory),
+            columns: Columns::new(),
             resources,
             wasi: wasi::Wasi::default(),
         }
     }
 
+    pub fn next_call(&mut self) -> Result<Call> {
+        let call;
+        (call, self.columns) = self.link.receive()?;
+        Ok(call)
+    }
+
     fn ask(&mut self, question: Question) -> Result<Answer> {
+        if let Question::Numbers(field) = &question
+            && let Some(at) = self.columns.iter().position(|(sent, _)| sent == field)
+        {
+            return Ok(self.columns.swap_remove(at).1);
+        }
         self.link.send(&Reply::Question(question))?;
         Ok(self.link.receive()?)
     }
