@@ -18,12 +18,33 @@ pub struct EventLines {
     origin: Origin,
 }
 
-/// The columns from the CPU to the function, which mostly repeat from one event to the next.
+/// Where the last event came from. The next one mostly repeats that, so its text can be kept.
 #[derive(Default)]
-struct Origin {
+pub struct LastOrigin {
     numbers: Option<(u32, u32, u32, bool)>,
     comm: String,
     function: String,
+}
+
+impl LastOrigin {
+    /// Whether this event's differs. It is the last from now on.
+    #[inline]
+    pub fn changes(&mut self, event: &Event<'_>) -> bool {
+        let numbers = Some((event.cpu, event.pid, event.tid, event.returns));
+        if numbers == self.numbers && event.comm == self.comm && event.function == self.function {
+            return false;
+        }
+        self.numbers = numbers;
+        event.comm.clone_into(&mut self.comm);
+        event.function.clone_into(&mut self.function);
+        true
+    }
+}
+
+/// The columns from the CPU to the function.
+#[derive(Default)]
+struct Origin {
+    last: LastOrigin,
     columns: String,
     /// The widest function so far.
     function_width: usize,
@@ -33,14 +54,9 @@ struct Origin {
 
 impl Origin {
     fn of(&mut self, event: &Event<'_>) -> &str {
-        let numbers = Some((event.cpu, event.pid, event.tid, event.returns));
-        if numbers == self.numbers && event.comm == self.comm && event.function == self.function {
+        if !self.last.changes(event) {
             return &self.columns;
         }
-        self.numbers = numbers;
-        event.comm.clone_into(&mut self.comm);
-        event.function.clone_into(&mut self.function);
-
         let line = &mut self.columns;
         line.clear();
         push_right(line, event.cpu, 5);

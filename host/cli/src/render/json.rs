@@ -9,6 +9,7 @@ use serde_json::{Map, Value as Json, json};
 
 use super::console::Results;
 use super::escape::is_hazard;
+use super::event::LastOrigin;
 use super::histogram::{percentiles, total};
 
 /// Also escapes the characters that JSON allows and a terminal would act on.
@@ -32,11 +33,51 @@ impl serde_json::ser::Formatter for TerminalSafe {
 }
 
 pub fn write(out: &mut Results, object: &impl Serialize) -> io::Result<()> {
-    object.serialize(&mut serde_json::Serializer::with_formatter(
-        &mut out.buffer,
-        TerminalSafe,
-    ))?;
+    append(&mut out.buffer, object)?;
     out.end_line()
+}
+
+fn append(bytes: &mut Vec<u8>, value: &impl Serialize) -> io::Result<()> {
+    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(
+        bytes,
+        TerminalSafe,
+    ))?)
+}
+
+#[derive(Default)]
+pub struct Events {
+    last: LastOrigin,
+    /// What stands between the last event's time and its values.
+    middle: Vec<u8>,
+}
+
+impl Events {
+    pub fn write(&mut self, out: &mut Results, event: &Event<'_>) -> io::Result<()> {
+        if self.last.changes(event) {
+            self.middle.clear();
+            self.field("cpu", &event.cpu)?;
+            self.field("pid", &event.pid)?;
+            self.field("tid", &event.tid)?;
+            self.field("comm", &event.comm)?;
+            self.field("function", &event.function)?;
+            self.field("return", &event.returns)?;
+            self.middle.extend(br#","values":"#);
+        }
+        out.buffer.extend(br#"{"type":"event","time_ns":"#);
+        append(&mut out.buffer, &event.time_ns)?;
+        out.buffer.extend(&self.middle);
+        let values = || event.values().map(|(name, cell)| (name, Direct(cell)));
+        append(&mut out.buffer, &Pairs(values))?;
+        out.buffer.push(b'}');
+        out.end_line()
+    }
+
+    fn field(&mut self, name: &str, value: &impl Serialize) -> io::Result<()> {
+        for part in [",\"", name, "\":"] {
+            self.middle.extend(part.as_bytes());
+        }
+        append(&mut self.middle, value)
+    }
 }
 
 /// An object with further fields.
@@ -136,7 +177,7 @@ pub fn summary(summary: &Summary) -> Json {
     })
 }
 
-/// Serialises events and rows in place, since they are too many to build a tree for each.
+/// Serialises values and rows in place, since they are too many to build a tree for each.
 pub struct Direct<T>(pub T);
 
 /// An object from the pairs that a function yields.
@@ -145,24 +186,6 @@ struct Pairs<F>(F);
 impl<K: Serialize, V: Serialize, I: Iterator<Item = (K, V)>, F: Fn() -> I> Serialize for Pairs<F> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.0())
-    }
-}
-
-impl Serialize for Direct<&Event<'_>> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let event = self.0;
-        let mut object = serializer.serialize_map(None)?;
-        object.serialize_entry("type", "event")?;
-        object.serialize_entry("time_ns", &event.time_ns)?;
-        object.serialize_entry("cpu", &event.cpu)?;
-        object.serialize_entry("pid", &event.pid)?;
-        object.serialize_entry("tid", &event.tid)?;
-        object.serialize_entry("comm", event.comm)?;
-        object.serialize_entry("function", event.function)?;
-        object.serialize_entry("return", &event.returns)?;
-        let values = || event.values().map(|(name, cell)| (name, Direct(cell)));
-        object.serialize_entry("values", &Pairs(values))?;
-        object.end()
     }
 }
 

@@ -36,6 +36,7 @@ pub struct Printer<'a> {
     strict: bool,
     out: Results,
     text: Text,
+    json_events: json::Events,
     skips: FewSkips,
     skipped: u64,
     /// The tables whose columns have been written as JSON.
@@ -66,6 +67,7 @@ impl<'a> Printer<'a> {
             strict,
             out: Results::new(),
             text: Text::default(),
+            json_events: json::Events::default(),
             skips: FewSkips::default(),
             skipped: 0,
             described: HashSet::new(),
@@ -186,7 +188,7 @@ impl Report for Printer<'_> {
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
         match self.form {
             Form::Text => self.text.event(&mut self.out, event),
-            Form::Json => json::write(&mut self.out, &Direct(event)),
+            Form::Json => self.json_events.write(&mut self.out, event),
             Form::Definitions => Ok(()),
         }
     }

@@ -50,7 +50,7 @@ impl<'a> Events<'a> {
         let tap = input.word()?;
         self.time_ns = self.time_ns.wrapping_add(input.number()?);
         let before = input.0;
-        if let Some(after) = self.origin.and_then(|origin| before.strip_prefix(origin)) {
+        if let Some(after) = self.origin.and_then(|origin| skip(before, origin)) {
             input.0 = after;
             batch.begin_like_last(tap, self.time_ns);
         } else {
@@ -73,6 +73,20 @@ impl<'a> Events<'a> {
         }
         Some(input.0)
     }
+}
+
+/// `strip_prefix`, a word at a time: for so few bytes, calling `memcmp` costs more than comparing.
+#[inline]
+fn skip<'a>(bytes: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
+    let (start, rest) = bytes.split_at_checked(prefix.len())?;
+    let same = match prefix.last_chunk::<8>() {
+        None => start == prefix,
+        last => {
+            let mut words = start.as_chunks::<8>().0.iter().zip(prefix.as_chunks().0);
+            start.last_chunk() == last && words.all(|(a, b): (_, &[u8; 8])| a == b)
+        }
+    };
+    same.then_some(rest)
 }
 
 /// Bytes in postcard's encoding.
