@@ -40,7 +40,8 @@ fn look_up<T>(args: &args::Lookup, ask: impl FnOnce(Targets, &Query) -> Result<T
     ask(targets, &query)
 }
 
-fn find(targets: Targets, query: &Query) -> Result<Vec<(Site, SiteInfo)>> {
+/// Each site is described only as it is taken, since there may be half a million.
+fn find(targets: Targets, query: &Query) -> Result<impl Iterator<Item = (Site, SiteInfo)> + use<>> {
     let found = targets.sites(query)?;
     found.notes.iter().for_each(|note| console::warning(note));
     let sources = targets.sources(&found.sites.iter().collect::<Vec<_>>())?;
@@ -48,7 +49,7 @@ fn find(targets: Targets, query: &Query) -> Result<Vec<(Site, SiteInfo)>> {
         let info = SiteInfo::new(&site, source);
         (site, info)
     };
-    Ok(found.sites.into_iter().zip(sources).map(describe).collect())
+    Ok(found.sites.into_iter().zip(sources).map(describe))
 }
 
 fn source(site: &SiteInfo) -> String {
@@ -66,44 +67,48 @@ fn site_or_skip(site: &Site, info: &SiteInfo) -> serde_json::Value {
 
 pub fn funcs(args: &args::Funcs) -> Result<()> {
     let found = look_up(&args.lookup, find)?;
-    let (sites, skips): (Vec<_>, Vec<_>) =
-        found.iter().partition(|(site, _)| site.placement.is_ok());
+    let (mut sites, mut skipped) = (0, 0);
     console::print(|out| {
-        if args.lookup.format.json {
-            for (site, info) in &found {
-                json::write(out, &site_or_skip(site, info))?;
+        let (mut rows, mut skips) = (Vec::new(), Vec::new());
+        for (site, info) in found {
+            sites += u64::from(site.placement.is_ok());
+            skipped += u64::from(site.placement.is_err());
+            match site.placement {
+                _ if args.lookup.format.json => json::write(out, &site_or_skip(&site, &info))?,
+                Ok(_) => rows.push(site_row(&info)),
+                Err(skip) => skips.push((info, skip.detail)),
             }
-            let summary =
-                json!({ "type": "summary", "sites": sites.len(), "skipped": skips.len() });
+        }
+        if args.lookup.format.json {
+            let summary = json!({ "type": "summary", "sites": sites, "skipped": skipped });
             return json::write(out, &summary);
         }
-        let row = |(_, site): &&(Site, SiteInfo)| {
-            let [module, section, kind] =
-                [&site.module, &site.section, &site.kind].map(|text| escaped(text));
-            [
-                account::function(site),
-                module,
-                section,
-                kind,
-                account::landing(site),
-                source(site),
-            ]
-        };
         let header = ["FUNCTION", "MODULE", "SECTION", "KIND", "AT", "SOURCE"];
-        grid::write(out, header, &sites.iter().map(row).collect::<Vec<_>>())?;
+        grid::write(out, header, &rows)?;
         out.flush()?;
-        for (site, info) in &skips {
-            if let Err(skip) = &site.placement {
-                account::skipped(info, &skip.detail);
-            }
+        for (info, detail) in &skips {
+            account::skipped(info, detail);
         }
-        console::status(&account::sites(sites.len() as u64, skips.len() as u64));
+        console::status(&account::sites(sites, skipped));
         Ok(())
     })?;
     if args.strict.strict {
-        forbid_skips(skips.len() as u64)?;
+        forbid_skips(skipped)?;
     }
     Ok(())
+}
+
+fn site_row(site: &SiteInfo) -> [String; 6] {
+    let [module, section, kind] =
+        [&site.module, &site.section, &site.kind].map(|text| escaped(text));
+    [
+        account::function(site),
+        module,
+        section,
+        kind,
+        account::landing(site),
+        source(site),
+    ]
 }
 
 pub fn vars(args: &args::Lookup) -> Result<()> {

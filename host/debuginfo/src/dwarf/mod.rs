@@ -14,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, ensure};
 use gimli::{AttributeValue, Section as _};
+use rayon::prelude::*;
 
 pub(crate) use die::{Die, DieId};
 use function::Instance;
@@ -291,7 +292,7 @@ impl Debug {
             .index()?
             .0
             .of_kind(kind)
-            .chunk_by(|one, next| one.text == next.text);
+            .par_chunk_by(|one, next| one.text == next.text);
         let fits = |text: &u32| {
             sections
                 .bytes_from(*text)

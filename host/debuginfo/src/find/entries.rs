@@ -66,7 +66,7 @@ impl Search<'_> {
                 sites.push(site);
             }
         }
-        sites.sort_by_key(|site| site.code.as_ref().map(|code| code.pc));
+        sites.sort_by_cached_key(|site| site.code.as_ref().map(|code| code.pc));
         Ok(sites)
     }
 

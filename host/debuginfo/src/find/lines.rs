@@ -96,8 +96,8 @@ impl Search<'_> {
                 .statements(image, definition, &extent, |line| wanted.contains(&line))?
                 .0)
         })?;
-        let mut sites = found.concat();
-        sites.sort_by_key(|site| site.code.as_ref().map(|code| code.pc));
+        let mut sites = Vec::from_iter(found.into_iter().flatten());
+        sites.sort_by_cached_key(|site| site.code.as_ref().map(|code| code.pc));
         Ok(sites)
     }
 

@@ -287,12 +287,18 @@ impl<'a> Search<'a> {
             Point::Offset(offset) => self.offsets(image, *offset),
             Point::RelativeLine(_) | Point::Line(_) | Point::Pattern(_) => self.line_sites(image),
         };
-        let mut sites: Vec<_> = self
-            .images
-            .par_iter()
-            .map(in_image)
-            .collect::<Result<Vec<_>>>()?
-            .concat();
+        let mut sites: Vec<_> =
+            self.images
+                .par_iter()
+                .map(in_image)
+                .try_reduce(Vec::new, |mut all, mut more| {
+                    // A wildcard's sites can take a hundred megabytes, so the first lot is not copied.
+                    if all.is_empty() {
+                        return Ok(more);
+                    }
+                    all.append(&mut more);
+                    Ok(all)
+                })?;
         let mut notes = Vec::new();
         self.narrow(&mut sites, &mut notes)?;
         if sites.is_empty() && matches!(self.place.point, Point::Entry | Point::Return) {

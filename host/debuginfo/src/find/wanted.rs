@@ -99,6 +99,7 @@ impl Wanted {
     /// An exact name takes every symbol that derives from it. A wildcard takes fragments by their own names.
     pub fn covers(&self, symbol: &Symbol) -> bool {
         match (symbol.flavour, self.glob.exact()) {
+            (Flavour::Kernel, _) if !symbol.name.starts_with(self.prefix()) => false,
             (Flavour::Kernel, Some(name)) if name.contains('.') => symbol.name == name,
             (Flavour::Kernel, Some(name)) => symbol.is_from(name),
             (_, exact) => {
