@@ -2,11 +2,13 @@
 
 mod counting;
 mod events;
+mod languages;
 mod measure;
 mod overhead;
 mod queries;
 mod scale;
 mod table;
+mod wide;
 mod workload;
 
 use std::path::{Path, PathBuf};
@@ -40,6 +42,9 @@ const GROUPS: &[Group] = &[
     events::REPLAY,
     scale::SITES,
     scale::HITS,
+    wide::COMMANDS,
+    wide::REPLAYS,
+    languages::GROUP,
 ];
 
 #[derive(Parser)]
