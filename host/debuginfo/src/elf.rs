@@ -7,8 +7,9 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, bail, ensure};
 use object::read::elf::{ElfFile, FileHeader, Sym};
 use object::{
-    Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationFlags, RelocationKind,
-    RelocationTarget, SectionFlags, SectionIndex, SymbolIndex, elf,
+    CompressedData, CompressionFormat, Object, ObjectKind, ObjectSection, ObjectSymbol,
+    RelocationFlags, RelocationKind, RelocationTarget, SectionFlags, SectionIndex, SymbolIndex,
+    elf,
 };
 
 use crate::file::{Contents, Owners, unpacked_limit};
@@ -164,7 +165,10 @@ impl Elf {
         if packed.uncompressed_size > unpacked_limit(packed.data.len() as u64).max(section.size()) {
             return Err(damaged("it claims to unpack to an unlikely size"));
         }
-        let mut data = packed.decompress().map_err(damaged)?;
+        let mut data = match packed.format {
+            CompressionFormat::Zlib => inflate(packed)?.into(),
+            _ => packed.decompress().map_err(damaged)?,
+        };
         if self.is_module() {
             for (offset, relocation) in section.relocations() {
                 self.relocate(
@@ -307,6 +311,16 @@ impl Elf {
             })
             .next()
     }
+}
+
+/// Distributions pack their debug files so, and this is twice as quick as `object`'s own way.
+fn inflate(packed: CompressedData) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; packed.uncompressed_size as usize];
+    let (filled, code) = zlib_rs::decompress_slice(&mut bytes, packed.data, Default::default());
+    if code != zlib_rs::ReturnCode::Ok || filled.len() as u64 != packed.uncompressed_size {
+        return Err(damaged("it does not unpack"));
+    }
+    Ok(bytes)
 }
 
 /// Reads up to eight bytes as a number.

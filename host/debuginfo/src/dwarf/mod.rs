@@ -187,6 +187,13 @@ impl Debug {
         self.index().map(drop)
     }
 
+    /// Unpacks or relocates the large sections side by side. Any error comes again when they are used.
+    fn unpack(&self) {
+        let rest = ["str", "loclists", "loc", "line", "rnglists", "ranges"];
+        let unpack = |name| drop(self.file.section(&format!(".debug_{name}")));
+        rayon::join(|| unpack("info"), || rest.into_par_iter().for_each(unpack));
+    }
+
     fn index(&self) -> Result<&(Index, Vec<OnceLock<Box<Unit>>>)> {
         try_once(&self.index, || {
             let slot = self
@@ -196,6 +203,7 @@ impl Debug {
             let index = match slot.as_ref().and_then(cache::Slot::load) {
                 Some(index) => index,
                 None => {
+                    self.unpack();
                     let index = self.reading(|| scan::scan(self.sections()?))?.finish();
                     // A full or read-only disk costs only time.
                     let _ = slot.map(|slot| slot.store(&index));
