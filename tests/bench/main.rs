@@ -5,6 +5,7 @@ mod events;
 mod languages;
 mod measure;
 mod overhead;
+mod program;
 mod queries;
 mod scale;
 mod table;
@@ -45,6 +46,7 @@ const GROUPS: &[Group] = &[
     wide::COMMANDS,
     wide::REPLAYS,
     languages::GROUP,
+    program::GROUP,
 ];
 
 #[derive(Parser)]

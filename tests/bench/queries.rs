@@ -197,16 +197,7 @@ impl<'a> Query<'a> {
         let ours = ours.objects();
         let word = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let (theirs, ours): (BTreeSet<_>, BTreeSet<_>) = match self.kind {
-            // \t\tstruct sk_buff*\tskb
-            Kind::Variables => (
-                (theirs.stdout.lines())
-                    .filter_map(|line| Some(line.strip_prefix("\t\t")?.split_once('\t')?.1.into()))
-                    .collect(),
-                (ours.iter().filter_map(|site| site["variables"].as_array()))
-                    .flatten()
-                    .map(|variable| word(&variable["name"]))
-                    .collect(),
-            ),
+            Kind::Variables => (perf_variables(theirs), variables(&ours)),
             // p:probe/tcp_v4_rcv tcp_v4_rcv+0 len=+112(%di):x32
             Kind::Field => (
                 (theirs.stdout.lines())
@@ -231,6 +222,18 @@ impl<'a> Query<'a> {
             None => Ok(()),
         }
     }
+}
+
+/// From lines such as `\t\tstruct sk_buff*\tskb`.
+pub fn perf_variables(listing: &Timed) -> BTreeSet<String> {
+    let name = |line: &str| Some(line.strip_prefix("\t\t")?.split_once('\t')?.1.to_owned());
+    listing.stdout.lines().filter_map(name).collect()
+}
+
+pub fn variables(sites: &[Value]) -> BTreeSet<String> {
+    let all = sites.iter().filter_map(|site| site["variables"].as_array());
+    let name = |variable: &Value| Some(variable["name"].as_str()?.to_owned());
+    all.flatten().filter_map(name).collect()
 }
 
 fn untyped(fetch: &str) -> String {
