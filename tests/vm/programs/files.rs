@@ -140,7 +140,7 @@ fn a_file_that_is_swapped_after_the_check_is_not_the_one_probed() {
             .is_empty()
     });
     finish(second);
-    let hits = || sh("awk '{print $3}' /sys/kernel/tracing/uprobe_profile");
+    let hits = || sh("awk 'NR == 1 {print $3}' /sys/kernel/tracing/uprobe_profile");
     assert_eq!(hits(), "0\n");
     finish(first);
     assert_eq!(hits(), "3\n");
