@@ -38,6 +38,10 @@ pub struct Site {
 }
 
 impl Site {
+    pub fn is_in_program(&self) -> bool {
+        self.module.starts_with('/')
+    }
+
     pub(crate) fn without_code(
         function: String,
         module: String,

@@ -157,6 +157,7 @@ impl Arming<'_> {
             stack: probe.stack,
             may_trap: probe.function.is_none()
                 && matches!(probe.place, Place::Code { .. } | Place::Address(_)),
+            in_program: matches!(probe.place, Place::File { .. }),
             during: self.now..u64::MAX,
         });
     }

@@ -29,6 +29,8 @@ pub(crate) struct Target {
     pub layout: Option<Layout>,
     pub stack: bool,
     pub may_trap: bool,
+    /// A uprobe fires only in its task, and some kernels set every flag in its records.
+    pub in_program: bool,
     /// Records from other times were written for another probe of the same event.
     pub during: std::ops::Range<u64>,
 }
@@ -134,7 +136,10 @@ impl Decoder {
             let Some(Some(target)) = self.targets.get(probe.index()) else {
                 continue;
             };
-            let context = Context::of(record.common.flags, target.may_trap);
+            let context = match target.in_program {
+                true => Context::Task,
+                false => Context::of(record.common.flags, target.may_trap),
+            };
             if (is_own && context == Context::Task) || !target.during.contains(&record.time) {
                 continue;
             }

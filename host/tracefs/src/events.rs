@@ -145,7 +145,8 @@ impl Event {
         if let Some(trigger) = self.trigger.take_if(|_| !tally) {
             instance.write(&trigger_file, &format!("!{trigger}"))?;
         } else if tally && self.trigger.is_none() {
-            let condition = filter::excluding(own).map(|others| format!(" if {others}"));
+            let others = filter::excluding(own, !matches!(self.kind, Kind::Uprobes));
+            let condition = others.map(|others| format!(" if {others}"));
             let trigger = self.histogram() + &condition.unwrap_or_default();
             instance.write(&trigger_file, &trigger)?;
             self.trigger = Some(trigger);

@@ -26,7 +26,7 @@ pub(crate) fn all(filters: impl IntoIterator<Item = String>) -> Option<String> {
 }
 
 /// Rejects what these threads do, though not the interrupts that land on them. `tids` is sorted.
-pub(crate) fn excluding(tids: &[u32]) -> Option<String> {
+pub(crate) fn excluding(tids: &[u32], may_interrupt: bool) -> Option<String> {
     let outside = tids.chunk_by(|a, b| a + 1 == *b).map(|run| {
         format!(
             "(common_pid < {} || common_pid > {})",
@@ -36,6 +36,9 @@ pub(crate) fn excluding(tids: &[u32]) -> Option<String> {
     });
     // The threads with the lowest numbers are the main ones, which do nearly all the work.
     let others = join(outside.take(MAX_FILTER / 64).collect(), " && ")?;
+    if !may_interrupt {
+        return Some(others);
+    }
     let (soft, hard, nmi) = (Context::SOFT_IRQ, Context::HARD_IRQ, Context::NMI);
     Some(format!(
         "{others} || common_flags & {soft} || (common_flags & {hard} && !(common_flags & {nmi}))"

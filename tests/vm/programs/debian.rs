@@ -2,7 +2,8 @@
 
 use std::io::pipe;
 
-use probebox_tests::{Output, command, probebox, sh, vm, workload, write};
+use probebox_tests::tracefs::Snapshot;
+use probebox_tests::{Output, Signal, command, probebox, sh, vm, workload, write};
 use serde_json::{Value, json};
 
 use super::{LIBC, values_of};
@@ -195,6 +196,55 @@ fn a_stack_is_whole_without_frame_pointers_though_its_process_is_gone() {
             && line.ends_with(";malloc 50"),
         "{folded}"
     );
+}
+
+#[test]
+fn probeboxs_own_calls_are_left_out() {
+    let place = format!("{LIBC}:realloc");
+    let run = |recipe| probebox(["run", "--json", "--duration", "1s", recipe, &place]).succeeds();
+    assert_eq!(run("count").count("realloc"), 0);
+    assert_eq!(run("trace").json("event"), [] as [Value; 0]);
+}
+
+#[test]
+fn a_failed_open_is_not_taken_for_eperm() {
+    let run = run_on("workload opens 3 /absent", &["errors", "libc:open64"]);
+    let rows = run.rows("errors");
+    assert_eq!(
+        (&rows[0]["error"], &rows[0]["count"]),
+        (&json!("-1"), &json!(3)),
+        "{run}"
+    );
+}
+
+#[test]
+fn a_flood_of_uprobe_hits_ends_the_run_and_the_commands_children() {
+    let flood = "workload forever allocations 100000 5 >/dev/null";
+    let run = probebox([
+        "run",
+        "-c",
+        flood,
+        "--max-rate",
+        "100",
+        "count",
+        "libc:malloc",
+    ]);
+    run.fails(3, &["rate limit", "malloc"]);
+}
+
+#[test]
+fn a_killed_runs_uprobes_go() {
+    let before = Snapshot::take();
+    let run = probebox([
+        "run",
+        "-c",
+        "exec sleep 600 >&- 2>&-",
+        "latency",
+        "libc:malloc",
+    ]);
+    let run = run.spawn().armed();
+    run.signal(Signal::KILL);
+    before.wait_until_restored();
 }
 
 #[test]

@@ -27,6 +27,7 @@ pub fn add(args: &args::Add) -> Result<()> {
         target: &target::live(&args.files, &tracefs, &policy)?,
         programs: &Programs::new(Whose {
             pid: args.process.pid,
+            source: args.files.source.clone(),
             ..Whose::default()
         }),
         grants: &grants,

@@ -31,6 +31,7 @@ fn look_up<T>(args: &args::Lookup, ask: impl FnOnce(Targets, &Query) -> Result<T
         root: args.root.root.clone(),
         pid: args.process.pid,
         command: None,
+        source: args.files.source.clone(),
     });
     let targets = Targets {
         kernel: &target,
@@ -188,7 +189,7 @@ fn list_lines(args: &args::Lookup, targets: Targets, query: &Query) -> Result<()
     let mut warned = false;
     for Lines { file, .. } in &functions {
         texts.entry(file).or_insert_with(|| {
-            targets.kernel.source_text(file).unwrap_or_else(|error| {
+            targets.source_text(query, file).unwrap_or_else(|error| {
                 if !std::mem::replace(&mut warned, true) {
                     console::warning(&format!("{error:#}"));
                 }

@@ -162,6 +162,7 @@ fn programs(args: &args::Run, root: Option<PathBuf>) -> Programs {
         root,
         pid: args.pid,
         command: args.command.clone(),
+        source: args.files.source.clone(),
     })
 }
 

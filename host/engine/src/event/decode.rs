@@ -112,6 +112,8 @@ impl<'a> Decoder<'a> {
                 named(case.map(|(_, name)| &**name), decimal, extended)
             }
             Format::Errno => match extend(word, bits, true) as i64 {
+                // In a program, this says only that the cause is in `errno`.
+                -1 if fetch.in_program => named(Some("-1"), Kind::Signed, u64::MAX),
                 error if (-errno::MAX..0).contains(&error) => {
                     named(errno::name(-error), Kind::Signed, error as u64)
                 }

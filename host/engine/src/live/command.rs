@@ -1,5 +1,6 @@
 //! The `-c` command: forked early so that its pid can be traced, and held until the probes are armed.
 
+use std::fs;
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{self, Child, ExitStatus};
@@ -94,9 +95,27 @@ impl Drop for Held {
             Signal::TERM
         };
         if self.status().is_none() {
-            let _ = rustix::process::kill_process(self.pid, signal);
+            // The shell does not pass a signal on to what it has started.
+            let mut family = vec![self.pid];
+            while let Some(pid) = family.pop() {
+                family.extend(children(pid));
+                let _ = rustix::process::kill_process(pid, signal);
+            }
         }
     }
+}
+
+fn children(pid: Pid) -> Vec<Pid> {
+    let threads = fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid()));
+    let list = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("children")).ok();
+    let lists: String = threads
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(list)
+        .collect();
+    let parse = |number: &str| Pid::from_raw(number.parse().ok()?);
+    lists.split_whitespace().filter_map(parse).collect()
 }
 
 /// Under sudo: the invoking user's ids, with their names put in the command's environment.

@@ -13,6 +13,7 @@ use probebox_tracefs::ProgramFile;
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat, openat2};
 
 use super::maps::{self, Mapping};
+use crate::sudo::invoking_ids;
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 const NOBODY: u32 = 65534;
@@ -27,6 +28,7 @@ pub(super) struct Root {
     spelling: PathBuf,
     /// The process whose mapped files come before those that are at their paths now.
     pid: Option<u32>,
+    pub source: Option<PathBuf>,
 }
 
 /// A program's file, under the one path that leads to it without links.
@@ -69,6 +71,7 @@ impl Root {
             spelling: fs::read_link(by_descriptor(&folder))?,
             folder,
             pid: None,
+            source: None,
         })
     }
 
@@ -188,11 +191,21 @@ impl Opened {
             0 if self.metadata.mode() & 0o022 != 0 => (NOBODY, NOBODY),
             owner => (owner, self.metadata.gid()),
         };
-        let mut plain = PathBuf::new();
+        let mut plain = PathBuf::from("/");
         for part in path.components() {
             match part {
                 Component::ParentDir => drop(plain.pop()),
                 part => plain.push(part),
+            }
+        }
+        if let Some(folder) = &self.root.source {
+            // The given tree may be a copy of any folder above the file.
+            let parts: Vec<_> = plain.iter().skip(1).collect();
+            let tail = |start: usize| folder.join(PathBuf::from_iter(&parts[start..]));
+            let open =
+                || (0..parts.len()).find_map(|start| for_reading(&find(&tail(start)).ok()?).ok());
+            if let Ok(Some(file)) = invoking_ids().and_then(|operator| as_user(operator, open)) {
+                return Ok(file);
             }
         }
         let open = || {

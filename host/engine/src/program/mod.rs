@@ -40,6 +40,8 @@ pub struct Whose {
     pub pid: Option<u32>,
     /// A shell command that has not started yet.
     pub command: Option<String>,
+    /// The top folder of their source, if it is not where they were built.
+    pub source: Option<PathBuf>,
 }
 
 /// The programs that one command deals with.
@@ -75,13 +77,14 @@ impl Programs {
         if let Some(root) = self.root.get() {
             return Ok(root);
         }
-        let root = match &self.whose {
+        let mut root = match &self.whose {
             Whose { pid: Some(pid), .. } => Root::of_process(*pid)?,
             Whose {
                 root: Some(folder), ..
             } => Root::at(folder)?,
             _ => Root::ours()?,
         };
+        root.source.clone_from(&self.whose.source);
         Ok(self.root.get_or_init(|| Arc::new(root)))
     }
 
@@ -143,8 +146,8 @@ impl Programs {
 
     /// The program that a site was found in, unless it is in the kernel.
     fn of(&self, site: &Site) -> Option<Arc<Program>> {
-        let path = Some(site.module.as_str()).filter(|module| module.starts_with('/'))?;
-        self.state().by_path.get(path).cloned()
+        let find = || self.state().by_path.get(site.module.as_str()).cloned();
+        site.is_in_program().then(find)?
     }
 
     pub(crate) fn file_of(&self, site: &Site) -> Option<ProgramFile> {

@@ -37,6 +37,7 @@ enum Question {
     Values(u32, ValueSpec),
     Lines(Query),
     Members(String),
+    SourceText(String),
     Linking,
     /// At this offset in the file.
     Frame(u64),
@@ -86,6 +87,7 @@ fn serve(asker: Asker) -> io::Result<()> {
             Question::Values(handle, spec) => answer(&asker, target.values(site(handle), &spec)),
             Question::Lines(query) => answer(&asker, target.lines(&query)),
             Question::Members(name) => answer(&asker, target.members(None, &name)),
+            Question::SourceText(file) => answer(&asker, target.source_text(&file)),
             Question::Linking => answer(&asker, Ok(target.libraries())),
             Question::Frame(offset) => {
                 let frame = (
@@ -188,6 +190,10 @@ impl Program {
 
     pub fn members(&self, type_name: &str) -> Result<Vec<Member>> {
         self.ask(&Question::Members(type_name.to_owned()))
+    }
+
+    pub fn source_text(&self, file: &str) -> Result<String> {
+        self.ask(&Question::SourceText(file.to_owned()))
     }
 
     pub fn linking(&self) -> Result<Linking> {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use probebox_debuginfo::{Placement, Site, Unwind};
+use probebox_debuginfo::{Kind, Placement, Site, Unwind};
 use probebox_tracefs::UserStack;
 
 use super::files::Root;
@@ -96,7 +96,9 @@ impl Unwinder {
         };
         // At the kernel's return probe, the function's own frame is gone already.
         let is_placed = !hijack && locate(address).is_some_and(is_probe);
-        if !is_placed {
+        // Of a function's aliases, the first frame goes by the one that was asked for.
+        let is_named = site.container.is_none() && site.kind != Kind::Marker;
+        if is_named || !is_placed {
             text.extend([&one_line(&site.function), "\n"]);
         }
         if !is_placed && !hijack {
@@ -107,7 +109,9 @@ impl Unwinder {
             // A call that never returns may be its function's last instruction.
             let (mapping, offset) = locate(address.checked_sub(is_return_address.into())?)?;
             let (name, unwind) = self.frame(thread, probed, mapping, offset);
-            text.extend([name, "\n"]);
+            if is_return_address || !is_named {
+                text.extend([name, "\n"]);
+            }
             is_return_address = true;
             let &Unwind::Caller {
                 from_bp,
@@ -165,7 +169,7 @@ impl Unwinder {
             let (frame, unwind) = found.unwrap_or((None, Unwind::Unknown));
             let file = || {
                 format!(
-                    "[{}]",
+                    "[{}+{offset:#x}]",
                     mapping.path.file_name().unwrap_or_default().display()
                 )
             };

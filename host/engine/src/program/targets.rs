@@ -61,6 +61,14 @@ impl Targets<'_> {
         }
     }
 
+    /// The text of a file that [`Self::lines`] named for this query.
+    pub fn source_text(&self, query: &Query, file: &str) -> Result<String> {
+        match self.program(query.place.module())? {
+            Some(program) => program.source_text(file),
+            None => self.kernel.source_text(file),
+        }
+    }
+
     pub(crate) fn members(&self, prefix: Option<&str>, type_name: &str) -> Result<Vec<Member>> {
         match self.program(prefix)? {
             Some(program) => program.members(type_name),
@@ -69,9 +77,10 @@ impl Targets<'_> {
     }
 
     pub fn sources(&self, sites: &[&Site]) -> Result<Vec<Option<Source>>> {
-        let owner = |site: &Site| site.module.starts_with('/').then(|| site.module.clone());
+        let share =
+            |a: &Site, b: &Site| a.module == b.module || !(a.is_in_program() || b.is_in_program());
         let mut sources = Vec::new();
-        for sites in sites.chunk_by(|a, b| owner(a) == owner(b)) {
+        for sites in sites.chunk_by(|a, b| share(a, b)) {
             sources.extend(match self.programs.of(sites[0]) {
                 Some(program) => program.sources(sites)?,
                 None => self.kernel.sources(sites)?,

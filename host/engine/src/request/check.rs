@@ -41,6 +41,7 @@ pub(crate) struct Fetch {
     pub at_exit: bool,
     /// A string may lie in the process's memory, which types do not tell.
     pub user_too: bool,
+    pub in_program: bool,
 }
 
 impl Checked {
@@ -313,6 +314,7 @@ impl<'a> Checker<'a> {
             risk,
             at_exit,
             user_too,
+            in_program: site.is_in_program(),
         }))
     }
 
@@ -337,9 +339,8 @@ impl<'a> Checker<'a> {
             Use::Raw(why) => return self.grants.check(Need::Raw).with_context(|| why.clone()),
         };
         // `user-memory` covers all of a program's fields and globals, short of those that are denied.
-        let in_program = matches!(site.placement, Ok(Placement::File { .. }));
         Ok(match need {
-            Need::Global(_) | Need::Field { .. } | Need::Pointee(_) if in_program => {
+            Need::Global(_) | Need::Field { .. } | Need::Pointee(_) if site.is_in_program() => {
                 self.grants.check_not_denied(need)?;
                 self.grants.check(Need::UserMemory)
             }
