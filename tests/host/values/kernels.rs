@@ -222,7 +222,7 @@ mod slow {
             dwarf.len()
         );
         assert!(
-            btf.len() > dwarf.len() * 9 / 10 && btf.len() < dwarf.len() && differing.len() <= 5
+            btf.len() > dwarf.len() * 9 / 10 && btf.len() < dwarf.len() && differing.len() <= 2
         );
     }
 

@@ -230,7 +230,7 @@ impl<'a> Scope<'a> {
 
     fn signature_by_name(&self, code: &'a Code) -> Result<Available<Signature<'a>>> {
         Ok(
-            match signature::from_btf(self.catalog, code, &self.site.function)? {
+            match signature::surely_from_btf(self.catalog, code, &self.site.function)? {
                 Err(why) => signature::of_folded(code, &self.site.function)?.ok_or(why),
                 found => found,
             },

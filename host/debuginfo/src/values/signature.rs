@@ -1,5 +1,7 @@
 //! What a function takes and returns.
 
+use std::cmp::Ordering;
+
 use anyhow::Result;
 
 use super::storage::Available;
@@ -81,6 +83,69 @@ fn is_in_its_unit(btf: &Btf, code: &Code, name: &str) -> bool {
     listed.is_sorted()
         || neighbours
             .any(|other| position(other.address).abs_diff(position(code.start)) <= REORDERED)
+}
+
+/// As [`from_btf`], but also ruling out a namesake in the next file, which costs a few true entries.
+pub(super) fn surely_from_btf<'a>(
+    catalog: &'a Catalog,
+    code: &Code,
+    function: &str,
+) -> Result<Available<Signature<'a>>> {
+    let (name, found) = (base_name(function), from_btf(catalog, code, function)?);
+    match catalog.near()[0].btf()? {
+        Some(btf) if found.is_ok() && is_across_a_boundary(btf, code, name) => {
+            Ok(Err(format!("BTF may describe another file's {name}")))
+        }
+        _ => Ok(found),
+    }
+}
+
+/// Whether a file seems to end between a static function's entry and its code, or at both.
+///
+/// A compiler shuffles the functions of one file, so one ends where all that are listed before
+/// have their code before all that are listed after.
+fn is_across_a_boundary(btf: &Btf, code: &Code, name: &str) -> bool {
+    /// Code that is further off is in another section.
+    const FAR: isize = 2000;
+    /// With fewer functions on one side, the order may be chance.
+    const FEWEST: usize = 4;
+    let symbols = &code.image.symbols;
+    let listed = btf.functions_around(name, NEIGHBOURS);
+    if listed.is_sorted() || symbols.named(name).any(|symbol| symbol.global) {
+        return false;
+    }
+    let position = |address| symbols.up_to(address).len() as isize;
+    let distance = |other: &&str| {
+        let [symbol] = symbols.named(other).collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        Some(position(symbol.address) - position(code.start)).filter(|it| it.abs() < FAR)
+    };
+    let mut sides = listed.splitn(2, |other| *other == name);
+    let mut distances: Vec<_> = sides
+        .next()
+        .into_iter()
+        .flatten()
+        .filter_map(distance)
+        .collect();
+    let entry = distances.len();
+    distances.extend(sides.flatten().filter_map(distance));
+    let boundary = |at: usize| {
+        let (before, after) = distances.split_at(at);
+        let (last, first) = (*before.iter().max()?, *after.iter().min()?);
+        (last < first).then_some((at, last, first))
+    };
+    let candidates = FEWEST..(distances.len() + 1).saturating_sub(FEWEST);
+    let boundaries: Vec<_> = candidates.filter_map(boundary).collect();
+    // clang keeps the order, which then says nothing of where a file ends.
+    boundaries.len() <= NEIGHBOURS / 2
+        && boundaries
+            .iter()
+            .any(|&(at, last, first)| match at.cmp(&entry) {
+                Ordering::Less => last > 0,
+                Ordering::Equal => last < 0 && first > 0,
+                Ordering::Greater => first < 0,
+            })
 }
 
 /// The signature of a function that has no DWARF body, because it was folded into a copy of an identical one.
