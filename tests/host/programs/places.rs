@@ -70,6 +70,24 @@ fn stripped_files_are_searched_by_what_they_have_left() {
 }
 
 #[test]
+fn a_function_that_the_debug_info_leaves_out_gets_a_warning() {
+    let folder = TempDir::new().unwrap();
+    let (path, source) = (
+        text(folder.path()),
+        repository("tests/fixtures/programs/shapes.cpp"),
+    );
+    sh(&format!(
+        "cd {path}; g++ -g -gsplit-dwarf '{source}' -o split"
+    ));
+    let warning = "no debug info for hidden, so inlined copies cannot be seen";
+    probebox(["funcs", &format!("{path}/split:hidden")])
+        .succeeds()
+        .said(&[warning]);
+    let whole = probebox(["funcs", &format!("{}:hidden", program("shapes"))]).succeeds();
+    assert!(!whole.stderr.contains("warning"), "{whole}");
+}
+
+#[test]
 fn another_builds_debug_file_is_refused_by_name() {
     for (name, why) in [
         ("calls-split", "another build"),

@@ -323,8 +323,8 @@ impl<'a> Search<'a> {
         {
             let name = &image.name;
             notes.extend(image.refused.iter().cloned());
-            if wants_copies && image.debug().is_none() {
-                notes.push(format!("{name} has no debug info, so inlined copies cannot be seen, and calls through them are missed"));
+            if wants_copies && let Some(missing) = self.missing_debug_info(image, sites)? {
+                notes.push(format!("{name} has no debug info{missing}, so inlined copies cannot be seen, and calls through them are missed"));
             }
             if image.binary().is_none() && self.target.tables(image)?.ftrace.is_none() {
                 notes.push(format!("without {name}'s ELF file or tracefs, the functions that have no ftrace site are not known"));
@@ -336,6 +336,22 @@ impl<'a> Search<'a> {
             }
         }
         Ok(notes)
+    }
+
+    /// What the image lacks debug info for, as the end of a sentence. A program may have it for only some of its files.
+    fn missing_debug_info(&self, image: &Image, sites: &[Site]) -> Result<Option<String>> {
+        let Some(debug) = image.debug() else {
+            return Ok(Some(String::new()));
+        };
+        let Some(name) = self.name.exact().filter(|_| image.program.is_some()) else {
+            return Ok(None);
+        };
+        for code in sites.iter().filter_map(|site| site.code.as_ref()) {
+            if debug.reading(|| debug.body_of(code))?.is_none() {
+                return Ok(Some(format!(" for {name}")));
+            }
+        }
+        Ok(None)
     }
 
     fn explain_nothing(&self, wants_lines: bool) -> Result<anyhow::Error> {

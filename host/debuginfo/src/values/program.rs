@@ -7,7 +7,7 @@ use super::convention::Convention;
 use super::object::Object;
 use super::{AddressRisk, Base, Format, Hop, Use, Value};
 use crate::dwarf::Language;
-use crate::types::Node;
+use crate::types::{Node, Type};
 use crate::{Placement, Site};
 
 /// Puts a value in a uprobe's terms. All memory is the process's, and none of it holds a kernel address.
@@ -73,14 +73,19 @@ impl<'a> Checker<'_, 'a> {
                 _ => return Ok(Some(object)),
             }
         }
-        let peeled = self.complete(&object.ty)?;
-        match peeled.record_name() {
-            Some(name) if name.starts_with("basic_string<char,") => {
-                let data = self.field(object, "_M_dataplus")?;
-                self.field(data, "_M_p").map(Some)
-            }
-            Some(_) if language != Some(Language::C) => Ok(None),
-            _ => Ok(Some(object)),
+        let peeled = object.ty.peel()?;
+        let (Type::Dwarf(record), Node::Record { .. }) = (peeled.ty, peeled.node) else {
+            return Ok(Some(object));
+        };
+        // clang leaves the class undescribed, but libstdc++'s ABI has it start with the pointer.
+        let name = record.debug.reading(|| record.qualified_name())?;
+        if !name.starts_with("std::__cxx11::basic_string<char,") {
+            return Ok((language == Some(Language::C)).then_some(object));
         }
+        if object.behind_pointer {
+            let (owner, field) = ("string".into(), "data".into());
+            self.note(Use::Field { owner, field });
+        }
+        Ok(Some(object.part(Type::integer(1, true).pointer(), 0)))
     }
 }
