@@ -2,6 +2,7 @@
 
 mod callees;
 mod entries;
+mod explain;
 mod filter;
 mod lines;
 mod patches;
@@ -14,8 +15,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use rayon::prelude::*;
 
-use crate::dwarf::{DieId, Named};
-use crate::error::did_you_mean;
+use crate::dwarf::DieId;
 use crate::image::{Image, KERNEL, Origin};
 use crate::place::{CodePlace, Point, What};
 use crate::site::Code;
@@ -309,132 +309,5 @@ impl<'a> Search<'a> {
         }
         notes.extend(self.caveats(&sites)?);
         Ok(Found { sites, notes })
-    }
-
-    /// What keeps the answer from being complete.
-    fn caveats(&self, sites: &[Site]) -> Result<Vec<String>> {
-        let mut notes = Vec::new();
-        let wants_copies = (self.query.inlines || self.name.exact().is_some())
-            && matches!(self.place.point, Point::Entry | Point::Return);
-        for image in self
-            .images
-            .iter()
-            .filter(|image| sites.iter().any(|site| site.module == image.name))
-        {
-            let name = &image.name;
-            notes.extend(image.refused.iter().cloned());
-            if wants_copies && let Some(missing) = self.missing_debug_info(image, sites)? {
-                notes.push(format!("{name} has no debug info{missing}, so inlined copies cannot be seen, and calls through them are missed"));
-            }
-            if image.binary().is_none() && self.target.tables(image)?.ftrace.is_none() {
-                notes.push(format!("without {name}'s ELF file or tracefs, the functions that have no ftrace site are not known"));
-            }
-            if !self.target.is_loaded(image) {
-                notes.push(format!(
-                    "{name} is not loaded; its probes take effect when it loads"
-                ));
-            }
-        }
-        Ok(notes)
-    }
-
-    /// What the image lacks debug info for, as the end of a sentence. A program may have it for only some of its files.
-    fn missing_debug_info(&self, image: &Image, sites: &[Site]) -> Result<Option<String>> {
-        let Some(debug) = image.debug() else {
-            return Ok(Some(String::new()));
-        };
-        let Some(name) = self.name.exact().filter(|_| image.program.is_some()) else {
-            return Ok(None);
-        };
-        for code in sites.iter().filter_map(|site| site.code.as_ref()) {
-            if debug.reading(|| debug.body_of(code))?.is_none() {
-                return Ok(Some(format!(" for {name}")));
-            }
-        }
-        Ok(None)
-    }
-
-    fn explain_nothing(&self, wants_lines: bool) -> Result<anyhow::Error> {
-        if wants_lines && let Some(error) = self.explain_no_line()? {
-            return Ok(error);
-        }
-        if let Some(image) = &self.target.program {
-            return Ok(self.explain_no_function(image));
-        }
-        let pattern = self.place.function.as_deref().unwrap_or("*");
-        let scope = match (&self.place.module, self.target.is_live()) {
-            (Some(module), _) => module,
-            (None, true) => "the kernel or its loaded modules",
-            (None, false) => "the kernel",
-        };
-        let Some(name) = self.name.exact() else {
-            let file = self
-                .place
-                .file
-                .as_ref()
-                .map(|file| format!("@{file}"))
-                .unwrap_or_default();
-            return Ok(NotFound(format!(
-                "no function in {scope} matches `{pattern}{file}`\nhelp: {}",
-                self.hint()
-            ))
-            .into());
-        };
-        let mut names: Vec<_> = self
-            .images
-            .iter()
-            .flat_map(|image| &image.symbols.functions)
-            .map(Symbol::base)
-            .collect();
-        for image in &self.images {
-            if let Some(debug) = image.debug() {
-                names.extend(debug.reading(|| debug.names(Named::Function))?);
-            }
-        }
-        if let Some(file) = self.place.file.as_ref().filter(|_| names.contains(&name)) {
-            return Ok(NotFound(format!(
-                "no function `{name}` is in `{file}`\nhelp: `probebox funcs {name}` lists its files"
-            ))
-            .into());
-        }
-        if let Some(live) = self
-            .target
-            .live
-            .as_ref()
-            .filter(|_| self.place.module.is_none())
-        {
-            names.extend(
-                live.module_symbols()?
-                    .iter()
-                    .filter(|line| line.is_function())
-                    .map(|line| line.name),
-            );
-        }
-        let refused: String = self
-            .images
-            .iter()
-            .flat_map(|image| &image.refused)
-            .map(|why| format!("; {why}"))
-            .collect();
-        let help = did_you_mean(name, names).unwrap_or_else(|| {
-            match self.images.iter().any(|image| image.debug().is_some()) {
-                true => format!("\nhelp: {}", self.hint()),
-                false => {
-                    "\nhelp: if it is always inlined, it cannot be seen without the debug package"
-                        .to_owned()
-                }
-            }
-        });
-        Ok(NotFound(format!(
-            "there is no function `{name}` in {scope}{refused}{help}"
-        ))
-        .into())
-    }
-
-    fn hint(&self) -> &'static str {
-        match self.place.module {
-            None => "a module that is not loaded needs its prefix, as in MODULE:FUNC",
-            Some(_) => "`probebox funcs 'MODULE:*'` lists a module's functions",
-        }
     }
 }
