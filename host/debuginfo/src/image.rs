@@ -34,7 +34,7 @@ pub(crate) struct Image {
     /// Why files that were met on the way are not used.
     pub refused: Vec<String>,
     pub tables: OnceLock<Tables>,
-    pub frames: crate::values::Frames,
+    pub frames: crate::frames::Frames,
     pub loaded: OnceLock<bool>,
     /// By section: what to add to an image address to get a run-time one.
     pub slides: Vec<OnceLock<Option<u64>>>,

@@ -10,6 +10,7 @@ mod elf;
 mod error;
 mod file;
 mod find;
+mod frames;
 mod glob;
 mod image;
 mod kallsyms;
@@ -23,6 +24,7 @@ mod symbols;
 mod target;
 mod types;
 mod values;
+mod x86;
 
 pub use arch::Arch;
 pub use error::{Invalid, NotFound};

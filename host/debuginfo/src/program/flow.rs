@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Program;
-use crate::rules::x86::{self, Effect, Instruction};
+use crate::x86::{self, Effect, Instruction};
 
 /// A function past this size has only its entry.
 pub(super) const MAX_BYTES: u64 = 4 << 20;

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 
 use super::Program;
 use crate::elf::Elf;
-use crate::rules::x86::{Effect, Instruction};
+use crate::x86::{Effect, Instruction};
 
 /// A resolver tests a few bits. Anything longer is doing something else.
 const MAX_STEPS: usize = 4000;

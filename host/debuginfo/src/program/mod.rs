@@ -21,8 +21,8 @@ pub use linking::Linking;
 
 use crate::Arch;
 use crate::elf::{Elf, damaged};
+use crate::frames;
 use crate::image::Image;
-use crate::values::frames;
 
 type File = ElfFile64<'static, object::Endianness>;
 

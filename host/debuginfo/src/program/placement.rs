@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::flow::Flow;
 use super::{Program, extent};
 use crate::image::Image;
-use crate::rules::x86::{Effect, Instruction};
+use crate::x86::{Effect, Instruction};
 use crate::{Kind, Placement, Reason, Skip};
 
 const NO_CODE: &str = "no process maps code there";

@@ -13,10 +13,10 @@ use super::names::is_mangled;
 use super::placement::objection;
 use super::{Program, extent};
 use crate::dwarf::Language;
+use crate::frames;
 use crate::image::Image;
-use crate::rules::x86::{Effect, Instruction};
 use crate::site::Code;
-use crate::values::frames;
+use crate::x86::{Effect, Instruction};
 use crate::{Kind, Placement, Reason, Skip};
 
 /// A compiler makes two parts of a function; a post-link optimiser, a few more.

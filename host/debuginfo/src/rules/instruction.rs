@@ -1,10 +1,10 @@
 //! Whether an address inside a function is an instruction that a probe may replace.
 
-use super::{Tables, x86};
-use crate::Arch;
+use super::Tables;
 use crate::elf::little_endian;
 use crate::image::Image;
 use crate::symbols::Symbol;
+use crate::{Arch, x86};
 
 const MIDDLE: &str = "it is in the middle of an instruction";
 const TRAP: &str = "it is a trap, as for BUG() or WARN()";

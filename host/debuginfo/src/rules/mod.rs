@@ -2,7 +2,6 @@
 
 mod instruction;
 mod tables;
-pub(crate) mod x86;
 
 use anyhow::Result;
 

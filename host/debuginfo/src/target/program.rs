@@ -10,10 +10,10 @@ use gimli::{RegisterRule, X86_64};
 
 use crate::elf::Elf;
 use crate::file::Contents;
+use crate::frames;
 use crate::image::Image;
 use crate::locate::{Locator, Opener};
 use crate::program::NOT_X86_64;
-use crate::values::frames;
 use crate::{Arch, Frame, Linking, Options, Target, Unwind};
 
 impl Target {

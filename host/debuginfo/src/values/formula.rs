@@ -4,11 +4,11 @@ use anyhow::Result;
 use gimli::{AttributeValue, Expression, Operation, Register};
 
 use super::Base;
-use super::frames::frame_address;
 use super::globals::address_of_data;
 use super::location::Moment;
 use super::storage::{Available, COMPUTED, Storage, Word};
 use crate::dwarf::{Die, Reader};
+use crate::frames::frame_address;
 
 /// No longer expression comes to anything that a probe can fetch.
 const MAX_OPERATIONS: usize = 256;

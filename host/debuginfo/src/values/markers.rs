@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 
+use super::Base;
 use super::convention::Convention;
 use super::globals::address_of_data;
 use super::storage::{COMPUTED, Storage, Word};
-use super::{Base, frames};
-use crate::Target;
 use crate::site::Code;
 use crate::types::{Node, Type};
+use crate::{Target, frames};
 
 /// sys/sdt.h has macros for twelve.
 const MAX_ARGUMENTS: usize = 32;

@@ -7,7 +7,6 @@ mod check;
 mod convention;
 mod expression;
 mod formula;
-pub(crate) mod frames;
 mod globals;
 mod location;
 mod markers;
@@ -25,7 +24,6 @@ mod view;
 
 use anyhow::{Result, bail};
 
-pub(crate) use frames::Frames;
 pub use spec::ValueSpec;
 pub(crate) use tracepoints::Tracepoints;
 pub use value::{Access, AddressRisk, Base, Format, Hop, Member, Shape, Use, Value, Variable};

@@ -39,7 +39,7 @@ pub(crate) struct Rules {
 #[derive(Default)]
 pub(crate) struct Frames([OnceLock<Index>; 2]);
 
-pub(super) fn frame_address(
+pub(crate) fn frame_address(
     image: &Image,
     pc: u64,
     word: u8,

@@ -6,7 +6,7 @@ use crate::types::extend;
 pub(crate) const MAX_LENGTH: usize = 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Class {
+pub(crate) enum Class {
     Plain,
     Trap,
     /// A far or memory-indirect transfer, or a load of the stack segment.
@@ -146,7 +146,7 @@ fn signed(bytes: &[u8]) -> i64 {
 }
 
 /// The instruction that starts `offset` bytes into a function, if one does.
-pub(super) fn at(code: &'static [u8], offset: usize) -> Option<Class> {
+pub(crate) fn at(code: &'static [u8], offset: usize) -> Option<Class> {
     let mut position = 0;
     loop {
         let instruction = decode(code.get(position..)?)?;
