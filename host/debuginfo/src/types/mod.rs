@@ -235,7 +235,7 @@ impl<'a> Type<'a> {
                 format!("{item}[{count}]{inner}")
             }
             Node::Qualified(word, inner) => match inner.spell(depth + 1)? {
-                inner if word == "&" => format!("{}&", &inner[..inner.len() - 1]),
+                inner if word == "&" => format!("{}&", inner.strip_suffix('*').unwrap_or(&inner)),
                 inner if inner.ends_with(['*', '&']) => format!("{inner} {word}"),
                 // gcc qualifies both an array and its items.
                 inner if inner.starts_with(&format!("{word} ")) => inner,
