@@ -24,7 +24,7 @@ impl Arch {
     }
 
     /// The size of a pointer in bytes.
-    pub fn word_size(self) -> u8 {
+    pub(crate) fn word_size(self) -> u8 {
         if self == Self::Arm { 4 } else { 8 }
     }
 

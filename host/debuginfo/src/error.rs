@@ -39,3 +39,8 @@ pub(crate) fn did_you_mean<'a>(
         .min()?;
     Some(format!("\nhelp: did you mean `{closest}`?"))
 }
+
+/// Reasons, as clauses to end a sentence with.
+pub(crate) fn clauses<'a>(reasons: impl IntoIterator<Item = &'a String>) -> String {
+    reasons.into_iter().map(|why| format!("; {why}")).collect()
+}

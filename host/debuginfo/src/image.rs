@@ -12,6 +12,7 @@ use anyhow::Result;
 
 use crate::dwarf::Debug;
 use crate::elf::{Elf, Section};
+use crate::error::clauses;
 use crate::kallsyms::Kallsyms;
 use crate::live::Live;
 use crate::locate::Locator;
@@ -200,7 +201,7 @@ impl Image {
     /// The DWARF, without which `what` cannot be had.
     pub fn need_debug(&self, what: &str) -> Result<&Debug> {
         self.debug.as_ref().ok_or_else(|| {
-            let refused: String = self.refused.iter().map(|why| format!("; {why}")).collect();
+            let refused = clauses(&self.refused);
             NotFound(format!(
                 "{what} needs the debug info of {}, and there is none{refused}\nhelp: {}",
                 self.name,

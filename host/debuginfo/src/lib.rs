@@ -72,3 +72,14 @@ fn try_once<T>(
     let value = fill()?;
     Ok(cell.get_or_init(|| value))
 }
+
+/// Property tests try the same cases every time.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

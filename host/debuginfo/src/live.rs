@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow};
+use object::LittleEndian;
+use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
+use object::read::elf::NoteIterator;
 
 use crate::Options;
-use crate::elf::little_endian;
 use crate::file::read_text;
 use crate::image::KERNEL;
 use crate::kallsyms::{Kallsyms, Line};
@@ -265,14 +267,11 @@ fn names_of<'a>(module: &str, lines: impl Iterator<Item = &'a str>) -> Vec<&'a s
         .collect()
 }
 
-fn build_id_in(mut notes: &[u8]) -> Option<String> {
-    loop {
-        let word = |at: usize| Some(little_endian(notes.get(at * 4..at * 4 + 4)?) as usize);
-        let (name_size, size, kind) = (word(0)?, word(1)?, word(2)?);
-        let body = notes.get(12 + name_size.next_multiple_of(4)..)?;
-        if kind == object::elf::NT_GNU_BUILD_ID as usize && notes[12..].starts_with(b"GNU\0") {
-            return body.get(..size).map(hex::encode);
-        }
-        notes = body.get(size.next_multiple_of(4)..)?;
-    }
+fn build_id_in(notes: &[u8]) -> Option<String> {
+    // A note has the same layout in a 32-bit kernel.
+    let notes = NoteIterator::<FileHeader64<LittleEndian>>::new(LittleEndian, 4, notes).ok()?;
+    notes
+        .map_while(Result::ok)
+        .find(|note| note.name() == ELF_NOTE_GNU && note.n_type(LittleEndian) == NT_GNU_BUILD_ID)
+        .map(|note| hex::encode(note.desc()))
 }

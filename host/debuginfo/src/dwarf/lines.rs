@@ -151,12 +151,7 @@ impl<'a> Die<'a> {
 
     /// Optimising gcc marks where each statement starts. Other compilers mark each return to a line.
     fn marks_each_statement_once(self) -> Result<bool> {
-        let producer = self
-            .root()
-            .attr(dw::DW_AT_producer)?
-            .map(|value| self.unit().attr_string(value))
-            .transpose()?;
-        let is_gcc = producer.is_some_and(|producer| producer.starts_with(b"GNU"));
+        let is_gcc = self.producer()?.starts_with(b"GNU");
         Ok(is_gcc && self.rows()?.iter().any(|row| !row.is_statement))
     }
 

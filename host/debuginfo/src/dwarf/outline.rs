@@ -77,6 +77,14 @@ impl<'a> Die<'a> {
         })
     }
 
+    /// The name and the options of the unit's compiler; empty if it does not say.
+    pub fn producer(self) -> Result<&'static [u8]> {
+        Ok(match self.root().attr(dw::DW_AT_producer)? {
+            Some(value) => self.unit().attr_string(value)?.slice(),
+            None => &[],
+        })
+    }
+
     /// The functions that the entry's unit defines.
     pub(super) fn functions(self) -> Result<Vec<Self>> {
         if self.language()? != Language::C {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Search;
 use crate::dwarf::Named;
-use crate::error::did_you_mean;
+use crate::error::{clauses, did_you_mean};
 use crate::image::Image;
 use crate::place::Point;
 use crate::symbols::Symbol;
@@ -110,12 +110,7 @@ impl Search<'_> {
                     .map(|line| line.name),
             );
         }
-        let refused: String = self
-            .images
-            .iter()
-            .flat_map(|image| &image.refused)
-            .map(|why| format!("; {why}"))
-            .collect();
+        let refused = clauses(self.images.iter().flat_map(|image| &image.refused));
         let help = did_you_mean(name, names).unwrap_or_else(|| {
             match self.images.iter().any(|image| image.debug().is_some()) {
                 true => format!("\nhelp: {}", self.hint()),

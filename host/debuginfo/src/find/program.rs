@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 
 use super::Search;
-use crate::error::did_you_mean;
+use crate::error::{clauses, did_you_mean};
 use crate::glob::Glob;
 use crate::image::Image;
 use crate::place::{CodePlace, Point, is_source_file};
@@ -121,7 +121,7 @@ impl Search<'_> {
     pub(super) fn explain_no_function(&self, image: &Image) -> anyhow::Error {
         let (path, wanted) = (&image.name, self.place.function.as_deref().unwrap_or("*"));
         let file = self.place.file.as_ref().map(|file| format!("@{file}"));
-        let refused: String = image.refused.iter().map(|why| format!("; {why}")).collect();
+        let refused = clauses(&image.refused);
         let help = self.suggestion(image, wanted).filter(|_| file.is_none());
         let help = help.unwrap_or_else(|| match image.debug() {
             Some(_) => format!("\nhelp: `probebox funcs '{path}:*'` lists its functions"),

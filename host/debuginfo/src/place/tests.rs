@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -146,7 +145,7 @@ fn a_definition_splits_outside_casts_and_quotes() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::seeded(2000))]
 
     #[test]
     fn no_text_makes_the_parsers_panic(text in "([a0é:@+;/.*'() ]|%return|0x|tracepoint:|\\.c){0,12}") {

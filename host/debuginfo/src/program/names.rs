@@ -161,7 +161,6 @@ impl Write for Bounded {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -204,7 +203,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded(2000))]
 
         #[test]
         fn no_symbol_makes_the_spelling_panic(symbol in "(_Z|_ZN|_RN|_RI)?([NIEvC1é<>.@-]|S_|1a|lt|4\\$LT\\$|operator|::){0,14}") {

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 
 use crate::elf::Elf;
-use crate::error::did_you_mean;
+use crate::error::{clauses, did_you_mean};
 use crate::image::{Image, KERNEL};
 use crate::kallsyms::Kallsyms;
 use crate::locate::{Locator, canonical_name, module_name, other_build};
@@ -203,7 +203,7 @@ pub(super) fn release_of_module(file: &Elf) -> Option<&'static str> {
 }
 
 pub(super) fn no_kernel(locator: &Locator, refused: &[String]) -> anyhow::Error {
-    let refused: String = refused.iter().map(|why| format!("; {why}")).collect();
+    let refused = clauses(refused);
     NotFound(format!(
         "there is no vmlinux or System.map for {} under {}{refused}\n\
          help: unpack the kernel's debug package there, or pass --vmlinux FILE",

@@ -71,7 +71,7 @@ impl Target {
     }
 
     /// Whether this is the running kernel.
-    pub fn is_live(&self) -> bool {
+    pub(crate) fn is_live(&self) -> bool {
         self.live.is_some()
     }
 

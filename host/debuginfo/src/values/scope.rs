@@ -216,7 +216,7 @@ impl<'a> Scope<'a> {
         let stored_later = variable
             .attr(gimli::DW_AT_location)?
             .is_some_and(|it| it.exprloc_value().is_some());
-        let by_convention = if is_from_gcc(function)? {
+        let by_convention = if function.producer()?.starts_with(b"GNU C") {
             stored_later || !storage.exists()
         } else {
             stored_later && !storage.exists()
@@ -340,13 +340,6 @@ fn has_c_convention(function: Die) -> Result<bool> {
         function.language()?,
         Language::Rust | Language::Go
     ))
-}
-
-fn is_from_gcc(function: Die) -> Result<bool> {
-    let Some(producer) = function.root().attr(gimli::DW_AT_producer)? else {
-        return Ok(false);
-    };
-    Ok(function.unit().attr_string(producer)?.starts_with(b"GNU C"))
 }
 
 /// The variables of a function and of its blocks. `concrete` says that it is no inlined copy.
