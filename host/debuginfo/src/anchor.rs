@@ -1,26 +1,10 @@
-//! Names an address in terms that the kernel resolves to that address and no other.
+//! Names the address of code in terms that the kernel resolves to that address and no other.
 
 use anyhow::Result;
 
 use crate::image::{Image, Origin};
 use crate::symbols::Symbol;
 use crate::{Arch, Entry, Kind, Placement, Reason, Site, Skip, Target};
-
-/// A global in terms that the kernel resolves to one address.
-pub(crate) enum DataAnchor {
-    Symbol {
-        name: String,
-        offset: u64,
-    },
-    Address(u64),
-    /// An image address in a program.
-    File(u64),
-    /// `offset` bytes past the pointer at such an address.
-    Slot {
-        address: u64,
-        offset: u64,
-    },
-}
 
 impl Target {
     /// Offline, a module is planned for as if it were loaded.
@@ -33,7 +17,7 @@ impl Target {
     }
 
     /// Where an image address is in the running kernel, unless that is hidden.
-    fn runtime_address(&self, image: &Image, section: u32, address: u64) -> Option<u64> {
+    pub(crate) fn runtime_address(&self, image: &Image, section: u32, address: u64) -> Option<u64> {
         let live = self.live.as_ref()?;
         let slide = match image.origin {
             Origin::SystemMap | Origin::HiddenKallsyms => return None,
@@ -58,7 +42,7 @@ impl Target {
     }
 
     /// Whether a name, written without its module, can only mean this image's one symbol.
-    fn is_unique(&self, image: &Image, name: &str) -> Result<bool> {
+    pub(crate) fn is_unique(&self, image: &Image, name: &str) -> Result<bool> {
         match &self.live {
             Some(live) => Ok(
                 live.kallsyms()?.count(name) == usize::from(self.is_loaded(image))
@@ -71,7 +55,7 @@ impl Target {
     }
 
     /// The label from which the kernel's addresses are counted. Only x86 always has `_text` in kallsyms.
-    fn kernel_anchor(&self, kernel: &Image) -> Option<(&'static str, u64)> {
+    pub(crate) fn kernel_anchor(&self, kernel: &Image) -> Option<(&'static str, u64)> {
         let names: &[_] = if self.arch() == Arch::X86_64 {
             &["_text", "_stext"]
         } else {
@@ -222,70 +206,5 @@ impl Target {
         };
         site.placement = Err(Skip::new(Reason::NoReturn, why));
         Ok(site)
-    }
-
-    /// How a probe can name the data at an image address, or why it cannot.
-    pub(crate) fn data_anchor(
-        &self,
-        image: &Image,
-        address: u64,
-    ) -> Result<Result<DataAnchor, String>> {
-        let named = |name: &str, offset| {
-            Ok(Ok(DataAnchor::Symbol {
-                name: name.to_owned(),
-                offset,
-            }))
-        };
-        let unavailable = |why: &str| Ok(Err(why.to_owned()));
-        let Some(section) = image
-            .sections
-            .iter()
-            .position(|section| section.range.contains(&address))
-        else {
-            return unavailable("the compiler or the linker removed it");
-        };
-        if let Some((program, binary)) = image.program.as_ref().zip(image.binary()) {
-            return Ok(Ok(match program.slot_of(binary, address) {
-                Some((address, offset)) => DataAnchor::Slot { address, offset },
-                None => DataAnchor::File(address),
-            }));
-        }
-        let per_cpu = image.symbols.between("__per_cpu_start", "__per_cpu_end");
-        if image.sections[section].name.contains("percpu")
-            || per_cpu.is_some_and(|range| range.contains(&address))
-        {
-            return unavailable("each CPU has its own copy");
-        }
-        let section = section as u32;
-        if image.is_freed(section, address) {
-            return unavailable("it is freed after start-up");
-        }
-        if image.is_kernel()
-            && let Some((name, start)) = self
-                .kernel_anchor(image)
-                .filter(|(_, start)| *start <= address)
-        {
-            return named(name, address - start);
-        }
-        if !self.is_loaded(image) && !self.has_config("KALLSYMS_ALL") {
-            return unavailable("the kernel lists no data symbols, and the module is not loaded");
-        }
-        // A probe cannot say which module a data symbol is in.
-        let is_hidden = matches!(image.origin, Origin::HiddenKallsyms);
-        let is_before = |symbol: &&Symbol| {
-            symbol.section == section
-                && (symbol.address == address || !is_hidden && symbol.address < address)
-        };
-        let mut before: Vec<_> = image.symbols.all().filter(is_before).collect();
-        before.sort_by_key(|symbol| address - symbol.address);
-        for symbol in before {
-            if self.is_unique(image, symbol.name)? {
-                return named(symbol.name, address - symbol.address);
-            }
-        }
-        let runtime = self.runtime_address(image, section, address);
-        Ok(runtime
-            .map(DataAnchor::Address)
-            .ok_or_else(|| "its name is not unique, and its address is not known".to_owned()))
     }
 }

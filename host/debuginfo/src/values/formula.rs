@@ -4,7 +4,7 @@ use anyhow::Result;
 use gimli::{AttributeValue, Expression, Operation, Register};
 
 use super::Base;
-use super::globals::address_of_data;
+use super::data::address_of_data;
 use super::location::Moment;
 use super::storage::{Available, COMPUTED, Storage, Word};
 use crate::dwarf::{Die, Reader};

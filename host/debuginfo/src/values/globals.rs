@@ -3,53 +3,18 @@
 use anyhow::{Result, bail};
 use gimli::{AttributeValue, Operation};
 
-use super::Base;
-use super::storage::{Available, Storage, Word};
-use crate::anchor::DataAnchor;
+use super::data::storage_at;
+use super::storage::Storage;
+use crate::NotFound;
 use crate::dwarf::{Debug, Die, Language, Named};
 use crate::image::Image;
 use crate::symbols::Symbol;
 use crate::types::{Catalog, Type};
-use crate::{NotFound, Target};
 
 pub(super) struct Global<'a> {
     /// Unknown if only a symbol tells of it.
     pub ty: Option<Type<'a>>,
     pub storage: Storage,
-}
-
-/// The data at an image address, in terms that hold wherever the kernel has loaded it.
-pub(super) fn address_of_data(
-    target: &Target,
-    image: &Image,
-    address: u64,
-) -> Result<Available<Word>> {
-    Ok(target
-        .data_anchor(image, address)?
-        .map(|anchor| match anchor {
-            DataAnchor::Symbol { name, offset } => Base::Symbol {
-                name,
-                offset: offset as i64,
-            }
-            .into(),
-            DataAnchor::Address(address) => Base::Address(address).into(),
-            DataAnchor::File(address) => Base::File(address as i64).into(),
-            DataAnchor::Slot { address, offset } => Word::from(Base::File(address as i64))
-                .load(false, true)
-                .plus(offset as i64),
-        }))
-}
-
-pub(super) fn storage_at(target: &Target, image: &Image, address: u64) -> Result<Storage> {
-    Ok(
-        address_of_data(target, image, address)?.map_or_else(Storage::Missing, |address| {
-            Storage::Memory {
-                address,
-                user: false,
-                certain: true,
-            }
-        }),
-    )
 }
 
 /// The image address of a variable that has a fixed one.

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Base;
 use super::convention::Convention;
-use super::globals::address_of_data;
+use super::data::address_of_data;
 use super::storage::{COMPUTED, Storage, Word};
 use crate::site::Code;
 use crate::types::{Node, Type};

@@ -5,6 +5,7 @@
 
 mod check;
 mod convention;
+mod data;
 mod expression;
 mod formula;
 mod globals;

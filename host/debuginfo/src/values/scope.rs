@@ -6,7 +6,8 @@ use anyhow::{Result, bail};
 
 use super::Use;
 use super::convention::Convention;
-use super::globals::{fixed_address, storage_at};
+use super::data::storage_at;
+use super::globals::fixed_address;
 use super::location::Moment;
 use super::object::Object;
 use super::storage::{Available, Storage};
