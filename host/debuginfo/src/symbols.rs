@@ -288,8 +288,11 @@ impl Symbols {
 
     pub fn sort(&mut self) {
         let rank = |alias: &Symbol| (!alias.typed, !alias.global, alias.name.len(), alias.name);
-        self.functions
-            .sort_by(|a, b| (a.address.cmp(&b.address)).then_with(|| rank(a).cmp(&rank(b))));
+        // Sorting the addresses alone moves less than half as much.
+        self.functions.sort_by_cached_key(|symbol| symbol.address);
+        for aliases in self.functions.chunk_by_mut(|a, b| a.address == b.address) {
+            aliases.sort_by_key(rank);
+        }
     }
 
     pub fn all(&self) -> impl DoubleEndedIterator<Item = &Symbol> {

@@ -111,19 +111,16 @@ impl Programs {
         self.steps.clear();
         let mut specs = Vec::new();
         while !input.is_empty() {
-            let code = match input.read_uleb128()? {
+            let code = match number(&mut input)? {
                 0 => break,
                 code if code > MAX_CODE => bail!("abbreviation code {code} is too large"),
                 code => code as usize,
             };
-            let tag = DwTag(input.read_uleb128_u16()?);
+            let tag = DwTag(short(&mut input)?);
             let has_children = input.read_u8()? != 0;
             specs.clear();
             loop {
-                let (name, form) = (
-                    DwAt(input.read_uleb128_u16()?),
-                    DwForm(input.read_uleb128_u16()?),
-                );
+                let (name, form) = (DwAt(short(&mut input)?), DwForm(short(&mut input)?));
                 match form {
                     dw::DW_FORM_null => break,
                     dw::DW_FORM_implicit_const => {
@@ -168,7 +165,7 @@ impl Programs {
     /// Reads one entry. False at the end of a list of children.
     #[inline(always)]
     pub fn read(&self, input: &mut Reader, entry: &mut Entry) -> gimli::Result<bool> {
-        let code = input.read_uleb128()?;
+        let code = number(input)?;
         let Some(Some(program)) = self.by_code.get(code as usize) else {
             return if code == 0 {
                 Ok(false)
@@ -194,6 +191,20 @@ impl Programs {
         input.skip(program.tail)?;
         Ok(true)
     }
+}
+
+/// An unsigned LEB128 number. Nearly all are one byte long, and gimli's reader is not inlined.
+#[inline(always)]
+fn number(input: &mut Reader) -> gimli::Result<u64> {
+    match input.slice() {
+        &[byte @ ..0x80, ..] => input.skip(1).map(|()| byte.into()),
+        _ => input.read_uleb128(),
+    }
+}
+
+#[inline(always)]
+fn short(input: &mut Reader) -> gimli::Result<u16> {
+    u16::try_from(number(input)?).map_err(|_| gimli::Error::BadUnsignedLeb128)
 }
 
 fn role(tag: DwTag, has: impl Fn(DwAt) -> bool) -> Role {
@@ -282,7 +293,7 @@ fn read_variable(input: &mut Reader, form: DwForm) -> gimli::Result<u64> {
             let left = input.len() as u64;
             return input.read_null_terminated_slice().map(|_| left);
         }
-        dw::DW_FORM_exprloc | dw::DW_FORM_block => input.read_uleb128()?,
+        dw::DW_FORM_exprloc | dw::DW_FORM_block => number(input)?,
         dw::DW_FORM_block1 => input.read_u8()?.into(),
         dw::DW_FORM_block2 => input.read_u16()?.into(),
         dw::DW_FORM_block4 => input.read_u32()?.into(),

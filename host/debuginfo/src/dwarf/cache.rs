@@ -10,7 +10,7 @@ use crate::elf::{Elf, little_endian};
 use crate::file::{Contents, Owners, writable_only_by};
 
 /// Changes with the layout or the meaning of the tables.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const MAX_BYTES: u64 = 256 << 20;
 
 /// The place of one debug file's index. It holds the tables' lengths, a checksum, then the tables.

@@ -18,13 +18,26 @@ pub(super) struct UnitStart {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct Name {
-    /// The kind in the top bits, so that each kind is one run of the table.
+    /// The kind in the top bits, so that each kind is one run of the table. A function's initials
+    /// come next, so that a wildcard need look at only a part of that.
     pub hash: u32,
     pub text: u32,
     pub die: u32,
 }
 
 const KIND_SHIFT: u32 = 29;
+const INITIALS: usize = 2;
+const INITIAL_BITS: u32 = 5;
+
+/// The top bits of the hash of every such name that starts so, and how many bits are left below.
+fn lead(kind: Named, start: &[u8]) -> (u32, u32) {
+    let count = if kind == Named::Function { INITIALS } else { 0 };
+    let initials = start.iter().take(count);
+    initials.fold((kind as u32, KIND_SHIFT), |(bits, left), &initial| {
+        let low = u32::from(initial) % (1 << INITIAL_BITS);
+        (bits << INITIAL_BITS | low, left - INITIAL_BITS)
+    })
+}
 
 impl Name {
     pub fn new(name: &[u8], kind: Named, text: u32, die: u32) -> Self {
@@ -32,8 +45,9 @@ impl Name {
             (hash.rotate_left(23) ^ crate::elf::little_endian(word))
                 .wrapping_mul(0x9e37_79b9_7f4a_7c15)
         });
+        let (bits, left) = lead(kind, name);
         Self {
-            hash: (kind as u32) << KIND_SHIFT | (hash >> (64 - KIND_SHIFT)) as u32,
+            hash: bits << left | (hash >> (64 - left)) as u32,
             text,
             die,
         }
@@ -142,8 +156,10 @@ impl Index {
         )
     }
 
-    pub fn of_kind(&self, kind: Named) -> &'static [Name] {
-        run(self.names, kind as u32, |name| name.hash >> KIND_SHIFT)
+    /// Entries of a kind, among which are all whose name starts so.
+    pub fn starting(&self, kind: Named, prefix: &str) -> &'static [Name] {
+        let (bits, left) = lead(kind, prefix.as_bytes());
+        run(self.names, bits, |name| name.hash >> left)
     }
 
     pub fn instances(&self, origin: u32) -> &'static [Instance] {

@@ -296,20 +296,10 @@ impl Debug {
 
     pub fn names_starting(&self, kind: Named, prefix: &str) -> Result<Vec<&'static str>> {
         let sections = self.sections()?;
-        let runs = self
-            .index()?
-            .0
-            .of_kind(kind)
-            .par_chunk_by(|one, next| one.text == next.text);
-        let fits = |text: &u32| {
-            sections
-                .bytes_from(*text)
-                .iter()
-                .zip(prefix.bytes())
-                .all(|(a, b)| *a == b)
-        };
+        let rows = self.index()?.0.starting(kind, prefix);
+        let runs = rows.chunk_by(|one, next| one.text == next.text);
         runs.map(|run| run[0].text)
-            .filter(fits)
+            .filter(|&text| sections.bytes_from(text).starts_with(prefix.as_bytes()))
             .map(|text| Ok(str::from_utf8(sections.text(text)?)?))
             .collect()
     }

@@ -70,7 +70,8 @@ pub(super) fn scan(sections: &Sections) -> Result<Tables> {
 }
 
 /// What tells two types apart: name, kind, size and line. Every unit repeats the types that it uses.
-type TypeKey = (u64, u8, u32, u32);
+/// They are packed into one number, which is quick to hash.
+type TypeKey = u128;
 
 #[derive(Default)]
 struct Worker {
@@ -97,6 +98,7 @@ impl Worker {
             part,
             header,
             start: part.base + header.offset().0 as u32,
+            is_module: part.file.is_module(),
             root: Entry::new(),
         };
         let has_root = self.programs.read(&mut input, &mut unit.root)?;
@@ -237,17 +239,15 @@ impl Worker {
         };
         let text = unit.text(raw)?;
         // The linker merges equal strings, except in modules and those written into the entry.
-        let identity = if raw.form == dw::DW_FORM_string || unit.part.file.is_module() {
+        let identity = if raw.form == dw::DW_FORM_string || unit.is_module {
             1 << 32 | u64::from(unit.name(text, kind, die)?.hash)
         } else {
             text.into()
         };
-        let key = (
-            identity,
-            kind as u8,
-            entry.number(Slot::Size) as u32,
-            entry.number(Slot::Line) as u32,
-        );
+        let word = |slot| u128::from(entry.number(slot) as u32);
+        let key = u128::from(identity << 8 | kind as u64) << 64
+            | word(Slot::Size) << 32
+            | word(Slot::Line);
         if self.seen.insert(key) {
             self.types.push((key, unit.name(text, kind, die)?));
         }
@@ -261,6 +261,7 @@ struct UnitScan<'a> {
     part: &'a Part,
     header: &'a UnitHeader<Reader>,
     start: u32,
+    is_module: bool,
     root: Entry,
 }
 
