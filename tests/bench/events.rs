@@ -49,7 +49,7 @@ fn record_with_each(bench: &Bench) -> Vec<Row> {
     tracefs::define("p:bench/vfs_read vfs_read count=%dx:u64").expect("the kernel takes it");
     sh(&format!(
         "cd /tmp
-         perf record --quiet --no-buildid -m 64M -e bench:vfs_read {workload}
+         perf record --quiet --no-buildid -m 64M -o perf.data -e bench:vfs_read {workload}
          trace-cmd record -b 30000 -e bench:vfs_read -F {workload}
          mv perf.data trace.dat {outbox}"
     ));

@@ -79,7 +79,7 @@ fn rows(bench: &Bench) -> Vec<Row> {
             let function = &functions[random.usize(..functions.len())];
             Query::draw(bench, kind, &function.name, &mut random)
         });
-        let queries = draws.flatten().take(3 * rounds + 3);
+        let queries = draws.flatten().take(5 * rounds + 10);
         let samples: Vec<_> = queries.filter_map(Query::sample).take(rounds).collect();
         assert!(samples.len() == rounds, "perf and probebox seldom agree");
 
