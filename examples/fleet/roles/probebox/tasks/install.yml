@@ -13,9 +13,18 @@
 
 - name: Install the policy
   when: probebox_policy | length > 0
-  ansible.builtin.copy:
-    src: "{{ probebox_policy }}"
-    dest: /etc/probebox/policy.toml
-    owner: root
-    group: root
-    mode: "0644"
+  block:
+    - name: Make the policy's folder
+      ansible.builtin.file:
+        path: /etc/probebox
+        state: directory
+        owner: root
+        group: root
+        mode: "0755"
+    - name: Copy the policy
+      ansible.builtin.copy:
+        src: "{{ probebox_policy }}"
+        dest: /etc/probebox/policy.toml
+        owner: root
+        group: root
+        mode: "0644"
