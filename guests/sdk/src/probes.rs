@@ -33,7 +33,7 @@ impl Probe {
         Ok(Self::on(&crate::Query::new(place).sites()?))
     }
 
-    /// Reads `[NAME=]EXPR[:TYPE]` at each hit, as the field `NAME`, or else `EXPR`.
+    /// Reads `[NAME=]EXPR[:TYPE]` at each hit, as the field `NAME`, or else the last name in `EXPR`.
     pub fn read(self, value: &str) -> Self {
         self.request.read(value);
         self

@@ -56,10 +56,19 @@ impl<'a> SiteNames<'a> {
         let own = self.own().nth(1).unwrap_or_default();
         let (scope, name) = match self.tracepoint {
             Some((group, name)) => (format!("tracepoint:{group}"), name.to_owned()),
-            None if self.is_in_program() => (spell_path(self.module), Glob::spell(own)),
+            None if self.is_in_program() => (spell_path(self.module), spell_name(own)),
             None => (module_name(self.module), own.to_owned()),
         };
         Exact { scope, name }
+    }
+}
+
+/// A template's name can be longer than a capability may be.
+fn spell_name(name: &str) -> String {
+    let spelt = Glob::spell(name);
+    match spelt.floor_char_boundary(100) {
+        end if end < spelt.len() => format!("{}*", &spelt[..end]),
+        _ => spelt,
     }
 }
 

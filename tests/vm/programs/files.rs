@@ -5,7 +5,7 @@ use std::io::pipe;
 
 use probebox_tests::guest::steps::*;
 use probebox_tests::guest::{Guest, policy};
-use probebox_tests::{Running, command, probebox, read, repository, sh, vm};
+use probebox_tests::{Running, command, probebox, program, read, repository, sh, vm};
 
 use super::{LIBC, is_reading};
 
@@ -193,4 +193,34 @@ fn a_debug_file_of_another_users_says_nothing_about_roots_program() {
     hidden().succeeds();
     sh(&format!("chown {} {home}/{name}.debug", vm::USER));
     hidden().fails(1, &["_int_malloc"]);
+}
+
+#[test]
+fn a_users_program_has_its_debug_files_and_only_the_source_that_the_user_may_read() {
+    let (home, user) = (users_folder(), vm::USER);
+    let [built, source] = [
+        program("calls-split"),
+        repository("tests/fixtures/programs/calls.c"),
+    ];
+    sh(&format!(
+        "cp {built} {built}.debug $(dirname {built})/shared.debug {home}; chown -R {user} {home}"
+    ));
+    let has_text = |options: &[&str]| {
+        let listed = probebox(["lines", "--json", &format!("{home}/calls-split:work")]);
+        let lines = listed.args(options).succeeds().json("line");
+        lines.iter().any(|line| {
+            line["text"]
+                .as_str()
+                .is_some_and(|text| text.contains("work("))
+        })
+    };
+    sh(&format!(
+        "cp {source} /home; chmod 600 /home/calls.c; mount --bind /home/calls.c {source}"
+    ));
+    assert!(!has_text(&[]));
+    assert!(has_text(&["--source", "/home"]));
+    for path in std::path::Path::new(&source).ancestors() {
+        command("chmod", ["o+rX".as_ref(), path.as_os_str()]).succeeds();
+    }
+    assert!(has_text(&[]));
 }

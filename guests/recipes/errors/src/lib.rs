@@ -27,7 +27,8 @@ fn start() -> Result<impl Recipe> {
         move |_, groups| {
             // Stacks that differ only beyond the last frame shown make one row.
             let failures = groups.iter().map(|group| {
-                let [function, error] = [0, 1].map(|at| group.key[at].text().unwrap_or_default());
+                let (function, error) =
+                    (group.key[0].text().unwrap_or_default(), name(&group.key[1]));
                 ((function, error, path(group, most_frames)), group.count)
             });
             let rows = merge_equal(failures).into_iter();
@@ -36,6 +37,12 @@ fn start() -> Result<impl Recipe> {
                 .collect())
         },
     )
+}
+
+/// An error that has no name goes by its number.
+fn name(error: &Value) -> String {
+    let number = || error.number().unwrap_or_default().to_string();
+    error.text().map_or_else(number, str::to_owned)
 }
 
 fn path(group: &Group, most_frames: usize) -> Option<String> {

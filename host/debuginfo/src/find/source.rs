@@ -107,19 +107,17 @@ fn each_instance<T: Send>(
     sites.par_iter().map(one).collect()
 }
 
-/// Debug info can name any path, so under sudo its files are not read with root's rights.
-pub fn as_user<T: Send>(
-    operator: Option<(u32, u32)>,
-    read: impl FnOnce() -> T + Send,
-) -> Result<T> {
-    let Some((user, group)) = operator else {
+/// Debug info can name any path, so its files are not read with root's rights.
+pub fn as_user<T: Send>(ids: Option<(u32, u32)>, read: impl FnOnce() -> T + Send) -> Result<T> {
+    let Some((user, group)) = ids else {
         return Ok(read());
     };
-    // The kernel keeps credentials per thread, so these end with this one.
+    // The kernel keeps credentials per thread, so these end with this one. Only the effective ones
+    // change, or the user could signal this process, and stall it in a FUSE mount.
     let drop_and_read = move || {
         rustix::thread::set_thread_groups(&[])?;
-        rustix::thread::set_thread_gid(Gid::from_raw(group))?;
-        rustix::thread::set_thread_uid(Uid::from_raw(user))?;
+        rustix::thread::set_thread_res_gid(None, Gid::from_raw(group), None)?;
+        rustix::thread::set_thread_res_uid(None, Uid::from_raw(user), None)?;
         Ok(read())
     };
     std::thread::scope(|scope| scope.spawn(drop_and_read).join())

@@ -49,7 +49,7 @@ impl<'a> Collector<'a> {
         at_exit: bool,
         router: &mut Router,
     ) {
-        if checked.file().is_some() && self.programs.is_parser(hit.pid) {
+        if checked.file().is_some() && self.programs.is_parser(hit) {
             return;
         }
         let time_ns = hit.time_ns.saturating_sub(self.zero_ns);

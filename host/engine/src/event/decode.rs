@@ -81,6 +81,7 @@ impl<'a> Decoder<'a> {
         let decimal = if signed { Kind::Signed } else { Kind::Unsigned };
         let token = self.mask.token(unsigned, fetch.risk);
         if fetch.format == Format::Symbol
+            && !fetch.in_program
             && let Some(frame) = symbol(&mut self.symbols, self.target, unsigned)
         {
             self.text.push_str(&frame.symbol);
@@ -113,7 +114,7 @@ impl<'a> Decoder<'a> {
             }
             Format::Errno => match extend(word, bits, true) as i64 {
                 // In a program, this says only that the cause is in `errno`.
-                -1 if fetch.in_program => named(Some("-1"), Kind::Signed, u64::MAX),
+                -1 if fetch.in_program => (Kind::Signed, u64::MAX),
                 error if (-errno::MAX..0).contains(&error) => {
                     named(errno::name(-error), Kind::Signed, error as u64)
                 }

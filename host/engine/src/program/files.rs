@@ -1,29 +1,25 @@
-//! Opens programs and their debug files, and settles the path that each goes by.
+//! Opens programs, and settles the path that each goes by.
 
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use probebox_debuginfo::as_user;
 use probebox_tracefs::ProgramFile;
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat, openat2};
 
 use super::maps::{self, Mapping};
-use crate::sudo::invoking_ids;
 
-const DEBUG_FOLDER: &str = "/usr/lib/debug";
-const NOBODY: u32 = 65534;
 /// Finds a file without opening it, which a device or a pipe would notice.
 const FIND: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// What `/` means to some processes.
 pub(super) struct Root {
     folder: File,
-    is_ours: bool,
+    pub is_ours: bool,
     /// How the kernel spells the folder for us.
     spelling: PathBuf,
     /// The process whose mapped files come before those that are at their paths now.
@@ -35,7 +31,7 @@ pub(super) struct Root {
 pub(super) struct Opened {
     pub file: ProgramFile,
     pub metadata: Metadata,
-    root: Arc<Root>,
+    pub root: Arc<Root>,
 }
 
 fn is_same(a: &Metadata, b: &Metadata) -> bool {
@@ -46,12 +42,12 @@ fn by_descriptor(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-fn find(path: &Path) -> io::Result<File> {
+pub(super) fn find(path: &Path) -> io::Result<File> {
     Ok(open(path, FIND, Mode::empty())?.into())
 }
 
 /// Opens what was found, without waiting for whoever holds a lease on it.
-fn for_reading(found: &File) -> io::Result<File> {
+pub(super) fn for_reading(found: &File) -> io::Result<File> {
     if !found.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
@@ -91,7 +87,7 @@ impl Root {
     }
 
     /// A relative path starts from our own working folder.
-    fn find(&self, path: &Path) -> io::Result<File> {
+    pub fn find(&self, path: &Path) -> io::Result<File> {
         if self.is_ours {
             return find(path);
         }
@@ -175,51 +171,9 @@ impl Root {
     }
 }
 
-/// Whether it is in the hands of root or of `user`.
-fn may_stand_by(metadata: &Metadata, user: u32) -> bool {
-    [0, user].contains(&metadata.uid()) && metadata.mode() & 0o002 == 0
-}
-
-impl Opened {
-    /// A file that the parser asks for. The program says which, so it is opened with the rights of the
-    /// program's owner. It says where instructions begin, so nobody else may have written it.
-    pub fn open_related(&self, path: &Path) -> io::Result<File> {
-        if path == Path::new(&*self.file.path) {
-            return self.file.file.try_clone();
-        }
-        let owner = match self.metadata.uid() {
-            0 if self.metadata.mode() & 0o022 != 0 => (NOBODY, NOBODY),
-            owner => (owner, self.metadata.gid()),
-        };
-        let mut plain = PathBuf::from("/");
-        for part in path.components() {
-            match part {
-                Component::ParentDir => drop(plain.pop()),
-                part => plain.push(part),
-            }
-        }
-        if let Some(folder) = &self.root.source {
-            // The given tree may be a copy of any folder above the file.
-            let parts: Vec<_> = plain.iter().skip(1).collect();
-            let tail = |start: usize| folder.join(PathBuf::from_iter(&parts[start..]));
-            let open =
-                || (0..parts.len()).find_map(|start| for_reading(&find(&tail(start)).ok()?).ok());
-            if let Ok(Some(file)) = invoking_ids().and_then(|operator| as_user(operator, open)) {
-                return Ok(file);
-            }
-        }
-        let open = || {
-            let found = match self.root.find(path) {
-                // Containers seldom hold their debug files.
-                Err(_) if plain.starts_with(DEBUG_FOLDER) && !self.root.is_ours => find(&plain),
-                found => found,
-            }?;
-            match may_stand_by(&found.metadata()?, self.metadata.uid()) {
-                true => for_reading(&found),
-                false => Err(rustix::io::Errno::PERM.into()),
-            }
-        };
-        let is_above_owner = rustix::process::geteuid().is_root() && owner.0 != 0;
-        as_user(is_above_owner.then_some(owner), open).map_err(io::Error::other)?
-    }
+/// Whether only root or `user` can change it. A user's group is taken to be that user's own.
+pub(super) fn may_stand_by(metadata: &Metadata, user: u32) -> bool {
+    let is_shared = metadata.uid() == 0 && metadata.gid() != 0;
+    let others = if is_shared { 0o022 } else { 0o002 };
+    [0, user].contains(&metadata.uid()) && metadata.mode() & others == 0
 }

@@ -7,6 +7,7 @@ mod files;
 mod libraries;
 mod maps;
 mod parsed;
+mod related;
 mod spaces;
 mod stacks;
 mod targets;
@@ -14,7 +15,7 @@ mod targets;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 use probebox_debuginfo::{NotFound, Site};
 use probebox_policy::Grants;
@@ -31,6 +32,8 @@ pub(crate) use targets::is_module_file;
 
 /// Each takes a process.
 const MAX_PROGRAMS: usize = 64;
+/// Found or not. Each is remembered, or costs a search.
+const MAX_PREFIXES: usize = 256;
 
 /// Whose files the paths and short names in places mean.
 #[derive(Clone, Debug, Default)]
@@ -55,6 +58,7 @@ pub struct Programs {
 struct State {
     by_prefix: HashMap<String, Arc<Program>>,
     by_path: HashMap<Arc<str>, Arc<Program>>,
+    prefixes: usize,
     guesses: Vec<Guess>,
     spaces: Option<Spaces>,
     unwinder: Unwinder,
@@ -98,6 +102,11 @@ impl Programs {
         if let Some(program) = state.by_prefix.get(prefix) {
             return Ok(program.clone());
         }
+        state.prefixes += 1;
+        ensure!(
+            state.prefixes <= MAX_PREFIXES,
+            "a run is limited to {MAX_PREFIXES} names of programs"
+        );
         let opened = match prefix.contains('/') {
             true => self.open_path(prefix, grants)?,
             false => self.open_short_name(prefix)?,
@@ -111,7 +120,7 @@ impl Programs {
         let program = match state.by_path.get(&opened.file.path) {
             Some(known) => known.clone(),
             None => {
-                anyhow::ensure!(
+                ensure!(
                     state.by_path.len() < MAX_PROGRAMS,
                     "a run is limited to {MAX_PROGRAMS} programs and libraries"
                 );
@@ -192,8 +201,11 @@ impl Programs {
     }
 
     /// Whether this is one of the processes that name stacks, whose hits are our own doing.
-    pub(crate) fn is_parser(&self, pid: u32) -> bool {
-        let state = self.state();
-        state.unwinder.has_started(pid) || state.by_path.values().any(|it| it.pid() == pid)
+    pub(crate) fn is_parser(&self, Hit { pid, comm, .. }: &Hit<'_>) -> bool {
+        // The name tells a parser that has ended from whoever has its pid now.
+        (*comm == "exe" || comm.starts_with("probebox")) && {
+            let state = self.state();
+            state.unwinder.has_started(*pid) || state.by_path.values().any(|it| it.pid() == *pid)
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! could, but an answer never puts a probe anywhere else.
 
 use std::io;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -109,14 +110,17 @@ pub(super) struct Program {
 
 impl Program {
     pub fn parse(opened: Opened, patience: Duration) -> Result<Self> {
-        let parser = Parser::spawn()?;
+        Self::parse_in(Parser::spawn()?, opened, patience)
+    }
+
+    pub fn parse_in(parser: Parser, opened: Opened, patience: Duration) -> Result<Self> {
         let program = Self {
             opened,
             pid: parser.pid(),
             parser: Mutex::new(parser),
             patience,
         };
-        program.ask::<()>(&program.file().path)?;
+        program.converse::<()>(&program.file().path, false)?;
         Ok(program)
     }
 
@@ -128,12 +132,26 @@ impl Program {
         self.pid
     }
 
-    fn ask<T: DeserializeOwned>(&self, question: &impl Serialize) -> Result<T> {
+    fn ask<T: DeserializeOwned>(&self, question: &Question) -> Result<T> {
+        let reads_source = match question {
+            Question::Sites(query) | Question::Lines(query) => query.place.reads_source(),
+            other => matches!(other, Question::SourceText(_)),
+        };
+        self.converse(question, reads_source)
+    }
+
+    fn converse<T: DeserializeOwned>(
+        &self,
+        question: &impl Serialize,
+        reads_source: bool,
+    ) -> Result<T> {
+        let open = |path: &Path| match reads_source {
+            true => (self.opened.open_source(path)).or_else(|_| self.opened.open_code(path)),
+            false => self.opened.open_code(path),
+        };
         let mut parser = self.parser.lock().unwrap_or_else(PoisonError::into_inner);
         let answer: Result<T, Error> = parser
-            .ask(question, self.patience, &|path| {
-                self.opened.open_related(path)
-            })
+            .ask(question, self.patience, &open)
             .with_context(|| format!("cannot use {}", self.file().path))?;
         answer.map_err(|Error { kind, message }| match kind {
             ErrorKind::NotFound => NotFound(message).into(),

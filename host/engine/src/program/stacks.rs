@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use probebox_debuginfo::{Kind, Placement, Site, Unwind};
+use probebox_sandbox::Parser;
 use probebox_tracefs::UserStack;
 
 use super::files::Root;
@@ -153,11 +154,14 @@ impl Unwinder {
             if !is_probed && !self.files.contains_key(&id) {
                 if self.files.len() >= MAX_FILES {
                     self.files.clear();
-                    self.parsers.clear();
                 }
                 let opened = thread.root.open_mapped(thread.pid, mapping);
-                let program = opened.and_then(|file| Program::parse(file, PATIENCE)).ok();
-                self.parsers.extend(program.as_ref().map(Program::pid));
+                let parse = |file| {
+                    let parser = Parser::spawn()?;
+                    self.parsers.insert(parser.pid());
+                    Program::parse_in(parser, file, PATIENCE)
+                };
+                let program = opened.and_then(parse).ok();
                 self.files.insert(id.clone(), program);
             }
             let program = if is_probed {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use probebox_debuginfo::{self as debuginfo, Invalid, Place, Site};
+use probebox_debuginfo::{self as debuginfo, Invalid, Place, Site, split_definition};
 use probebox_policy::Refusal;
 use probebox_sandbox::protocol::{self as wit, Answer, Lookup, Query};
 
@@ -147,6 +147,7 @@ impl<'a> Catalog<'a> {
         let starts_with_it = |arg: &str| {
             arg.strip_prefix(text)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with([':', ' ']))
+                || split_definition(arg).is_ok_and(|(place, _)| place == text)
         };
         let values = |arg: &'a String| {
             [
