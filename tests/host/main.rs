@@ -4,6 +4,7 @@ mod arm64;
 mod commands;
 mod conntrack;
 mod guests;
+mod habits;
 mod harness;
 mod hostile;
 mod languages;

@@ -58,6 +58,9 @@ fn parse(first: &str) -> Result<Command> {
     Command::try_parse().map_err(|error| {
         let help = match Command::command().find_subcommand(first) {
             Some(_) => format!("see `probebox {first} --help`"),
+            None if recipes::is_bundled(first) => {
+                format!("for that recipe, write `probebox run {first}`")
+            }
             None => "see `probebox --help`".to_owned(),
         };
         args::usage_error(&error, &help).map_or_else(|| error.into(), Into::into)

@@ -11,6 +11,10 @@ pub fn bundled() -> impl Iterator<Item = Result<Recipe>> {
     BUNDLED.iter().map(|(_, bytes)| Recipe::bundled(bytes))
 }
 
+pub fn is_bundled(name: &str) -> bool {
+    BUNDLED.iter().any(|(bundled, _)| *bundled == name)
+}
+
 /// A bundled recipe's name always means that recipe, whatever files are around.
 pub fn open(name: &str, policy: &Policy) -> Result<Recipe> {
     if let Some((_, bytes)) = BUNDLED.iter().find(|(bundled, _)| *bundled == name) {

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use common::Limit;
 use probebox::{Events, Probe, Recipe, Result, Stream, Table, Value, parameter, row};
 
-probebox::recipe!(start, "../../common/limit.toml");
+probebox::recipe!(start, "../../common/filter.toml", "../../common/limit.toml");
 
 const MOST_LOOKUPS: usize = 1 << 16;
 
@@ -23,15 +23,13 @@ fn start() -> Result<Opens> {
     let lookups = Probe::at("do_filp_open")?
         .read("path=pathname->name:string")
         .stream()?;
-    Probe::at("do_sys_openat2")?
-        .paired()
-        .read_all(&[
-            "path=filename:ustring",
-            "flags=how->flags",
-            "fd=$retval",
-            "error=$retval:errno",
-        ])
-        .stream()?;
+    let opens = Probe::at("do_sys_openat2")?.paired().read_all(&[
+        "path=filename:ustring",
+        "flags=how->flags",
+        "fd=$retval",
+        "error=$retval:errno",
+    ]);
+    common::filtered(opens)?.stream()?;
 
     let table = Table::new("opens").key("time:ns").key("pid").key("comm");
     Ok(Opens {

@@ -111,15 +111,21 @@ impl Search<'_> {
             );
         }
         let refused = clauses(self.images.iter().flat_map(|image| &image.refused));
-        let help = did_you_mean(name, names).unwrap_or_else(|| {
-            match self.images.iter().any(|image| image.debug().is_some()) {
+        // A system call's function has a prefix for the architecture.
+        let call = ["__x64_", "__arm64_"].map(|prefix| format!("{prefix}{name}"));
+        let call = call.iter().find(|call| names.contains(&call.as_str()));
+        let help = call.map(|call| format!("\nhelp: did you mean `{call}`?"));
+        let help =
+            help.or_else(|| did_you_mean(name, names))
+                .unwrap_or_else(|| {
+                    match self.images.iter().any(|image| image.debug().is_some()) {
                 true => format!("\nhelp: {}", self.hint()),
                 false => {
                     "\nhelp: if it is always inlined, it cannot be seen without the debug package"
                         .to_owned()
                 }
             }
-        });
+                });
         Ok(NotFound(format!(
             "there is no function `{name}` in {scope}{refused}{help}"
         ))

@@ -11,6 +11,16 @@ use crate::Invalid;
 const FORMS: &str = "a place is [MODULE:]FUNC[@FILE], then one of +OFFSET, :LINE, ;PATTERN and \
                      %return; or [MODULE:]FILE:LINE; or tracepoint:GROUP:NAME; \
                      or PROGRAM:usdt:PROVIDER:NAME";
+const BPFTRACE_KINDS: [&str; 8] = [
+    "kprobe",
+    "kretprobe",
+    "uprobe",
+    "uretprobe",
+    "kfunc",
+    "kretfunc",
+    "fentry",
+    "fexit",
+];
 const MAX_LENGTH: usize = 4096;
 
 /// Where to probe, as the user writes it.
@@ -158,6 +168,14 @@ impl FromStr for Place {
 fn parse(text: &str) -> Result<What, &'static str> {
     if text.contains(char::is_control) {
         return Err("it holds a control character");
+    }
+    if text
+        .split_once(':')
+        .is_some_and(|(prefix, _)| BPFTRACE_KINDS.contains(&prefix))
+    {
+        return Err(
+            "bpftrace's kinds of probe are written FUNC, FUNC%return, /PATH:FUNC and /PATH:usdt:PROVIDER:NAME",
+        );
     }
     if let Some(rest) = text.strip_prefix("tracepoint:") {
         return match rest.split_once(':') {

@@ -145,7 +145,7 @@ impl Target {
                     .map(String::as_str)
                     .chain([KERNEL]);
                 let help = did_you_mean(name, names).unwrap_or_else(|| {
-                    "\nhelp: if it is not installed, give the path of its file".to_owned()
+                    format!("\nhelp: if it is not installed, give the path of its file; a tracepoint is tracepoint:{name}:NAME")
                 });
                 bail!(NotFound(format!(
                     "kernel {} has no module `{name}`{help}",

@@ -88,7 +88,8 @@ impl<'a> Checker<'_, 'a> {
             return Ok(Object::new(ty, storage));
         }
         let names = || locals.iter().map(|local| local.name.as_str());
-        let help = did_you_mean(name, names()).unwrap_or_else(|| {
+        let help = bpftrace_help(name).or_else(|| did_you_mean(name, names()));
+        let help = help.unwrap_or_else(|| {
             let names = names().take(20).collect::<Vec<_>>().join(", ");
             let names = if names.is_empty() { "nothing" } else { &names };
             let limited = scope.die().is_none() && scope.site.code.is_some();
@@ -162,4 +163,19 @@ impl<'a> Checker<'_, 'a> {
         };
         Object::untyped(storage, self.word())
     }
+}
+
+/// For the names that bpftrace has built in.
+fn bpftrace_help(name: &str) -> Option<String> {
+    let is_numbered = name
+        .strip_prefix("arg")
+        .is_some_and(|number| number.parse::<u8>().is_ok());
+    Some(match name {
+        "retval" | "comm" | "pid" | "tid" | "cpu" => format!("\nhelp: did you mean `${name}`?"),
+        _ if is_numbered || name == "args" => {
+            "\nhelp: parameters and fields go by their own names, which `probebox vars PLACE` lists"
+                .to_owned()
+        }
+        _ => return None,
+    })
 }

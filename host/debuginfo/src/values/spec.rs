@@ -69,6 +69,9 @@ impl ValueSpec {
             "$params" => Subject::Parameters,
             "$vars" => Subject::Variables,
             "$comm" | "$COMM" => Subject::Comm,
+            _ if body.starts_with("str(") => {
+                return Err("there are no functions\nhelp: a string is EXPR:string".into());
+            }
             _ => Subject::Expression(expression::parse(body)?),
         };
         let default_name = match &subject {

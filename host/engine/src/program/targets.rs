@@ -50,7 +50,16 @@ impl Targets<'_> {
     pub fn sites(&self, query: &Query) -> Result<Found> {
         match self.program(query.place.module())? {
             Some(program) => program.sites(query),
-            None => self.kernel.sites(query),
+            None => self.kernel.sites(query).map_err(|error| {
+                let is_bare = query.place.module().is_none() && self.programs.has_short_names();
+                match is_bare && error.is::<NotFound>() {
+                    true => NotFound(format!(
+                        "{error:#}\nhelp: in a program, write /PATH:FUNC or libc:FUNC"
+                    ))
+                    .into(),
+                    false => error,
+                }
+            }),
         }
     }
 

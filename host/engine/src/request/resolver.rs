@@ -281,7 +281,7 @@ fn never_passes(spec: &Spec, tap: &Checked) -> Option<String> {
     let condition = spec.condition.as_ref()?;
     let missing = |name: &String| match tap.origin(name) {
         Some(Origin::Missing(why)) => Some(format!(
-            "the filter needs `{name}`: {}",
+            "it has no `{name}` to test: {}",
             why.lines().next()?
         )),
         _ => None,

@@ -97,9 +97,10 @@ fn check_text(name: &str, comparison: &Comparison, taps: &[Checked]) -> Result<(
     let may_be = |origin: &Origin| match origin {
         Origin::Fetch(fetch) => match &fetch.format {
             _ if matches!(fetch.access.shape, Shape::Array { .. }) => true,
-            Format::Enum(cases) => {
-                wanted.is_none_or(|text| cases.iter().any(|(_, case)| case == text))
-            }
+            Format::Enum(cases) => cases.iter().any(|(_, case)| match &comparison.literal {
+                Literal::Glob(glob) => glob.matches(case),
+                _ => wanted == Some(case),
+            }),
             Format::Errno => wanted.is_none_or(|text| errno::is_name(text)),
             Format::Text | Format::Char | Format::Symbol | Format::Ipv4 | Format::Ipv6 => true,
             Format::Decimal | Format::Hex | Format::Pointer | Format::Bool | Format::BigEndian => {
@@ -110,6 +111,30 @@ fn check_text(name: &str, comparison: &Comparison, taps: &[Checked]) -> Result<(
     };
     if Selector::common(name).map_or_else(|| fits_somewhere(name, taps, may_be), is_text) {
         return Ok(());
+    }
+    let cases = taps.iter().find_map(|tap| match tap.origin(name)? {
+        Origin::Fetch(Fetch {
+            format: Format::Enum(cases),
+            ..
+        }) => Some(cases),
+        _ => None,
+    });
+    if let Some(cases) = cases {
+        let text = match &comparison.literal {
+            Literal::Glob(glob) => glob.pattern(),
+            _ => wanted.cloned().unwrap_or_default(),
+        };
+        // Cases share a prefix, which people and reports leave off.
+        let names = || cases.iter().map(|(_, case)| case);
+        let example = names()
+            .find(|case| case.contains(text.trim_matches('*')))
+            .or(names().next());
+        let help = example.map(|case| format!("\nhelp: give a whole name, such as `{case}`"));
+        return Err(Invalid(format!(
+            "`{name}` can never be `{text}`{}",
+            help.unwrap_or_default()
+        ))
+        .into());
     }
     Err(Invalid(match wanted {
         Some(text) => format!("`{name}` can never be `{text}`\nhelp: compare it with a number, or a name that its type has; if it points at text, write `{name}:string`"),
