@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use probebox_tests::{command, repository, text, vm, write};
 
 use crate::measure::{self, median};
-use crate::table::{Row, Unit, rounded};
+use crate::table::{Row, Unit};
 use crate::{Bench, Group};
 
 pub const GROUP: Group = Group {
     name: "languages",
-    about: "each language's start, its plan at 1, 100 and 4,000 sites, and its events a second",
+    about: "each language's start, its plan at 1, 100 and 4,000 sites, and its replay of many events",
     usual: false,
     emulated: Some(record),
     native: Some(rows),
@@ -90,7 +90,7 @@ fn rows(bench: &Bench) -> Vec<Row> {
                     .args(["--module", text(module), &recipe]),
             )
         });
-        let rates = [SYNS[1], SYNS[2]].map(|syns| {
+        let replays = [SYNS[1], SYNS[2]].map(|syns| {
             let objects = measure::run(&mut replay(syns)).objects();
             let count = |object: &serde_json::Value| object["values"]["count"].as_f64();
             let events: f64 = objects.iter().filter_map(count).sum();
@@ -99,10 +99,7 @@ fn rows(bench: &Bench) -> Vec<Row> {
                     .last()
                     .is_some_and(|summary| summary["hits"].as_f64() == Some(events))
             );
-            format!(
-                "{} million",
-                rounded(events / (time(&mut replay(syns)) - later) / 1e6)
-            )
+            time(&mut replay(syns))
         });
         let size = fs::metadata(&recipe).expect("it is built").len();
         let mut cells = vec![
@@ -114,9 +111,9 @@ fn rows(bench: &Bench) -> Vec<Row> {
             [first, later]
                 .iter()
                 .chain(&plans)
+                .chain(&replays)
                 .map(|&time| Unit::Seconds.show(time)),
         );
-        cells.extend(rates);
         let header = [
             "Language",
             "Kernel",
@@ -126,8 +123,8 @@ fn rows(bench: &Bench) -> Vec<Row> {
             "Plan of 1 site",
             "100",
             "4,000",
-            "Events a second, of 60,000",
-            "Of 600,000",
+            "Replay of 60,000 events",
+            "600,000",
         ];
         Row::new(&header, cells)
     };
