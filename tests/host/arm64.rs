@@ -1,7 +1,7 @@
 //! Definitions planned here, on a machine of another architecture that has nothing but tracefs.
 
 mod slow {
-    use probebox_tests::{Kernel, command, probebox, repository};
+    use probebox_tests::{Kernel, command, repository};
 
     #[test]
     fn arm64_accepts_and_fires_the_planned_definitions() {
@@ -12,7 +12,8 @@ mod slow {
             "do_sys_openat2%return result=$retval",
             "c_start%return",
         ];
-        let plan = probebox(["plan", "--definitions", "--root", &kernel.root, "trace"])
+        let plan = kernel
+            .plan(["--definitions", "trace"])
             .args(places)
             .succeeds();
 

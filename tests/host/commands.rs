@@ -212,15 +212,7 @@ fn a_manifests_words_cannot_act_on_a_terminal_or_pose_as_the_hosts() {
 fn a_long_wait_shows_progress_on_a_terminal() {
     let recipe = Guest::starting(steps::forever("")).build();
     let patient = policy("budgets.max-call-time = '300s'");
-    let root = Kernel::get("6.1").root;
-    let plan = probebox([
-        "plan",
-        "--root",
-        &root,
-        "--policy",
-        patient.path(),
-        recipe.path(),
-    ]);
+    let plan = Kernel::get("6.1").plan(["--policy", patient.path(), recipe.path()]);
     let terminal = Terminal::run(80, 24, &plan.shell_line());
     terminal.wait_for("probebox: finding sites (");
     terminal.press(&["C-c"]);

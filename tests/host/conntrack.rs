@@ -1,6 +1,6 @@
 //! The plan for every `nf_ct*` function, from a kernel's files alone.
 
-use probebox_tests::{Kernel, probebox, symbols};
+use probebox_tests::{Kernel, symbols};
 use serde_json::Value;
 
 #[test]
@@ -13,15 +13,9 @@ fn a_plan_accounts_for_exactly_the_functions_that_readelf_shows() {
             .collect();
         expected.sort();
 
-        let plan = probebox([
-            "plan",
-            "--json",
-            "--root",
-            &kernel.root,
-            "count",
-            "nf_conntrack:nf_ct*",
-        ])
-        .succeeds();
+        let plan = kernel
+            .plan(["--json", "count", "nf_conntrack:nf_ct*"])
+            .succeeds();
         let (sites, skips) = (plan.json("site"), plan.json("skip"));
         let text = |value: &Value| value.as_str().unwrap().to_owned();
         let mut found: Vec<_> = sites

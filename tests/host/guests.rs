@@ -27,7 +27,7 @@ fn each_bundled_recipe_has_help_with_examples() {
 #[test]
 fn a_wrong_parameter_is_wrong_usage() {
     let [kernel, _] = Kernel::both();
-    let plan = |args: &[&str]| probebox(["plan", "--root", &kernel.root]).args(args);
+    let plan = |args: &[&str]| kernel.plan(args);
     plan(&["count", "vfs_read count"]).fails(2, &["a place alone"]);
     plan(&["count", "--top=-1", "vfs_read"]).fails(2, &["`top`"]);
     plan(&["count", "--interval", "1ms", "vfs_read"]).fails(2, &["at least 10ms"]);
@@ -56,7 +56,7 @@ fn a_copy_of_the_sdk_builds_a_recipe_whose_panic_shows_its_message_and_line() {
     command(repository("guests/build"), ["crate", at, at]).succeeds();
 
     let [kernel, _] = Kernel::both();
-    let plan = probebox(["plan", "--root", &kernel.root, &format!("{at}/panics.wasm")]).output();
+    let plan = kernel.plan([format!("{at}/panics.wasm")]).output();
     assert_eq!(
         plan.said(&["no luck today", "src/lib.rs:3"]).status.code(),
         Some(1)

@@ -155,22 +155,14 @@ fn a_plan_names_exactly_the_grants_that_its_run_lacks() {
 
 #[test]
 fn a_plan_of_a_bundled_recipe_asks_for_raw_alone() {
-    let root = Kernel::get("6.1").root;
-    let plan = probebox([
-        "plan",
-        "--json",
-        "--root",
-        &root,
-        "trace",
-        "vfs_read count first=%di",
-    ]);
+    let plan = Kernel::get("6.1").plan(["--json", "trace", "vfs_read count first=%di"]);
     assert_eq!(plan.succeeds().summary()["needs"], json!(["raw"]));
 }
 
 fn plan_under_example(name: &str, recipe: &[&str]) -> Output {
     let policy = repository(&format!("examples/policies/{name}.toml"));
-    let root = Kernel::get("6.1").root;
-    probebox(["plan", "--json", "--root", &root, "--policy", &policy])
+    Kernel::get("6.1")
+        .plan(["--json", "--policy", &policy])
         .args(recipe)
         .output()
 }

@@ -1,10 +1,11 @@
 //! The files of a Debian kernel.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::{read, repository, text};
+use crate::{Cmd, probebox, read, repository, text};
 
 /// Paths are strings, since they mostly become arguments.
 pub struct Kernel {
@@ -50,6 +51,12 @@ impl Kernel {
     /// Whether it is of a series, such as `6.1`.
     pub fn is(&self, series: &str) -> bool {
         self.release.starts_with(&format!("{series}."))
+    }
+
+    /// `probebox plan` on this kernel's files.
+    #[track_caller]
+    pub fn plan(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Cmd {
+        probebox(["plan", "--root", &self.root]).args(args)
     }
 
     pub fn vmlinux(&self) -> String {

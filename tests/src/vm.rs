@@ -14,7 +14,7 @@ use crate::{Kernel, command, wait_until, write};
 pub const USER: u32 = 4321;
 
 /// Reads 1 while the test live patch is being applied or reverted.
-pub const PATCH_TRANSITION: &str = "/sys/kernel/livepatch/pbpatch/transition";
+const PATCH_TRANSITION: &str = "/sys/kernel/livepatch/pbpatch/transition";
 
 /// Whether this is the harness's VM.
 pub fn inside() -> bool {

@@ -9,7 +9,7 @@ mod wasi;
 use std::sync::LazyLock;
 
 use probebox_tests::guest::{File, Guest, policy};
-use probebox_tests::{Kernel, Output, probebox};
+use probebox_tests::{Kernel, Output};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 const FAILED: i32 = 1;
@@ -21,21 +21,13 @@ const SUPERVISOR_MEMORY: u64 = 1536 << 20;
 
 /// Plans a recipe for the 6.1 kernel and the test module, under a policy with these lines.
 fn plan_file(recipe: &File, lines: &str, options: &[&str]) -> Output {
-    static TARGET: LazyLock<(String, String)> = LazyLock::new(|| {
+    static TARGET: LazyLock<(String, Kernel)> = LazyLock::new(|| {
         let kernel = Kernel::get("6.1");
-        (kernel.test_module("pbtest"), kernel.root)
+        (kernel.test_module("pbtest"), kernel)
     });
-    let (module, root) = &*TARGET;
+    let (module, kernel) = &*TARGET;
     let policy = policy(lines);
-    let plan = probebox([
-        "plan",
-        "--root",
-        root,
-        "--module",
-        module,
-        "--policy",
-        policy.path(),
-    ]);
+    let plan = kernel.plan(["--module", module, "--policy", policy.path()]);
     let running = plan.args(options).args([recipe]).spawn();
     let most = Some(SUPERVISOR_MEMORY);
     let pid = Pid::from_raw(running.pid().cast_signed());

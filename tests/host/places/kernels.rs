@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use probebox_tests::Kernel;
 use probebox_tests::listing::{Listed, anchor, each, funcs};
 use probebox_tests::symbols::readelf;
-use probebox_tests::{Kernel, probebox};
 
 #[track_caller]
 fn find(kernel: &Kernel, place: &str) -> Vec<Listed> {
@@ -83,7 +83,8 @@ fn fault_3_what_the_kernel_would_refuse_is_skipped_with_the_reason() {
                 .any(|site| site.symbol == "reserve_setup" && site.verdict == "init"),
             "{found:#?}"
         );
-        probebox(["plan", "--root", &kernel.root, "count", "notify_die"])
+        kernel
+            .plan(["count", "notify_die"])
             .fails(1, &["notify_die", "blacklist"]);
     }
 }
@@ -137,15 +138,9 @@ fn namesakes_in_one_module_get_anchors_of_their_own() {
             .map(|symbol| symbol.address)
             .collect::<Vec<_>>()
     };
-    let plan = probebox([
-        "plan",
-        "--json",
-        "--root",
-        &kernel.root,
-        "count",
-        "nfsd:nfsd_open%return",
-    ])
-    .succeeds();
+    let plan = kernel
+        .plan(["--json", "count", "nfsd:nfsd_open%return"])
+        .succeeds();
     let address = |site| {
         let (anchor, offset) = anchor(site);
         let [start] = named(anchor.trim_start_matches("nfsd:"))[..] else {
@@ -175,14 +170,9 @@ fn only_real_bodies_have_returns() {
             "{found:#?}"
         );
     }
-    probebox([
-        "plan",
-        "--root",
-        &Kernel::get("6.1").root,
-        "count",
-        "do_open%return",
-    ])
-    .fails(1, &["inlined"]);
+    Kernel::get("6.1")
+        .plan(["count", "do_open%return"])
+        .fails(1, &["inlined"]);
 }
 
 #[test]
@@ -228,15 +218,7 @@ mod slow {
                 .iter()
                 .find(|symbol| symbol.name == "generic_perform_write")
                 .unwrap();
-            let plan = probebox([
-                "plan",
-                "--json",
-                "--root",
-                &kernel.root,
-                "count",
-                &symbol.name,
-            ])
-            .succeeds();
+            let plan = kernel.plan(["--json", "count", &symbol.name]).succeeds();
             let [site] = &plan.json("site")[..] else {
                 panic!("{plan}")
             };
