@@ -26,7 +26,7 @@ pub use capability::{Capability, Need, flags};
 pub use grants::{Grants, SiteVerdict};
 pub use manifest::Manifest;
 pub use parameter::{Argument, Parameter, ParameterType};
-pub use places::SiteNames;
+pub use places::{SiteNames, module_of_file};
 pub use policy::{Policy, SYSTEM_POLICY, Signer};
 pub use recipe::{Digest, Recipe, embed_manifest};
 pub use refusal::Refusal;

@@ -77,12 +77,17 @@ pub(crate) fn spell_path(path: &str) -> String {
     Glob::spell(path).replace(':', "?")
 }
 
+/// The module's name, if a place's prefix is the file of a kernel module.
+pub fn module_of_file(prefix: &str) -> Option<&str> {
+    match prefix.rsplit_once(".ko")? {
+        (path, "" | ".xz" | ".zst" | ".gz") => path.rsplit('/').next(),
+        _ => None,
+    }
+}
+
 /// The kernel's spelling of a module, from any of the usual ones.
 fn module_name(spelling: &str) -> String {
-    let name = match spelling.rsplit_once(".ko") {
-        Some((path, "" | ".xz" | ".zst" | ".gz")) => path.rsplit('/').next().unwrap_or(path),
-        _ => spelling,
-    };
+    let name = module_of_file(spelling).unwrap_or(spelling);
     // A dash between brackets is a range.
     let mut in_class = false;
     let respell = |c| {
@@ -204,7 +209,7 @@ impl FromStr for Places {
     fn from_str(text: &str) -> Result<Self> {
         // A module may be spelt as its file.
         let (path, name) = text.split_once(':').unwrap_or((text, "*"));
-        if path.starts_with('/') && module_name(path).starts_with('/') {
+        if path.starts_with('/') && module_of_file(path).is_none() {
             return Ok(Self::Programs {
                 path: Glob::in_program(path)?,
                 name: Glob::in_program(name)?,

@@ -28,7 +28,6 @@ pub use parsed::parser_main;
 use spaces::Spaces;
 use stacks::Unwinder;
 pub use targets::Targets;
-pub(crate) use targets::is_module_file;
 
 /// Each takes a process.
 const MAX_PROGRAMS: usize = 64;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use probebox_debuginfo::{
     Found, Lines, Member, NotFound, Query, Site, Source, Target, Value, ValueSpec, Variable,
 };
-use probebox_policy::Grants;
+use probebox_policy::{Grants, module_of_file};
 
 use super::Programs;
 use super::parsed::Program;
@@ -19,18 +19,10 @@ pub struct Targets<'a> {
     pub grants: Option<&'a Grants>,
 }
 
-/// Whether a place's prefix is the file of a kernel module.
-pub(crate) fn is_module_file(prefix: &str) -> bool {
-    matches!(
-        prefix.rsplit_once(".ko"),
-        Some((_, "" | ".xz" | ".zst" | ".gz"))
-    )
-}
-
 impl Targets<'_> {
     /// The program that a place's prefix names. A kernel module goes before a library of its name.
     fn program(&self, prefix: Option<&str>) -> Result<Option<Arc<Program>>> {
-        let Some(prefix) = prefix.filter(|prefix| !is_module_file(prefix)) else {
+        let Some(prefix) = prefix.filter(|prefix| module_of_file(prefix).is_none()) else {
             return Ok(None);
         };
         let is_path = prefix.contains('/');

@@ -5,10 +5,10 @@ use std::ops::Range;
 use anyhow::Result;
 use foldhash::HashMap;
 use probebox_debuginfo::{self as debuginfo, Invalid, Place, Site, split_definition};
-use probebox_policy::Refusal;
+use probebox_policy::{Refusal, module_of_file};
 use probebox_sandbox::protocol::{self as wit, Answer, Lookup, Query};
 
-use crate::program::{Targets, is_module_file};
+use crate::program::Targets;
 use crate::report::SiteInfo;
 
 const PAGE: usize = 4096;
@@ -137,9 +137,9 @@ impl<'a> Catalog<'a> {
 
     /// A module's file of the recipe's choosing would have root parse anything, and redefine what grants mean.
     fn may_open(&self, module: &str) -> Result<()> {
-        match is_module_file(module) {
-            true => self.typed_by_operator(module, "name a file"),
-            false => Ok(()),
+        match module_of_file(module) {
+            Some(_) => self.typed_by_operator(module, "name a file"),
+            None => Ok(()),
         }
     }
 

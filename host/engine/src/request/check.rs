@@ -10,7 +10,7 @@ use probebox_tracefs::ProgramFile;
 
 use crate::event::tap::Field;
 use crate::program::Targets;
-use crate::request::spec::{Spec, Subject};
+use crate::request::spec::{Read, Spec, Subject};
 
 /// One site of one probe, with all that is read there, and all of it allowed.
 pub(crate) struct Checked {
@@ -206,9 +206,7 @@ impl<'a> Checker<'a> {
             for (name, origin) in origins {
                 let name = name.map_or_else(|| read.field.name.clone(), Into::into);
                 // A value that is asked for by name takes the place of its namesake in `$params`.
-                let named = |other: &crate::request::spec::Read| {
-                    other.field.shown && other.field.name == name
-                };
+                let named = |other: &Read| other.field.shown && other.field.name == name;
                 let displaced = read.is_list() && self.spec.reads.iter().any(named);
                 if !displaced && slots.iter().all(|(field, _)| field.name != name) {
                     slots.push((
