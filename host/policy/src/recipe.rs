@@ -56,7 +56,7 @@ impl Recipe {
         ensure!(
             !Parser::is_core_wasm(&bytes),
             "it is a core WebAssembly module, and a recipe is a component\n\
-             help: wrap it with `wasm-tools component new`"
+             help: make one of it with `probebox build FILE.wasm`"
         );
         ensure!(
             Parser::is_component(&bytes),
