@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
+use memchr::{memchr_iter, memmem, memrchr};
 
 use crate::probe::Function;
 use crate::{cache, mount};
@@ -13,6 +14,8 @@ use crate::{cache, mount};
 /// How far past a function's address its ftrace site can be.
 pub(crate) const SITE_REACH: u64 = 16;
 
+/// Searching for this many is quicker than parsing every line.
+const FEW_NAMES: usize = 4;
 const PLAIN: &str = "available_filter_functions";
 const WITH_ADDRESSES: &str = "available_filter_functions_addrs";
 
@@ -90,26 +93,41 @@ impl Catalog {
     }
 
     fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        self.text.lines().zip(1..).map(|(line, number)| {
-            let (hex_address, label) = match self.has_addresses {
-                true => line.split_once(' ').unwrap_or_default(),
-                false => ("", line),
-            };
-            let (name, module) = match label
-                .strip_suffix(']')
-                .and_then(|label| label.split_once(" ["))
-            {
-                Some((name, module)) => (name, Some(module)),
-                None => (label, None),
-            };
-            Row {
-                number,
-                label,
-                name,
-                module,
-                hex_address,
-            }
+        (self.text.lines().zip(1..)).map(|(line, number)| self.row(line, number))
+    }
+
+    /// The lines that have the text in them, found without parsing the others.
+    fn rows_with<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Row<'a>> {
+        let (bytes, mut number, mut end) = (self.text.as_bytes(), 1, 0);
+        memmem::find_iter(bytes, text).filter_map(move |at| {
+            let before = bytes.get(end..at)?;
+            number += memchr_iter(b'\n', before).count();
+            let start = memrchr(b'\n', before).map_or(end, |newline| end + newline + 1);
+            let line = self.text[start..].lines().next()?;
+            end = start + line.len();
+            Some(self.row(line, number))
         })
+    }
+
+    fn row<'a>(&self, line: &'a str, number: usize) -> Row<'a> {
+        let (hex_address, label) = match self.has_addresses {
+            true => line.split_once(' ').unwrap_or_default(),
+            false => ("", line),
+        };
+        let (name, module) = match label
+            .strip_suffix(']')
+            .and_then(|label| label.split_once(" ["))
+        {
+            Some((name, module)) => (name, Some(module)),
+            None => (label, None),
+        };
+        Row {
+            number,
+            label,
+            name,
+            module,
+            hex_address,
+        }
     }
 
     /// Each function's line, where there is no doubt about it. No line is given out twice.
@@ -124,9 +142,16 @@ impl Catalog {
                     .extend(function.address);
             }
         }
-        for row in self.rows() {
-            if let Some(namesakes) = named.get_mut(&(row.name, row.module)) {
-                namesakes.rows.push(row);
+        if named.len() <= FEW_NAMES {
+            for (&key, namesakes) in &mut named {
+                let rows = self.rows_with(key.0);
+                (namesakes.rows).extend(rows.filter(|row| (row.name, row.module) == key));
+            }
+        } else {
+            for row in self.rows() {
+                if let Some(namesakes) = named.get_mut(&(row.name, row.module)) {
+                    namesakes.rows.push(row);
+                }
             }
         }
         let mut taken = HashSet::default();
@@ -315,6 +340,14 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_search_finds_the_lines_that_parsing_does(names in prop::collection::vec("[ab]{1,5}", 0..24), text in "[ab]{1,2}") {
+            let catalog = catalog(&names.join("\n"), false);
+            let parsed = catalog.rows().filter(|row| row.label.contains(&text));
+            let known_by = |row: Row| (row.number, row.label.to_owned());
+            prop_assert_eq!(Vec::from_iter(catalog.rows_with(&text).map(known_by)), Vec::from_iter(parsed.map(known_by)));
+        }
 
         #[test]
         fn patterns_match_exactly_what_was_asked_for(rows in prop::collection::vec(("[ab]{1,4}", any::<bool>()), 1..24)) {

@@ -58,7 +58,8 @@ pub struct Session {
     merge: Merge<File>,
     decoder: Decoder,
     count_only: Vec<ProbeId>,
-    buffer_kb: u64,
+    /// The buffers have their larger size.
+    has_streamed: bool,
     stacks: Option<Stacks>,
     /// Records that were lost before each hit came to have two.
     lost_singly: u64,
@@ -75,6 +76,8 @@ impl Session {
         let owner = Owner::begin(tracefs, options.janitor)?;
         let instance = owner.run.create_instance(Role::Hits)?;
         instance.write("buffer_percent", WAKE_PERCENT)?;
+        // Nearly every run needs this much, and the caller is not waiting yet.
+        instance.resize(COUNT_BUFFER_KB)?;
         let is_scoped = options.scope != Scope::Everything;
         let janitor = owner.janitor.pid();
         let subjects = Subjects::new(
@@ -91,7 +94,7 @@ impl Session {
             clock: Clock::new(),
             merge: Merge::new(),
             count_only: Vec::new(),
-            buffer_kb: 0,
+            has_streamed: false,
             stacks: None,
             lost_singly: 0,
             is_started: false,
@@ -131,7 +134,7 @@ impl Session {
             outcomes: vec![None; plan.probes.len()],
         };
         let outcomes = arming.arm(progress);
-        // Which sites the tracer leaves to events is known only now. Recording has not begun then.
+        // Which sites the tracer leaves to events is known only now. The run has not started then.
         if !self.control.0.armed().events.is_empty() {
             self.subjects.confine(EVENTS)?;
         }
@@ -163,16 +166,13 @@ impl Session {
             |(probe, route)| scope.is_exact_for(probe) || (trusts_tracer && is_traced(route));
         let checks_scope = !plan.probes.iter().zip(&plan.routes).all(is_exact);
 
-        let wanted_kb = if streams {
-            STREAM_BUFFER_KB
-        } else {
-            COUNT_BUFFER_KB
-        };
-        if (streams || starts_tracer || checks_scope) && wanted_kb > self.buffer_kb {
-            self.instance().resize(wanted_kb)?;
-            self.buffer_kb = wanted_kb;
+        if streams && !self.has_streamed {
+            self.instance().resize(STREAM_BUFFER_KB)?;
+            self.has_streamed = true;
         }
-        if !self.is_started {
+        // Switching recording on again makes the tracer wait twice for every CPU. It alone is armed so
+        // quickly that its early records can be passed over instead.
+        if !(self.is_started || starts_tracer && plan.routes.iter().all(is_traced)) {
             self.instance().record(false)?;
         }
         if starts_tracer {
@@ -259,6 +259,10 @@ impl Session {
         self.subjects.follow_forks()?;
         self.refresh_scope()?;
         self.is_started = true;
+        let now = self.clock.now();
+        for target in self.decoder.targets.iter_mut().flatten() {
+            target.during.start = now;
+        }
         let shared = &self.control.0;
         let mut armed = shared.armed();
         armed.read_counters(&shared.tracefs, &shared.instance)?;
