@@ -204,20 +204,10 @@ impl Locator {
                     .map(|inner| self.root.join("usr/lib/debug").join(inner).join(name)),
             );
         }
-        // A debug package mirrors the installed tree, wherever the binary at hand came from.
-        let installed = module.and_then(|name| self.module(name));
-        if let Some(inner) = installed.and_then(|path| {
-            self.module_folders()
-                .find_map(|folder| path.strip_prefix(folder).ok()?.to_str())
-        }) {
-            for folder in self.module_folders().skip(2) {
-                paths.extend(
-                    ["", ".debug"]
-                        .iter()
-                        .chain(&PACKED)
-                        .map(|end| folder.join(format!("{}{end}", unpacked_name(inner)))),
-                );
-            }
+        for path in module.iter().flat_map(|name| self.mirrors(name)) {
+            let packed = PACKED.map(|end| format!("{}{end}", path.display()).into());
+            paths.extend([path.clone(), path.with_added_extension("debug")]);
+            paths.extend(packed);
         }
         paths.retain(|path| *path != binary.path);
         self.search(binary.build_id.as_deref(), paths, |file| {
@@ -239,6 +229,28 @@ impl Locator {
                 })
             }
         })
+    }
+
+    /// A debug package mirrors the installed tree, wherever the binary at hand came from.
+    fn mirrors(&self, module: &str) -> Vec<PathBuf> {
+        let inner = self.module(module).and_then(|path| {
+            self.module_folders()
+                .find_map(|folder| path.strip_prefix(folder).ok()?.to_str())
+        });
+        let in_folder = |folder: PathBuf| Some(folder.join(unpacked_name(inner?)));
+        self.module_folders()
+            .skip(2)
+            .filter_map(in_folder)
+            .collect()
+    }
+
+    /// A module's debug file, if it can be had without unpacking or downloading anything.
+    pub fn debug_file_at_hand(&self, module: &str, id: &str) -> Option<Elf> {
+        let mirrors = self.mirrors(module).into_iter();
+        let paths = mirrors.flat_map(|path| [path.with_added_extension("debug"), path]);
+        let mut search = Search::default();
+        (self.first(paths.collect(), &mut search, |file| other_build(file, id))).ok()?;
+        search.found
     }
 
     /// The file into which dwz moved what several debug files share.

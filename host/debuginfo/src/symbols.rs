@@ -283,6 +283,8 @@ impl Symbols {
                 self.functions.push(found);
             }
         }
+        file.contents
+            .release(object::bytes_of_slice(table.symbols()));
         Ok(())
     }
 

@@ -126,3 +126,17 @@ fn a_wildcard_sees_a_module_that_was_loaded_since_the_last_run() {
         "pbtest_plain"
     );
 }
+
+#[test]
+fn a_function_that_a_module_has_inlined_is_found_again_once_the_module_is_indexed() {
+    vm::modprobe("nf_conntrack");
+    let [first, again] = [(); 2].map(|()| {
+        let plan = probebox(["plan", "--json", "count", "nf_ct_key_equal"]).succeeds();
+        plan.json("site")
+    });
+    assert!(
+        first.iter().any(|site| site["kind"] == "inline"),
+        "{first:?}"
+    );
+    assert_eq!(first, again);
+}

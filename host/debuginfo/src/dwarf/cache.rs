@@ -43,18 +43,19 @@ impl Slot {
     }
 
     pub fn load(&self) -> Option<Index> {
-        let bytes = Contents::read(&self.path, Owners::default())
+        let file = Contents::read(&self.path, Owners::default())
             .ok()
-            .filter(|_| is_private(&self.path))?
-            .bytes;
-        let (header, mut rest) = bytes.split_at_checked((TABLES + 1) * 8)?;
+            .filter(|_| is_private(&self.path))?;
+        let (header, mut rest) = file.bytes.split_at_checked((TABLES + 1) * 8)?;
         let mut words = header.chunks(8).map(little_endian);
         let mut tables = [&[][..]; TABLES];
         for table in &mut tables {
             (*table, rest) = rest.split_at_checked(words.next()? as usize)?;
         }
         let index = Index::from_bytes(tables)?;
-        (words.next()? == checksum(&tables)).then_some(index)
+        // A query needs few of these pages again.
+        let sum = checksum(&tables, |part| file.release(part));
+        (words.next()? == sum).then_some(index)
     }
 
     pub fn store(&self, index: &Index) -> std::io::Result<()> {
@@ -62,7 +63,7 @@ impl Slot {
         let words = tables
             .iter()
             .map(|table| table.len() as u64)
-            .chain([checksum(&tables)]);
+            .chain([checksum(&tables, |_| {})]);
         let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
         file.write_all(&words.flat_map(u64::to_le_bytes).collect::<Vec<_>>())?;
         for table in tables {
@@ -98,11 +99,13 @@ fn is_private(path: &Path) -> bool {
 }
 
 /// Catches a file that a crash left half written. A plain sum, as it is read on every run.
-fn checksum(tables: &[&[u8]]) -> u64 {
-    let sum = |table: &&[u8]| {
-        table.as_chunks().0.iter().fold(0_u64, |sum, word| {
-            sum.wrapping_add(u64::from_le_bytes(*word))
-        })
+fn checksum(tables: &[&[u8]], done_with: impl Fn(&[u8])) -> u64 {
+    let sum = |part: &[u8]| {
+        let words = part.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+        let sum = words.fold(0, u64::wrapping_add);
+        done_with(part);
+        sum
     };
-    tables.iter().map(sum).fold(0, u64::wrapping_add)
+    let parts = tables.iter().flat_map(|table| table.chunks(1 << 20));
+    parts.map(sum).fold(0, u64::wrapping_add)
 }

@@ -9,7 +9,7 @@ mod lines;
 mod outline;
 mod scan;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, ensure};
@@ -147,6 +147,12 @@ impl Sections {
             .and_then(|(start, bytes)| bytes.get((offset - start) as usize..))
             .unwrap_or_default()
     }
+}
+
+/// Whether an index that is already in the cache shows a file to know no function of that name.
+pub(crate) fn is_known_to_lack(file: &Elf, cache: &Path, function: &str) -> bool {
+    let index = cache::Slot::new(cache, file).and_then(|slot| slot.load());
+    index.is_some_and(|index| index.candidates(Named::Function, function).is_empty())
 }
 
 impl Debug {

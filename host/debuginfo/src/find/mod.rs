@@ -261,8 +261,10 @@ impl<'a> Search<'a> {
         };
         let mut modules = target.searched_modules()?;
         // Unpacking every loaded module is slow, and worth it only to look for inlined code.
+        let sees_copies = self.needs_dwarf() && images.iter().any(|it| it.debug().is_some());
+        let exact = self.name.exact().map(crate::symbols::base_name);
         if let Some(live) = &target.live
-            && !(self.needs_dwarf() && images.iter().any(|kernel| kernel.debug().is_some()))
+            && (!sees_copies || exact.is_some())
         {
             let lines = live.module_symbols()?.iter();
             let matching = lines.filter(|line| {
@@ -270,7 +272,12 @@ impl<'a> Search<'a> {
                     || self.name.matches(crate::symbols::base_name(line.name))
             });
             let matching: foldhash::HashSet<_> = matching.map(|line| line.module).collect();
-            modules.retain(|name| matching.contains(name.as_str()) || target.is_given(name));
+            modules.retain(|name| {
+                let may_inline = |function| sees_copies && !target.has_no_copy(name, function);
+                matching.contains(name.as_str())
+                    || target.is_given(name)
+                    || exact.is_some_and(may_inline)
+            });
         }
         images.extend(
             modules

@@ -7,6 +7,7 @@ use std::sync::{Arc, MutexGuard, PoisonError};
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 
+use crate::dwarf::is_known_to_lack;
 use crate::elf::Elf;
 use crate::error::{clauses, did_you_mean};
 use crate::image::{Image, KERNEL};
@@ -55,6 +56,18 @@ impl Target {
             self.open_module(&key)?
         };
         Ok(self.opened().entry(key).or_insert(image).clone())
+    }
+
+    /// Whether a loaded module is sure to have no copy of a function. It is not opened to find out.
+    pub(crate) fn has_no_copy(&self, module: &str, function: &str) -> bool {
+        let ask = || {
+            let cache = self.options.cache_dir.as_ref()?;
+            let id = self.live.as_ref()?.build_id(module)?;
+            let file = self.locator.debug_file_at_hand(module, &id)?;
+            Some(is_known_to_lack(&file, cache, function))
+        };
+        let is_open = self.opened().contains_key(module);
+        !is_open && ask() == Some(true)
     }
 
     pub(super) fn opened(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Image>>> {
