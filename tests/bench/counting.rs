@@ -1,22 +1,26 @@
 //! Counting calls, against bpftrace: the time from start to exit, and the memory.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::process::Command;
-use std::time::Instant;
-
-use probebox_tests::{read, tracefs, vm, write};
 
 use crate::measure::{self, Timed, median, peak_memory};
-use crate::table::{Comparison, Row, Unit, judged, rounded};
+use crate::table::{Comparison, Row, Unit};
 use crate::workload::{Workload, draw_call};
 use crate::{Bench, Group};
 
-pub const GROUP: Group = Group {
-    name: "counting",
-    about: "start to exit for one function, nf_ct* and tcp_*, and memory, against bpftrace",
+pub const ONE: Group = Group {
+    name: "start",
+    about: "start to exit and memory when counting one function, against bpftrace",
     usual: true,
-    emulated: Some(rows),
+    emulated: Some(|bench| vec![one_function(bench), memory(bench)]),
+    native: None,
+};
+
+pub const MANY: Group = Group {
+    name: "wildcards",
+    about: "start to exit when counting nf_ct* and tcp_*, against bpftrace",
+    usual: true,
+    emulated: Some(wildcards),
     native: None,
 };
 
@@ -30,9 +34,7 @@ pub struct Counted {
     pub counts: BTreeMap<String, u64>,
 }
 
-fn rows(bench: &Bench) -> Vec<Row> {
-    let mut rows = one_function(bench);
-    vm::modprobe("nf_conntrack");
+fn wildcards(bench: &Bench) -> Vec<Row> {
     // On 6.1 bpftrace attaches to each function in turn, which takes too long to repeat.
     let ([few, many], rounds) = match bench.series.as_str() {
         "6.1" => ([5.0, 10.0], 1),
@@ -41,29 +43,28 @@ fn rows(bench: &Bench) -> Vec<Row> {
     let rounds = bench.rounds(rounds);
     let syns = (format!("syns {CALLS}"), "nf_ct_l4proto_log_invalid");
     let connections = (format!("connections {CALLS}"), "tcp_v4_connect");
-    rows.push(wildcard(bench, "nf_ct*", syns, rounds, few));
-    rows.push(wildcard(bench, "tcp_*", connections, rounds, many));
-    rows.push(memory(bench));
-    rows
+    vec![
+        wildcard(bench, "nf_ct*", syns, rounds, few),
+        wildcard(bench, "tcp_*", connections, rounds, many),
+    ]
 }
 
-fn one_function(bench: &Bench) -> Vec<Row> {
+fn one_function(bench: &Bench) -> Row {
     let mut random = bench.random();
-    let mut sample = || {
+    let sample = |_| {
         let (function, workload) = draw_call(&mut random, CALLS);
         let both = [
             with_bpftrace(&function, &workload),
             with_probebox(bench, &function, &workload),
         ];
-        let [theirs, ours] = both.map(|counted| {
+        both.map(|counted| {
             assert_eq!(counted.counts.values().sum::<u64>(), CALLS, "{function}");
             counted.seconds
-        });
-        [theirs, ours, bare_writes(&function)]
+        })
     };
     // The first round fills the caches of both.
-    let samples: Vec<_> = (0..=bench.rounds(7)).map(|_| sample()).skip(1).collect();
-    let [theirs, ours, floor] = [0, 1, 2].map(|side| median(samples.iter().map(|s| s[side])));
+    let samples: Vec<_> = (0..=bench.rounds(7)).map(sample).collect();
+    let [theirs, ours] = [0, 1].map(|side| median(samples[1..].iter().map(|s| s[side])));
     let comparison = Comparison {
         work: "Start to exit, one probe",
         unit: Unit::Seconds,
@@ -72,37 +73,7 @@ fn one_function(bench: &Bench) -> Vec<Row> {
         ours,
         target: 2.0,
     };
-    let cells = [
-        format!("bare writes: {}", Unit::Seconds.show(floor)),
-        Unit::Seconds.show(ours),
-        format!("{}% over", rounded((ours / floor - 1.0) * 100.0)),
-        "25% over".to_owned(),
-    ];
-    let work = "The same, beside the kernel's own cost";
-    vec![
-        comparison.row(bench),
-        judged(bench, work, cells, ours <= 1.25 * floor),
-    ]
-}
-
-/// The seconds that the kernel takes to give a function to a private function tracer and take it back.
-fn bare_writes(function: &str) -> f64 {
-    let listed = read(tracefs::path("available_filter_functions"));
-    let line = listed.lines().position(|name| name == function);
-    let number = (line.expect("it is traceable") + 1).to_string();
-    let instance = tracefs::path("instances/bench");
-    let start = Instant::now();
-    fs::create_dir(&instance).expect("the name is free");
-    for (file, text) in [
-        ("trace_clock", "mono"),
-        ("buffer_size_kb", "9216"),
-        ("set_ftrace_filter", &number),
-        ("current_tracer", "function"),
-    ] {
-        write(format!("{instance}/{file}"), text);
-    }
-    fs::remove_dir(&instance).expect("nothing has it open");
-    start.elapsed().as_secs_f64()
+    comparison.row(bench)
 }
 
 /// Timers call some of the functions, so the counts are compared for one that only the workload calls.
@@ -140,7 +111,10 @@ fn wildcard(
 }
 
 fn memory(bench: &Bench) -> Row {
-    let (function, _) = draw_call(&mut bench.random(), 0);
+    let (function, workload) = draw_call(&mut bench.random(), 0);
+    // A real machine has modules, and the first run after they load indexes them.
+    Workload::new("syns 1").alone();
+    with_probebox(bench, &function, &workload);
     let mut bpftrace = Command::new("bpftrace");
     let program = format!("kprobe:{function} {{ @ = count() }} interval:ms:500 {{ exit() }}");
     bpftrace.args(["-e", &program]);

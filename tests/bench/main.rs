@@ -37,7 +37,8 @@ struct Group {
 
 const GROUPS: &[Group] = &[
     queries::GROUP,
-    counting::GROUP,
+    counting::ONE,
+    counting::MANY,
     overhead::GROUP,
     events::PRINT,
     events::REPLAY,

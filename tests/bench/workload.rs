@@ -27,7 +27,7 @@ impl Workload {
         seconds
     }
 
-    /// Runs it untraced, and returns its seconds.
+    /// Runs it under no tool, and returns its seconds.
     pub fn alone(&self) -> f64 {
         workload(&self.0);
         self.seconds()
