@@ -408,7 +408,8 @@ impl Arming<'_> {
             }
             _ => Owners::Numbered(id),
         };
-        let records = self.records(&self.plan.probes[sites[0].index]);
+        // An event records or tallies as a whole, and a tally must be exact for every site.
+        let records = (sites.iter()).any(|site| self.records(&self.plan.probes[site.index]));
         let site = |prepared: &&Prepared| {
             let mut site = Site::new(self.id(prepared.index), records, prepared.filter.clone());
             if let Place::File { offsets, .. } = &self.plan.probes[prepared.index].place {

@@ -95,9 +95,10 @@ fn a_switch_to_the_traced_process_is_not_counted_as_its_call() {
     };
     reaches("S");
     let function = "switch_mm_irqs_off";
+    // It shares a kprobe event with a function that the kernel could count alone.
     let start = |mechanism| {
         let words = format!(
-            "--mechanism {mechanism} -p {} count {function}",
+            "--mechanism {mechanism} -p {} count {GETSID} {function}",
             subject.pid()
         );
         run(&words).spawn().armed()
