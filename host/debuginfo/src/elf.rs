@@ -313,7 +313,7 @@ impl Elf {
     }
 }
 
-/// Distributions pack their debug files so, and this is twice as quick as `object`'s own way.
+/// Distributions pack their debug files so, and `object`'s own inflater has no vector code.
 fn inflate(packed: CompressedData) -> Result<Vec<u8>> {
     let mut bytes = vec![0; packed.uncompressed_size as usize];
     let (filled, code) = zlib_rs::decompress_slice(&mut bytes, packed.data, Default::default());
