@@ -4,6 +4,8 @@
 //! [`Action`] for each import that the recipe uses. Both ends are the same binary, so the
 //! protocol has no version.
 
+use std::slice;
+
 use serde::{Deserialize, Serialize};
 
 use crate::bindings::probebox::tracing as wit;
@@ -46,6 +48,42 @@ pub enum Question {
     Values(String),
 }
 
+impl Question {
+    /// The lists of places, expressions and names in it.
+    pub fn names(&self) -> Vec<&[String]> {
+        match self {
+            Self::Parameter(text)
+            | Self::Parse(text)
+            | Self::Numbers(text)
+            | Self::Texts(text)
+            | Self::Values(text)
+            | Self::Lookup(Lookup::Lines(text) | Lookup::Members(text)) => {
+                vec![slice::from_ref(text)]
+            }
+            Self::Lookup(Lookup::Sites { query, .. }) => query.names().into(),
+            Self::Attach(request) => {
+                let mut lists = vec![&request.reads[..], &request.filters];
+                if let Some(Tally { keys, measure }) = &request.tally {
+                    lists.extend([keys, measure.as_slice()]);
+                }
+                lists
+            }
+            Self::Now
+            | Self::WallClock
+            | Self::Seed
+            | Self::Groups { .. }
+            | Self::Remove(_)
+            | Self::Lookup(
+                Lookup::Release
+                | Lookup::Architecture
+                | Lookup::Modules
+                | Lookup::Sources(_)
+                | Lookup::Variables(_),
+            ) => Vec::new(),
+        }
+    }
+}
+
 /// A question whose answer depends on the target alone.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Lookup {
@@ -75,6 +113,20 @@ pub struct Query {
     pub file: Option<String>,
     pub regex: Option<String>,
     pub taking: Vec<String>,
+}
+
+impl Query {
+    /// Its place, and the lists of patterns that narrow it.
+    pub fn names(&self) -> [&[String]; 6] {
+        [
+            slice::from_ref(&self.place),
+            &self.exclude,
+            &self.taking,
+            self.section.as_slice(),
+            self.file.as_slice(),
+            self.regex.as_slice(),
+        ]
+    }
 }
 
 /// What a recipe has set on a `request` resource.

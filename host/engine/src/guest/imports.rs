@@ -3,7 +3,7 @@
 use anyhow::Result;
 use probebox_debuginfo::split_definition;
 use probebox_policy::Refusal;
-use probebox_sandbox::protocol::{Action, Answer, Definition, Host, Lookup, Question, Request};
+use probebox_sandbox::protocol::{Action, Answer, Definition, Host, Question, Request};
 
 use crate::Job;
 use crate::backend::Backend;
@@ -75,9 +75,9 @@ impl<'a, B: Backend> Imports<'a, B> {
 
     fn reply_to(&mut self, question: Question) -> Reply<Answer> {
         // Errors quote these, and a line break in one would let the recipe write a line of its own.
-        if let Some(text) = names(&question)
-            .into_iter()
-            .find(|text| text.contains(char::is_control))
+        if !matches!(question, Question::Parameter(_))
+            && let Some(text) = (question.names().into_iter().flatten())
+                .find(|text| text.contains(char::is_control))
         {
             return Ok(Err(invalid(format!("{text:?} holds a control character"))));
         }
@@ -164,32 +164,5 @@ impl<B: Backend> Host for Imports<'_, B> {
             _ => self.output.accept(action, &self.router, self.now)?,
         }
         Ok(())
-    }
-}
-
-/// The places, expressions and names in a question.
-fn names(question: &Question) -> Vec<&String> {
-    match question {
-        Question::Lookup(Lookup::Sites { query, .. }) => {
-            crate::request::catalog::texts(query).collect()
-        }
-        Question::Attach(request) => {
-            let of_tally = request
-                .tally
-                .iter()
-                .flat_map(|tally| tally.keys.iter().chain(&tally.measure));
-            request
-                .reads
-                .iter()
-                .chain(&request.filters)
-                .chain(of_tally)
-                .collect()
-        }
-        Question::Lookup(Lookup::Lines(text) | Lookup::Members(text))
-        | Question::Parse(text)
-        | Question::Numbers(text)
-        | Question::Texts(text)
-        | Question::Values(text) => vec![text],
-        _ => Vec::new(),
     }
 }

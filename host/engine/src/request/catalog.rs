@@ -175,7 +175,8 @@ impl<'a> Catalog<'a> {
         if let Some(ids) = self.found.get(query) {
             return Ok(ids.clone());
         }
-        if texts(query).map(|text| text.len() + 1).sum::<usize>() > MAX_QUERY_BYTES {
+        let names = query.names().into_iter().flatten();
+        if names.map(|text| text.len() + 1).sum::<usize>() > MAX_QUERY_BYTES {
             return Err(Invalid(format!("a query is limited to {MAX_QUERY_BYTES} bytes")).into());
         }
         let found = self.targets.sites(&debuginfo::Query {
@@ -201,17 +202,6 @@ impl<'a> Catalog<'a> {
         self.found.insert(query.clone(), ids.clone());
         Ok(ids)
     }
-}
-
-pub(crate) fn texts(query: &Query) -> impl Iterator<Item = &String> {
-    let lists = [&query.place]
-        .into_iter()
-        .chain(&query.exclude)
-        .chain(&query.taking);
-    lists
-        .chain(&query.section)
-        .chain(&query.file)
-        .chain(&query.regex)
 }
 
 fn shown_to_recipe(id: u32, site: &Site) -> wit::Site {

@@ -5,14 +5,14 @@ use postcard::de_flavors::{Flavor, Slice};
 use serde::de::DeserializeOwned;
 
 use crate::limits::{Limit, MAX_NAME_BYTES, MAX_PARTS, MAX_STRUCTURE_BYTES};
-use crate::protocol::{Action, Lookup, Question};
+use crate::protocol::Action;
 use crate::wire::Reply;
 
 /// Decodes and checks the body of one frame from the worker.
 pub fn decode(frame: &[u8]) -> Result<Reply> {
     let reply = metered(frame, MAX_STRUCTURE_BYTES)?;
     match &reply {
-        Reply::Question(question) => check_question(question)?,
+        Reply::Question(question) => question.names().into_iter().try_for_each(names)?,
         Reply::Action(action) => check_action(action)?,
         Reply::Ready | Reply::Returned(_) | Reply::Failed(_) => {}
     }
@@ -67,47 +67,6 @@ impl<'a> Flavor<'a> for Metered<'a> {
     }
 }
 
-fn check_question(question: &Question) -> Result<(), Limit> {
-    match question {
-        Question::Parameter(text)
-        | Question::Parse(text)
-        | Question::Numbers(text)
-        | Question::Texts(text)
-        | Question::Values(text)
-        | Question::Lookup(Lookup::Lines(text) | Lookup::Members(text)) => names([text]),
-        Question::Lookup(Lookup::Sites { query, .. }) => {
-            names([&query.place])?;
-            names(
-                [&query.section, &query.file, &query.regex]
-                    .into_iter()
-                    .flatten(),
-            )?;
-            names(&query.exclude)?;
-            names(&query.taking)
-        }
-        Question::Attach(request) => {
-            names(&request.reads)?;
-            names(&request.filters)?;
-            request
-                .tally
-                .iter()
-                .try_for_each(|tally| names(tally.keys.iter().chain(&tally.measure)))
-        }
-        Question::Now
-        | Question::WallClock
-        | Question::Seed
-        | Question::Groups { .. }
-        | Question::Remove(_)
-        | Question::Lookup(
-            Lookup::Release
-            | Lookup::Architecture
-            | Lookup::Modules
-            | Lookup::Sources(_)
-            | Lookup::Variables(_),
-        ) => Ok(()),
-    }
-}
-
 fn check_action(action: &Action) -> Result<(), Limit> {
     match action {
         Action::Rows { table, .. } => {
@@ -143,7 +102,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::protocol::{Column, Layout, Request, Role, Table, Value};
+    use crate::protocol::{Column, Layout, Question, Request, Role, Table, Value};
 
     fn encode(reply: &Reply) -> Vec<u8> {
         postcard::to_stdvec(reply).unwrap()
