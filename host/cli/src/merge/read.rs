@@ -7,11 +7,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use probebox_engine::{RunInfo, buckets};
-use probebox_sandbox::protocol::{Column, Histogram, Role, Table, Value};
+use probebox_sandbox::protocol::{Histogram, Role, Table, Value};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
 use super::{Account, Host, Rows};
+use crate::render::json::Heading;
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
 const HELP: &str = "help: give what `probebox run --json` wrote to standard output, unchanged";
@@ -36,24 +37,6 @@ enum Line {
     /// From a later probebox, or from another command.
     #[serde(other)]
     Other,
-}
-
-#[derive(Deserialize)]
-struct Heading {
-    name: String,
-    unit: String,
-    #[serde(with = "RoleInJson")]
-    role: Role,
-}
-
-#[derive(Deserialize)]
-#[serde(remote = "Role", rename_all = "lowercase")]
-enum RoleInJson {
-    Key,
-    Sum,
-    Min,
-    Max,
-    Derived,
 }
 
 pub fn host(file: &Path) -> Result<Host> {
@@ -143,14 +126,16 @@ impl Reader {
     }
 
     fn add_table(&mut self, name: String, headings: Vec<Heading>) -> Result<()> {
-        let names: HashSet<_> = headings.iter().map(|heading| &heading.name).collect();
+        let names: HashSet<_> = headings
+            .iter()
+            .map(|Heading(column)| &column.name)
+            .collect();
         let place = self.host.tables.len();
         ensure!(
             names.len() == headings.len() && self.tables.insert(name.clone(), place).is_none(),
             "the table {name:?} or one of its columns is described twice\n{HELP}"
         );
-        let column = |Heading { name, unit, role }| Column { name, unit, role };
-        let columns = headings.into_iter().map(column).collect();
+        let columns = headings.into_iter().map(|Heading(column)| column).collect();
         self.host.tables.push(Rows {
             table: Table { name, columns },
             rows: Vec::new(),

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use probebox_engine::{Cell, Event, Planned, RunInfo, SiteInfo, Summary, buckets};
 use probebox_sandbox::protocol::{Column, Histogram, Role, Table, Value};
+use serde::Deserialize;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value as Json, json};
 
@@ -132,18 +133,31 @@ pub fn skip(info: &SiteInfo, reason: &str, detail: &str) -> Json {
     )
 }
 
+/// A column as it is written, and as `merge` reads it back.
+#[derive(serde::Serialize, Deserialize)]
+pub struct Heading(#[serde(with = "ColumnInJson")] pub Column);
+
+#[derive(serde::Serialize, Deserialize)]
+#[serde(remote = "Column")]
+struct ColumnInJson {
+    name: String,
+    unit: String,
+    #[serde(with = "RoleInJson")]
+    role: Role,
+}
+
+#[derive(serde::Serialize, Deserialize)]
+#[serde(remote = "Role", rename_all = "lowercase")]
+enum RoleInJson {
+    Key,
+    Sum,
+    Min,
+    Max,
+    Derived,
+}
+
 pub fn table(table: &Table) -> Json {
-    let column = |Column { name, unit, role }: &Column| {
-        let role = match role {
-            Role::Key => "key",
-            Role::Sum => "sum",
-            Role::Min => "min",
-            Role::Max => "max",
-            Role::Derived => "derived",
-        };
-        json!({ "name": name, "unit": unit, "role": role })
-    };
-    let columns: Vec<_> = table.columns.iter().map(column).collect();
+    let columns: Vec<_> = table.columns.iter().cloned().map(Heading).collect();
     json!({ "type": "table", "name": table.name, "columns": columns })
 }
 
