@@ -49,7 +49,7 @@ pub fn run(args: &args::Run) -> Result<()> {
         args.command.is_some(),
     );
     let outcome = probebox_engine::run(&job, &probing, tracing, &mut printer);
-    printer.judge(outcome).map(drop)
+    printer.judge(outcome)
 }
 
 pub fn plan(
@@ -80,7 +80,7 @@ pub fn plan(
     let mut printer = Printer::for_plan(form, args.strict.strict, &grants);
     let outcome =
         probebox_engine::plan(&job, &probing, &features, form == Form::Json, &mut printer);
-    printer.judge(outcome).map(drop)
+    printer.judge(outcome)
 }
 
 pub fn replay(args: &args::Replay) -> Result<()> {
@@ -113,7 +113,7 @@ pub fn replay(args: &args::Replay) -> Result<()> {
     };
     let mut printer = Printer::for_replay(form(&args.format), args.strict.strict);
     let outcome = probebox_engine::replay(&job, recording, &mut printer);
-    printer.judge(outcome).map(drop)
+    printer.judge(outcome)
 }
 
 fn prepare(args: &args::Run) -> Result<(Policy, Job, Grants)> {

@@ -76,22 +76,21 @@ impl<'a> Printer<'a> {
     }
 
     /// Applies `--strict` to how a run ended.
-    pub fn judge(&self, outcome: Result<Summary>) -> Result<Summary> {
+    pub fn judge(&self, outcome: Result<Summary>) -> Result<()> {
         if !self.strict
             || outcome
                 .as_ref()
                 .is_err_and(|error| !error.is::<io::Error>())
         {
-            return outcome;
+            return outcome.map(drop);
         }
         self.judge_skips()?;
-        let summary = outcome?;
-        let Summary { missed, lost, .. } = summary;
+        let Summary { missed, lost, .. } = outcome?;
         ensure!(
             missed == 0 && lost == 0,
             "--strict: {missed} hits were missed and {lost} lost\nhelp: probe fewer sites, or filter their hits"
         );
-        Ok(summary)
+        Ok(())
     }
 
     pub fn judge_skips(&self) -> Result<()> {
