@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use probebox_tests::guest::policy;
 use probebox_tests::{read, tracefs, write};
 
 use crate::counting::summarised;
@@ -61,7 +62,10 @@ fn quiet_functions(bench: &Bench) -> Vec<String> {
 }
 
 fn run(bench: &Bench, command: &str, words: &[&str]) -> Timed {
+    // Under emulation, asking for thousands of names takes longer than a call may.
+    let patient = policy("[budgets]\nmax-call-time = '300s'");
     let mut probebox = bench.probebox("run");
+    probebox.args(["--policy", patient.path()]);
     probebox.args(["--json", "--max-sites", "10000", "--max-rate", "100000000"]);
     measure::run(probebox.args(["-c", command]).args(words))
 }
