@@ -24,6 +24,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_FILES: usize = 64;
 const MAX_FRAMES: usize = 1 << 16;
 const MAX_NAME: usize = 1024;
+/// Of one stack's names together, since a batch holds thousands of stacks.
+const MAX_TEXT: usize = 16 << 10;
 
 pub(super) struct Thread<'a> {
     pub pid: u32,
@@ -130,7 +132,7 @@ impl Unwinder {
                 bp = word(slot)?;
             }
             let slot = frame.checked_add_signed(return_address)?;
-            if !(sp..frame).contains(&slot) {
+            if !(sp..frame).contains(&slot) || text.len() > MAX_TEXT {
                 return None;
             }
             (address, sp) = (word(slot)?, frame);
