@@ -34,7 +34,7 @@ fn main() -> ExitCode {
     if first == probebox_sandbox::PARSER_ARGUMENT {
         return probebox_engine::parser_main();
     }
-    if first == "__janitor" {
+    if first == probebox_tracefs::JANITOR_ARGUMENT {
         return probebox_tracefs::janitor_main();
     }
     let outcome = parse(&first.to_string_lossy())

@@ -5,8 +5,8 @@ use std::fmt;
 pub struct Refusal(pub(crate) String);
 
 impl Refusal {
-    /// For a budget that is enforced elsewhere.
-    pub fn budget(message: impl Into<String>) -> Self {
+    /// For a budget or a rule that is enforced elsewhere.
+    pub fn new(message: impl Into<String>) -> Self {
         Self(message.into())
     }
 }

@@ -26,7 +26,12 @@ impl Clock {
 
     /// The kernel's time, in nanoseconds.
     pub fn now(&self) -> u64 {
-        let now = clock_gettime(ClockId::Monotonic);
-        (now.tv_sec * 1_000_000_000 + now.tv_nsec - self.offset) as u64
+        monotonic_ns().wrapping_add_signed(-self.offset)
     }
+}
+
+/// The time now, on the clock of a [`Hit`](crate::Hit).
+pub fn monotonic_ns() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    (now.tv_sec * 1_000_000_000 + now.tv_nsec) as u64
 }

@@ -40,6 +40,7 @@ mod tracepoint;
 mod tracer;
 
 pub use cache::remembered;
+pub use clock::monotonic_ns;
 pub use control::{Control, Load};
 pub use copies::UserStack;
 pub use hit::{Context, Hit, Value};
@@ -55,6 +56,9 @@ pub use probe::{
 pub use run::{clean, leftovers};
 pub use scope::Scope;
 pub use session::{Losses, Session, SessionOptions};
+
+/// The argument on which the binary must call [`janitor_main`].
+pub const JANITOR_ARGUMENT: &str = "__janitor";
 
 /// The size of the kernel's `long`, which is taken to be ours.
 const WORD: usize = size_of::<usize>();

@@ -145,7 +145,7 @@ impl Router {
         if self.tally_bytes as u64 <= limit {
             return Ok(());
         }
-        Err(Refusal::budget(format!(
+        Err(Refusal::new(format!(
             "the recipe's tallies outgrew the memory limit of {} MiB\nhelp: count by fewer distinct keys, or raise --max-memory",
             limit >> 20
         ))

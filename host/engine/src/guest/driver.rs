@@ -191,7 +191,7 @@ impl<B: Source> Driver<'_, B> {
 
 fn limit_as_refusal(error: anyhow::Error) -> anyhow::Error {
     match error.is::<LimitExceeded>() {
-        true => Refusal::budget(format!("{error:#}")).into(),
+        true => Refusal::new(format!("{error:#}")).into(),
         false => error,
     }
 }

@@ -62,7 +62,7 @@ impl<'a, B: Backend> Imports<'a, B> {
             let message = format!(
                 "the recipe passed the limit of {MAX_REQUESTS} requests for probes in one run"
             );
-            return Err(Refusal::budget(message).into());
+            return Err(Refusal::new(message).into());
         }
         let spec = match Spec::parse(request) {
             Ok(spec) => spec,

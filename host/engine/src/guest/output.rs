@@ -77,7 +77,7 @@ impl<'a> Output<'a> {
         let allowed = (router.hits.saturating_mul(BYTES_PER_HIT))
             .saturating_add(FIRST_BYTES + now / 1_000_000_000 * BYTES_PER_SECOND);
         if self.bytes > allowed {
-            return Err(Refusal::budget(format!(
+            return Err(Refusal::new(format!(
                 "the recipe passed the output limit of {} MiB, plus {} MiB a second and {} KiB a hit",
                 FIRST_BYTES >> 20,
                 BYTES_PER_SECOND >> 20,
@@ -104,7 +104,7 @@ impl<'a> Output<'a> {
             );
         } else {
             if self.tables.len() == MAX_TABLES {
-                return Err(Refusal::budget(format!(
+                return Err(Refusal::new(format!(
                     "the recipe passed the limit of {MAX_TABLES} tables"
                 ))
                 .into());

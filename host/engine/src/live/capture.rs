@@ -6,8 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use probebox_policy::Budgets;
-use probebox_tracefs::{Hit, Plan, ProbeId, Session, Tracefs};
-use rustix::time::{ClockId, clock_gettime};
+use probebox_tracefs::{Hit, Plan, ProbeId, Session, Tracefs, monotonic_ns};
 
 use crate::backend::Step;
 use crate::live::command::{Command, Held};
@@ -100,9 +99,8 @@ impl Capture {
 
     /// Turns recording on, and returns the wall-clock time of that in nanoseconds.
     pub fn start(&mut self) -> Result<u64> {
-        let monotonic = clock_gettime(ClockId::Monotonic);
+        self.zero_ns = monotonic_ns();
         let wall_clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        self.zero_ns = Duration::try_from(monotonic)?.as_nanos() as u64;
         let _ = self.watchdog.state.started.set(Instant::now());
         if self.stopped().is_none() {
             self.session.start()?;

@@ -71,7 +71,7 @@ pub fn run(
 }
 
 fn broken_budget(stopped: Stopped, budgets: &Budgets) -> Option<Refusal> {
-    Some(Refusal::budget(match stopped {
+    Some(Refusal::new(match stopped {
         Stopped::MaxRate => format!(
             "the probes passed the rate limit of {} hits a second on one CPU, and were disarmed\n\
              help: leave out the hottest functions, or raise --max-rate",

@@ -37,7 +37,9 @@ impl Opening {
             }
         }
         let mut janitor = std::process::Command::new("/proc/self/exe");
-        janitor.arg0("probebox").arg("__janitor");
+        janitor
+            .arg0("probebox")
+            .arg(probebox_tracefs::JANITOR_ARGUMENT);
         let options = SessionOptions {
             scope,
             ignore: vec![std::process::id(), worker],

@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 use perf_event::data::Record;
 use perf_event::events::Software;
 use perf_event::{Builder, Clock, SampleFlag, Sampler};
-use rustix::time::{ClockId, clock_gettime};
+use probebox_tracefs::monotonic_ns;
 
 use super::maps::{self, Mapping};
 
@@ -82,8 +82,7 @@ impl Spaces {
     }
 
     fn read(&mut self) {
-        let now = clock_gettime(ClockId::Monotonic);
-        self.read_at = now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64;
+        self.read_at = monotonic_ns();
         for buffer in &mut self.buffers {
             while let Some(record) = buffer.next_record() {
                 // The time is all that was asked for, and it comes last.

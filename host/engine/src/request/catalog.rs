@@ -167,7 +167,7 @@ impl<'a> Catalog<'a> {
         let message = format!(
             "a recipe may {doing} only as its arguments say, and `{text}` is not among them"
         );
-        Err(Refusal::budget(message).into())
+        Err(Refusal::new(message).into())
     }
 
     /// The same query always gives the same ids, which a replay relies on.
@@ -195,7 +195,7 @@ impl<'a> Catalog<'a> {
             let message = format!(
                 "the recipe passed the limit of {MAX_QUERIES} searches or {MAX_SITES} sites found"
             );
-            return Err(Refusal::budget(message).into());
+            return Err(Refusal::new(message).into());
         }
         self.sites.extend(found.sites);
         self.notes.extend(found.notes);

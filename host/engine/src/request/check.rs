@@ -321,7 +321,7 @@ impl<'a> Checker<'a> {
             Use::Variable => Need::Values,
             Use::ContainerVariable => {
                 if let SiteVerdict::Denied(why) = self.verdict(site, false)? {
-                    return Err(Refusal::budget(why).into());
+                    return Err(Refusal::new(why).into());
                 }
                 Need::Values
             }

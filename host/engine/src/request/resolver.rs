@@ -126,14 +126,14 @@ impl<'a> Resolver<'a> {
         }
         let wanted = self.held.iter().sum::<usize>() + cost(spec, admitted.len());
         if wanted > self.max_sites {
-            return Err(Refusal::budget(format!(
+            return Err(Refusal::new(format!(
                 "the recipe asks for {wanted} sites, and the limit is {}\nhelp: narrow the pattern, or give --max-sites {wanted}",
                 self.max_sites
             ))
             .into());
         }
         if router.next_tap() as usize + admitted.len() > MAX_TAPS.max(self.max_sites) {
-            return Err(Refusal::budget(format!(
+            return Err(Refusal::new(format!(
                 "the recipe passed the limit of {MAX_TAPS} sites armed in one run"
             ))
             .into());
@@ -177,7 +177,7 @@ impl<'a> Resolver<'a> {
             ),
         };
         Ok(if denied.is_some() {
-            Refusal::budget(message).into()
+            Refusal::new(message).into()
         } else {
             Unavailable(message).into()
         })
