@@ -88,11 +88,7 @@ impl Target {
             .into_iter()
             .map(site)
             .collect();
-        if sites.is_empty() {
-            bail!(NotFound(format!(
-                "no tracepoint matches `{group}:{name}`\nhelp: list them with `probebox funcs 'tracepoint:*:*'`"
-            )));
-        }
+
         Ok(Found {
             sites,
             notes: Vec::new(),

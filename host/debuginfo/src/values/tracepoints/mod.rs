@@ -32,7 +32,7 @@ pub(super) struct TraceField {
 }
 
 impl Target {
-    /// The group, name and module of each tracepoint that matches.
+    /// The group, name and module of each tracepoint that matches. Finding none is an error.
     pub(crate) fn tracepoints(
         &self,
         group: &str,
@@ -55,7 +55,8 @@ impl Target {
             });
             bail!(NotFound(format!(
                 "no tracepoint matches `{group}:{name}`{}",
-                help.unwrap_or_default()
+                help.as_deref()
+                    .unwrap_or("\nhelp: list them with `probebox funcs 'tracepoint:*:*'`")
             )));
         }
         found.sort();
