@@ -27,10 +27,6 @@ const BLOCK: usize = 64 * WORD;
 const TEXT_SIZES: [usize; 3] = [BLOCK, BLOCK / 2, BLOCK / 4];
 /// The bytes around a value are copied in steps of this size, so that neighbours share them.
 const WINDOW_STEP: i64 = 128;
-const POINTER: Shape = Shape::Scalar {
-    bytes: WORD as u8,
-    signed: false,
-};
 
 /// The arguments of one uprobe, and how to get its values back out of a record.
 #[derive(Clone, Debug, Default)]
@@ -143,7 +139,7 @@ impl Copies {
             return Ok(slot);
         }
         let copied = match *shape {
-            Shape::String { limit, .. } => {
+            Shape::String { limit } => {
                 words(limit.map_or(text_size, |limit| text_size.min(limit.max(1) as usize)))
             }
             shape => shape,
@@ -153,8 +149,8 @@ impl Copies {
             let pointer = match (base, &hops[..depth]) {
                 _ if step.certain => continue,
                 (Base::File(_), []) => continue,
-                (&Base::Address(at), []) => self.fetch(&Base::Constant(at), &[], POINTER)?,
-                (_, before) => self.fetch(base, before, POINTER)?,
+                (&Base::Address(at), []) => self.fetch(&Base::Constant(at), &[], Shape::POINTER)?,
+                (_, before) => self.fetch(base, before, Shape::POINTER)?,
             };
             slot.pointers.push(pointer);
             if depth + 1 == hops.len() {
@@ -175,7 +171,7 @@ impl Copies {
     fn copy_stack(&mut self) -> Result<StackSlots, Refusal> {
         let mut registers = [0; 3];
         for (slot, name) in registers.iter_mut().zip(["ip", "sp", "bp"]) {
-            *slot = self.fetch(&Base::Register(name), &[], POINTER)?;
+            *slot = self.fetch(&Base::Register(name), &[], Shape::POINTER)?;
         }
         let start = self.size();
         let total = (ROOM - start) / WORD * WORD;
@@ -223,7 +219,7 @@ impl Copies {
         }
         let bytes = self.bytes(arguments, fetch)?;
         let (value, relied_on) = match slot.shape {
-            Shape::String { limit, .. } => text(bytes, limit),
+            Shape::String { limit } => text(bytes, limit),
             shape => (Value::fetched(bytes, shape)?, bytes.len()),
         };
         let Some(around) = slot.around else {
@@ -286,10 +282,6 @@ mod tests {
     use crate::probe::Place;
 
     const MAPPED: Range<u64> = 0x7000..0x8000;
-    const TEXT: Shape = Shape::String {
-        limit: None,
-        user_too: false,
-    };
 
     fn reading(shapes: &[Shape]) -> Probe {
         let read = |(n, &shape): (usize, &Shape)| Read {
@@ -297,6 +289,7 @@ mod tests {
             base: Base::Register("di"),
             hops: vec![hop(n as i64 * 1024)],
             shape,
+            user_too: false,
         };
         Probe {
             reads: shapes.iter().enumerate().map(read).collect(),
@@ -329,9 +322,13 @@ mod tests {
     #[test]
     fn strings_shrink_to_fit_a_record_and_a_stack_fills_it() {
         let size = |probe: &Probe| Copies::new(probe).map(|copies| copies.size());
-        assert!(size(&reading(&[TEXT; 7])).unwrap() <= ROOM);
-        assert!(size(&reading(&[TEXT; 8])).unwrap_err().contains("3064"));
-        let mut probe = reading(&[TEXT]);
+        assert!(size(&reading(&[Shape::TEXT; 7])).unwrap() <= ROOM);
+        assert!(
+            size(&reading(&[Shape::TEXT; 8]))
+                .unwrap_err()
+                .contains("3064")
+        );
+        let mut probe = reading(&[Shape::TEXT]);
         probe.user_stack = true;
         assert_eq!(size(&probe), Ok(ROOM));
     }
@@ -353,12 +350,12 @@ mod tests {
                 copies.value(&record, 0, "").map(|value| format!("{value:?}"))
             };
             let number = rest.get(..WORD).and_then(integer).map(Value::Int);
-            prop_assert_eq!(value(POINTER), number.map(|value| format!("{value:?}")));
+            prop_assert_eq!(value(Shape::POINTER), number.map(|value| format!("{value:?}")));
 
             let end = rest.iter().position(|&byte| byte == 0);
             let string = end.map(|end| format!("{:?}", Value::Bytes(&rest[..end])));
             let may_be_null = end.is_some_and(|end| end + WORD > rest.len());
-            prop_assert!(value(TEXT) == string || (may_be_null && value(TEXT).is_none()));
+            prop_assert!(value(Shape::TEXT) == string || (may_be_null && value(Shape::TEXT).is_none()));
         }
     }
 }

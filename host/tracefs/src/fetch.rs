@@ -17,14 +17,6 @@ use crate::names::Refusal;
 use crate::probe::{Base, Hop, Read, Shape};
 use crate::syntax::{Argument, Fetch};
 
-const TEXT: Shape = Shape::String {
-    limit: None,
-    user_too: false,
-};
-const POINTER: Shape = Shape::Scalar {
-    bytes: WORD as u8,
-    signed: false,
-};
 /// The words around a value in user memory, from `AROUND_START`.
 const AROUND: Shape = Shape::Array {
     bytes: WORD as u8,
@@ -113,7 +105,8 @@ impl Fetches {
                 certain: false,
             };
             let kernel_address = Base::Constant(usize::MAX as u64);
-            fetches.canary = Some(fetches.string(Fetch::new(&kernel_address, &[hop, hop], TEXT)?));
+            fetches.canary =
+                Some(fetches.string(Fetch::new(&kernel_address, &[hop, hop], Shape::TEXT)?));
         }
         // Only the next string shows a failure on the way.
         if fetches.strings.last().is_some_and(Fetch::is_chain) {
@@ -139,8 +132,10 @@ impl Fetches {
     fn pointer(&mut self, base: &Base, hops: &[Hop]) -> Result<Option<usize>, Refusal> {
         match (base, hops) {
             (Base::Symbol { .. }, []) => Ok(None),
-            (Base::Address(at), []) => self.scalar(&Base::Constant(*at), hops, POINTER).map(Some),
-            _ => self.scalar(base, hops, POINTER).map(Some),
+            (Base::Address(at), []) => self
+                .scalar(&Base::Constant(*at), hops, Shape::POINTER)
+                .map(Some),
+            _ => self.scalar(base, hops, Shape::POINTER).map(Some),
         }
     }
 
@@ -149,9 +144,9 @@ impl Fetches {
         let Some((last, before)) = read.hops.split_last() else {
             return Ok(checks);
         };
-        let user_too = matches!(read.shape, Shape::String { user_too: true, .. });
+
         for (depth, hop) in read.hops.iter().enumerate() {
-            let anywhere = hop.user || hop.certain || (user_too && depth == before.len());
+            let anywhere = hop.user || hop.certain || (read.user_too && depth == before.len());
             if !anywhere && let Some(pointer) = self.pointer(&read.base, &read.hops[..depth])? {
                 checks.push(Check::KernelAddress {
                     pointer,
@@ -167,7 +162,7 @@ impl Fetches {
         let end = last.offset.saturating_add(bytes as i64);
         let witness = |offset: i64, then: &[Hop]| {
             let hops = [before, &[Hop { offset, ..*last }], then].concat();
-            Fetch::new(&read.base, &hops, TEXT)
+            Fetch::new(&read.base, &hops, Shape::TEXT)
         };
         if last.user {
             // The offset turns small numbers into addresses that are refused without a page fault.

@@ -67,15 +67,7 @@ fn translate(
         bytes: 4,
         signed: true,
     };
-    let comm = || {
-        (
-            "COMM".into(),
-            Shape::String {
-                limit: None,
-                user_too: false,
-            },
-        )
-    };
+    let comm = || ("COMM".into(), Shape::TEXT);
     let (name, shape): (String, _) = match operand {
         Operand::Tid => ("common_pid".into(), int),
         Operand::Cpu if op == Op::BitAnd => return None,
@@ -96,9 +88,7 @@ fn translate(
             },
             Literal::Int(n),
         ) => compare(&name, bytes, false, op, *n),
-        (Shape::String { limit, .. }, Literal::Text(text)) => {
-            matches(&name, limit.is_some(), op, text)
-        }
+        (Shape::String { limit }, Literal::Text(text)) => matches(&name, limit.is_some(), op, text),
         _ => None,
     }
 }
@@ -149,10 +139,6 @@ mod tests {
         bytes: 1,
         signed: false,
     };
-    const TEXT: Shape = Shape::String {
-        limit: None,
-        user_too: false,
-    };
 
     fn test(read: usize, op: Op, value: Literal) -> Filter {
         Filter::Compare {
@@ -168,9 +154,10 @@ mod tests {
             base: Base::Retval,
             hops: Vec::new(),
             shape,
+            user_too: false,
         };
         let probe = Probe {
-            reads: vec![read(BYTE), read(TEXT)],
+            reads: vec![read(BYTE), read(Shape::TEXT)],
             filter: Some(filter),
             ..Probe::new("", Place::Address(1))
         };

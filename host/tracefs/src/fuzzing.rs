@@ -27,10 +27,7 @@ static READS: LazyLock<Vec<Read>> = LazyLock::new(|| {
             signed: false,
             count: 3,
         },
-        Shape::String {
-            limit: None,
-            user_too: false,
-        },
+        Shape::TEXT,
     ];
     let read = |shape, user| Read {
         name: "value".into(),
@@ -41,6 +38,7 @@ static READS: LazyLock<Vec<Read>> = LazyLock::new(|| {
             certain: false,
         }],
         shape,
+        user_too: false,
     };
     shapes
         .into_iter()

@@ -74,7 +74,7 @@ impl<'a> Value<'a> {
     pub(crate) fn of(bytes: &'a [u8], shape: Shape) -> Option<Self> {
         let at_most = |limit: usize| &bytes[..limit.min(bytes.len())];
         let (shift, width, signed) = match shape {
-            Shape::String { limit, .. } => {
+            Shape::String { limit } => {
                 let text = limit.map_or(bytes, |limit| at_most(limit as usize));
                 return Some(Self::Bytes(until_nul(text)));
             }

@@ -24,7 +24,7 @@ pub(crate) struct Twin {
 pub(crate) fn needs_twin(probe: &Probe) -> bool {
     let mut reads = probe.reads.iter().filter(|read| !read.hops.is_empty());
     !matches!(probe.place, Place::File { .. })
-        && reads.any(|read| matches!(read.shape, Shape::String { limit: None, .. }))
+        && reads.any(|read| matches!(read.shape, Shape::String { limit: None }))
 }
 
 impl Twin {

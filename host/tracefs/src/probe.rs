@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::sync::Arc;
 
+pub use probebox_fetch::{Base, Hop, Shape};
+
 /// One site to watch, and what to record there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Probe {
@@ -107,73 +109,8 @@ pub struct Read {
     /// Innermost first. Every hop but the last reads a pointer.
     pub hops: Vec<Hop>,
     pub shape: Shape,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Base {
-    /// By the kernel's name for it, without the `%`.
-    Register(&'static str),
-    /// The stack pointer.
-    Stack,
-    /// Counted from 1.
-    Argument(u8),
-    Retval,
-    Constant(u64),
-    /// The address of a symbol, plus an offset. A hop must follow.
-    Symbol {
-        name: String,
-        offset: i64,
-    },
-    /// A run-time address. A hop must follow.
-    Address(u64),
-    /// Where this offset in the probed file is mapped, were all of it mapped as the probe's part is.
-    /// A hop must follow.
-    File(i64),
-    /// A field of a tracepoint's record, from `offset` bytes into it.
-    Field {
-        name: String,
-        offset: u16,
-    },
-    /// The running task's name: a string, with no hops.
-    Comm,
-}
-
-/// One read of memory, at the word so far plus `offset`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Hop {
-    pub offset: i64,
-    /// The memory is the running process's. Any other hop fails at a user address.
-    pub user: bool,
-    /// The read cannot fault, so it needs no check.
-    pub certain: bool,
-}
-
-/// The bytes that are read. `bytes` is 1, 2, 4 or 8.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Shape {
-    Scalar {
-        bytes: u8,
-        signed: bool,
-    },
-    /// `width` bits, `shift` bits above the lowest bit of a `bytes`-sized integer.
-    Bits {
-        bytes: u8,
-        shift: u8,
-        width: u8,
-        signed: bool,
-    },
-    Array {
-        bytes: u8,
-        signed: bool,
-        count: u8,
-    },
-    /// Text up to a NUL.
-    String {
-        /// Cut it after this many bytes.
-        limit: Option<u32>,
-        /// Though the last hop is not `user`, the text may be at a user address.
-        user_too: bool,
-    },
+    /// The last hop, though it is not `user`, may lead to a string at a user address.
+    pub user_too: bool,
 }
 
 /// Spares the kernel from recording hits that the caller would discard.

@@ -364,10 +364,7 @@ mod tests {
     #[test]
     fn fetches_are_spelt_as_the_kernel_documents_them() {
         let spelt = |base, hops: &[Hop], shape| Fetch::new(&base, hops, shape).unwrap().to_string();
-        let text = Shape::String {
-            limit: None,
-            user_too: false,
-        };
+        let text = Shape::TEXT;
         let global = Base::Symbol {
             name: "jiffies".into(),
             offset: 8,

@@ -12,10 +12,7 @@ use probebox_tracefs::{
     SessionOptions, Shape, Tracefs, Value, plan,
 };
 
-const TEXT: Shape = Shape::String {
-    limit: None,
-    user_too: false,
-};
+const TEXT: Shape = Shape::TEXT;
 const INT: Shape = Shape::Scalar {
     bytes: 4,
     signed: true,
@@ -134,6 +131,7 @@ fn read(base: Base, offsets: &[i64], shape: Shape) -> Read {
         base,
         hops: hops.collect(),
         shape,
+        user_too: false,
     }
 }
 

@@ -33,14 +33,7 @@ fn a_failed_read_gives_nothing_even_where_good_values_were_recorded_before() {
         ),
         read(FIRST, &[NEXT, NEXT, NAME, 0], TEXT),
         read(FIRST, &[NAME, 0], TEXT),
-        read(
-            FIRST,
-            &[LABEL],
-            Shape::String {
-                limit: Some(3),
-                user_too: false,
-            },
-        ),
+        read(FIRST, &[LABEL], Shape::String { limit: Some(3) }),
         read(
             FIRST,
             &[NUMBERS],
@@ -91,14 +84,10 @@ fn user_memory_is_read_only_by_reads_that_say_so() {
             user_read(base.clone(), 1, BYTE),
             user_read(base.clone(), 7, BYTE),
             user_read(base.clone(), 1 << 30, BYTE),
-            read(
-                base.clone(),
-                &[0],
-                Shape::String {
-                    limit: None,
-                    user_too: true,
-                },
-            ),
+            Read {
+                user_too: true,
+                ..read(base.clone(), &[0], TEXT)
+            },
             read(base.clone(), &[0], TEXT),
             read(base, &[1], BYTE),
         ]

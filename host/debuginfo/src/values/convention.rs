@@ -30,7 +30,7 @@ pub(super) struct Convention {
 #[rustfmt::skip]
 const X86_64: Convention = Convention {
     arch: Arch::X86_64,
-    registers: &["ax", "dx", "cx", "bx", "si", "di", "bp", "sp", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "ip"],
+    registers: probebox_fetch::X86_64_REGISTERS,
     stack_pointer: "sp",
     arguments: &["di", "si", "dx", "cx", "r8", "r9"],
     entry_frame: 8,

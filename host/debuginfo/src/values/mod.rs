@@ -25,9 +25,10 @@ mod view;
 
 use anyhow::{Result, bail};
 
+pub use probebox_fetch::{Base, Hop, Shape};
 pub use spec::ValueSpec;
 pub(crate) use tracepoints::Tracepoints;
-pub use value::{Access, AddressRisk, Base, Format, Hop, Member, Shape, Use, Value, Variable};
+pub use value::{Access, AddressRisk, Format, Member, Use, Value, Variable};
 
 use check::Checker;
 use expression::{Expression, Root};
@@ -174,7 +175,7 @@ fn comm(spec: &ValueSpec) -> Value {
     let access = Access {
         base: Base::Comm,
         hops: Vec::new(),
-        shape: Shape::String { limit: None },
+        shape: Shape::TEXT,
         addend: 0,
     };
     let shown = Shown {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use probebox_fetch::{Base, Hop, Shape};
 use serde::{Deserialize, Serialize};
 
 /// A parameter, local or tracepoint field that is in scope at a site.
@@ -47,82 +48,6 @@ pub struct Access {
     pub shape: Shape,
     /// Added after the fetch, wrapping at the width of `shape`. Only ever set for a scalar.
     pub addend: i64,
-}
-
-/// The word that a fetch starts from.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Base {
-    /// By the kernel's name for it, without the `%`.
-    Register(#[serde(deserialize_with = "register")] RegisterName),
-    /// The stack pointer.
-    Stack,
-    /// The kernel's `$argN`, counted from 1.
-    Argument(u8),
-    Retval,
-    Constant(u64),
-    /// The *address* of a uniquely named symbol, plus an offset. There is always a hop after it:
-    /// `@name+N` stands for this base and the first hop together.
-    Symbol {
-        name: String,
-        offset: i64,
-    },
-    /// A run-time address. As with `Symbol`, there is always a hop after it.
-    Address(u64),
-    /// An address in a program, counted from the probe's own less the probe's offset in the file,
-    /// as the kernel's `@+OFFSET` is. There is always a hop after it.
-    File(i64),
-    /// What lies `offset` bytes into a field of a tracepoint's record.
-    Field {
-        name: String,
-        offset: u16,
-    },
-    /// The running task's name. It has no hops, and is a string.
-    Comm,
-}
-
-/// An alias, since serde would borrow a plain `&str` from its input.
-type RegisterName = &'static str;
-
-fn register<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<RegisterName, D::Error> {
-    let name = String::deserialize(deserializer)?;
-    let known = super::convention::Convention::USER.registers.iter();
-    let found = known.copied().find(|known| *known == name);
-    found.ok_or_else(|| serde::de::Error::custom("a program has no such register"))
-}
-
-/// One read of memory, at the word so far plus `offset`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Hop {
-    pub offset: i64,
-    /// The memory is the running process's.
-    pub user: bool,
-    /// The memory is the function's own stack frame or a global, so the read cannot fault.
-    pub certain: bool,
-}
-
-/// The bytes that are read. `bytes` is 1, 2, 4 or 8.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Shape {
-    Scalar {
-        bytes: u8,
-        signed: bool,
-    },
-    /// `width` bits, `shift` bits above the lowest bit of a `bytes`-sized integer.
-    Bits {
-        bytes: u8,
-        shift: u8,
-        width: u8,
-        signed: bool,
-    },
-    Array {
-        bytes: u8,
-        signed: bool,
-        count: u8,
-    },
-    /// Text up to a NUL. What lies past `limit` bytes is outside its array, and must be cut off.
-    String {
-        limit: Option<u32>,
-    },
 }
 
 /// How the fetched bytes are shown. For an array, how each item is.

@@ -1,7 +1,7 @@
 //! Says a checked site in the words of tracefs.
 
-use probebox_debuginfo::{self as debuginfo, Format, Placement, Site};
-use probebox_tracefs::{Base, Function, Hop, Place, Probe, ProgramFile, Read, Shape};
+use probebox_debuginfo::{Format, Placement, Site};
+use probebox_tracefs::{Base, Function, Place, Probe, ProgramFile, Read, Shape};
 
 use crate::request::check::{Checked, Fetch, Origin};
 use crate::request::prefilter;
@@ -41,15 +41,12 @@ pub(crate) fn lower(spec: &Spec, tap: u32, checked: &Checked) -> Vec<Lowered> {
         }
         probe.count_only = spec.needs_only_totals();
         if paired {
-            let shape = Shape::Scalar {
-                bytes: size_of::<usize>() as u8,
-                signed: false,
-            };
             probe.reads.push(Read {
                 name: "sp".into(),
                 base: Base::Stack,
                 hops: Vec::new(),
-                shape,
+                shape: Shape::POINTER,
+                user_too: false,
             });
         } else {
             // Half of a pair cannot be left out: the other half, and the depth of the rest, need it.
@@ -136,62 +133,14 @@ fn read(
     }: &Fetch,
 ) -> Read {
     // The kernel's filters must take the number as ours do.
-    let sign = |signed| match format {
-        Format::Errno => true,
-        Format::Hex | Format::Pointer | Format::Symbol => false,
-        _ => signed,
-    };
-    let base = match access.base.clone() {
-        debuginfo::Base::Register(name) => Base::Register(name),
-        debuginfo::Base::Stack => Base::Stack,
-        debuginfo::Base::Argument(number) => Base::Argument(number),
-        debuginfo::Base::Retval => Base::Retval,
-        debuginfo::Base::Constant(value) => Base::Constant(value),
-        debuginfo::Base::Symbol { name, offset } => Base::Symbol { name, offset },
-        debuginfo::Base::Address(address) => Base::Address(address),
-        debuginfo::Base::Field { name, offset } => Base::Field { name, offset },
-        debuginfo::Base::File(offset) => Base::File(offset),
-        debuginfo::Base::Comm => Base::Comm,
-    };
-    let shape = match access.shape {
-        debuginfo::Shape::Scalar { bytes, signed } => Shape::Scalar {
-            bytes,
-            signed: sign(signed),
-        },
-        debuginfo::Shape::Bits {
-            bytes,
-            shift,
-            width,
-            signed,
-        } => Shape::Bits {
-            bytes,
-            shift,
-            width,
-            signed: sign(signed),
-        },
-        debuginfo::Shape::Array {
-            bytes,
-            signed,
-            count,
-        } => Shape::Array {
-            bytes,
-            signed,
-            count,
-        },
-        debuginfo::Shape::String { limit } => Shape::String {
-            limit,
-            user_too: *user_too,
-        },
-    };
-    let hop = |&debuginfo::Hop {
-                   offset,
-                   user,
-                   certain,
-               }| Hop {
-        offset,
-        user,
-        certain,
-    };
+    let mut shape = access.shape;
+    if let Shape::Scalar { signed, .. } | Shape::Bits { signed, .. } = &mut shape {
+        *signed = match format {
+            Format::Errno => true,
+            Format::Hex | Format::Pointer | Format::Symbol => false,
+            _ => *signed,
+        };
+    }
     // The kernel cannot add, so a definition that other tools read names what it really records.
     let name = match access.addend {
         0 => name.into(),
@@ -200,8 +149,9 @@ fn read(
     };
     Read {
         name,
-        base,
-        hops: access.hops.iter().map(hop).collect(),
+        base: access.base.clone(),
+        hops: access.hops.clone(),
         shape,
+        user_too: *user_too,
     }
 }
