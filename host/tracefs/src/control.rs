@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use foldhash::HashSet;
 
-use crate::events::Armed;
+use crate::armed::Armed;
 use crate::instance::Instance;
 use crate::mount::{self, Tracefs};
 use crate::probe::ProbeId;

@@ -3,6 +3,7 @@
 //! Callers describe [`Probe`]s, [`plan`] picks a kernel mechanism for each, and a [`Session`] arms
 //! the plan and delivers [`Hit`]s. `docs/mechanisms.md` explains the choices.
 
+mod armed;
 mod arming;
 mod buffer;
 mod cache;
