@@ -148,7 +148,11 @@ impl Copies {
         for (depth, step) in hops.iter().enumerate() {
             let pointer = match (base, &hops[..depth]) {
                 _ if step.certain => continue,
-                (Base::File(_), []) => continue,
+                // No fetch gives a global's address, so only its own bytes can vouch for it.
+                (Base::File(_), []) => {
+                    slot.pointers.push(self.fetch(base, &[*step], POINTER)?);
+                    continue;
+                }
                 (&Base::Address(at), []) => self.fetch(&Base::Constant(at), &[], Shape::POINTER)?,
                 (_, before) => self.fetch(base, before, Shape::POINTER)?,
             };

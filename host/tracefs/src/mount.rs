@@ -52,6 +52,22 @@ impl Features {
 impl Tracefs {
     /// Finds the mount and checks that probes can work. Changes nothing.
     pub fn open() -> Result<Self> {
+        let tracefs = Self::find()?;
+        // With either switch off, the kernel accepts probes and never fires them.
+        for switch in [
+            "/proc/sys/kernel/ftrace_enabled",
+            "/sys/kernel/debug/kprobes/enabled",
+        ] {
+            ensure!(
+                !fs::read(switch).is_ok_and(|state| state.starts_with(b"0")),
+                Obstacle::SwitchedOff(switch)
+            );
+        }
+        Ok(tracefs)
+    }
+
+    /// Enough for listing and removing probes.
+    pub fn find() -> Result<Self> {
         match find_mount() {
             Some(path) => Self::at(path),
             None if !rustix::process::geteuid().is_root() => bail!(Obstacle::NotRoot),
@@ -63,16 +79,6 @@ impl Tracefs {
         append(&path.join("kprobe_events")).map_err(|error| explain(&error, &path))?;
         let readme = read(&path.join("README"))?;
         ensure!(readme.contains("imm-value"), Obstacle::OldKernel);
-        // With either switch off, the kernel accepts probes and never fires them.
-        for switch in [
-            "/proc/sys/kernel/ftrace_enabled",
-            "/sys/kernel/debug/kprobes/enabled",
-        ] {
-            ensure!(
-                !fs::read(switch).is_ok_and(|state| state.starts_with(b"0")),
-                Obstacle::SwitchedOff(switch)
-            );
-        }
         let release = rustix::system::uname()
             .release()
             .to_string_lossy()

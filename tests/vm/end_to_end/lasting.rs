@@ -1,7 +1,7 @@
 //! `add`, `list` and `del`, with perf as the tool that uses the probes.
 
 use probebox_tests::tracefs::{ForeignProbe, Snapshot};
-use probebox_tests::{probebox, sh, vm};
+use probebox_tests::{probebox, sh, vm, write};
 
 use super::count_getsids;
 
@@ -58,4 +58,17 @@ fn perf_records_each_invalid_packet() {
     let event = added.stdout.trim();
     assert_eq!(perf_records(event, "syns 9").lines().count(), 9);
     probebox(["del", event]).succeeds();
+}
+
+#[test]
+fn probes_can_be_removed_though_kprobes_are_switched_off() {
+    const SWITCH: &str = "/sys/kernel/debug/kprobes/enabled";
+    probebox(["add", "__x64_sys_getsid"]).succeeds();
+    write(SWITCH, "0");
+    let commands = ["add vfs_read", "del *", "clean"];
+    let [add, del, clean] = commands.map(|line| probebox(line.split(' ')).output());
+    write(SWITCH, "1");
+    add.exited(1).said(&["switched off"]);
+    del.exited(0).said(&["deleted"]);
+    clean.exited(0);
 }
