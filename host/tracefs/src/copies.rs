@@ -150,7 +150,8 @@ impl Copies {
                 _ if step.certain => continue,
                 // No fetch gives a global's address, so only its own bytes can vouch for it.
                 (Base::File(_), []) => {
-                    slot.pointers.push(self.fetch(base, &[*step], POINTER)?);
+                    slot.pointers
+                        .push(self.fetch(base, &[*step], Shape::POINTER)?);
                     continue;
                 }
                 (&Base::Address(at), []) => self.fetch(&Base::Constant(at), &[], Shape::POINTER)?,
