@@ -52,6 +52,10 @@ fn quiet_functions(bench: &Bench) -> Vec<String> {
     let listed = read(tracefs::path("available_filter_functions"));
     let mut namesakes = BTreeMap::<&str, usize>::new();
     (listed.lines()).for_each(|name| *namesakes.entry(name).or_default() += 1);
+    // `trace` fails on a name that it cannot probe.
+    for name in read("/sys/kernel/debug/kprobes/blacklist").split_whitespace() {
+        namesakes.remove(name);
+    }
     namesakes.retain(|name, count| {
         let is_quiet = QUIET.iter().any(|family| name.starts_with(family));
         is_quiet && *count == 1 && !name.contains(['.', ' '])
