@@ -106,6 +106,11 @@ impl Drop for Held {
 }
 
 fn children(pid: Pid) -> Vec<Pid> {
+    // In the /proc of an outer pid namespace, these numbers are other processes'.
+    let own = process::id().to_string();
+    if !fs::read_link("/proc/self").is_ok_and(|shown| shown.as_os_str() == own.as_str()) {
+        return Vec::new();
+    }
     let threads = fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid()));
     let list = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("children")).ok();
     let lists: String = threads
