@@ -36,8 +36,6 @@ const WAKE_PERCENT: &str = "10";
 
 pub struct SessionOptions {
     pub scope: Scope,
-    /// Our other processes. Like this one, they cause no hits, though interrupts that land on them do.
-    pub ignore: Vec<u32>,
     /// Runs [`janitor_main`](crate::janitor_main). Two arguments are added.
     pub janitor: Command,
 }
@@ -80,13 +78,7 @@ impl Session {
         instance.resize(COUNT_BUFFER_KB)?;
         let is_scoped = options.scope != Scope::Everything;
         let janitor = owner.janitor.pid();
-        let subjects = Subjects::new(
-            options.scope,
-            &owner.run,
-            instance.clone(),
-            options.ignore,
-            janitor,
-        )?;
+        let subjects = Subjects::new(options.scope, &owner.run, instance.clone(), janitor)?;
         Ok(Self {
             control: Control::new(tracefs.clone(), instance),
             decoder: Decoder::new(is_scoped, subjects.pids.is_initial()),
@@ -100,6 +92,11 @@ impl Session {
             is_started: false,
             owner,
         })
+    }
+
+    /// Another of our processes. Like this one, it causes no hits, though interrupts that land on it do.
+    pub fn ignore(&mut self, pid: u32) {
+        self.subjects.own_pids.push(pid);
     }
 
     fn instance(&self) -> &Instance {

@@ -21,7 +21,7 @@ pub(crate) struct Subjects {
     /// The kernel's lists that are in use.
     lists: Vec<List>,
     /// This process and its helpers.
-    own_pids: Vec<u32>,
+    pub own_pids: Vec<u32>,
     janitor: u32,
     /// A cgroup's threads, as of `listed_at`.
     members: BTreeSet<u32>,
@@ -29,20 +29,13 @@ pub(crate) struct Subjects {
 }
 
 impl Subjects {
-    pub fn new(
-        scope: Scope,
-        run: &Run,
-        instance: Instance,
-        mut own_pids: Vec<u32>,
-        janitor: u32,
-    ) -> Result<Self> {
-        own_pids.extend([std::process::id(), janitor]);
+    pub fn new(scope: Scope, run: &Run, instance: Instance, janitor: u32) -> Result<Self> {
         Ok(Self {
             scope,
             pids: Pids::new(run)?,
             instance,
             lists: Vec::new(),
-            own_pids,
+            own_pids: vec![std::process::id(), janitor],
             janitor,
             members: BTreeSet::new(),
             listed_at: 0,

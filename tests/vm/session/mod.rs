@@ -23,7 +23,6 @@ fn session() -> Session {
     janitor.arg("__janitor");
     let options = SessionOptions {
         scope: Scope::Everything,
-        ignore: Vec::new(),
         janitor,
     };
     Session::create(&Tracefs::open().unwrap(), options).unwrap()

@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 use anyhow::{Result, ensure};
 use probebox_policy::{Budgets, Refusal};
 use probebox_sandbox::protocol::{Answer, Group, Lookup};
-use probebox_tracefs::{self as tracefs, ProbeId};
+use probebox_tracefs::{self as tracefs, Plan, ProbeId};
 
 use crate::backend::{Backend, Notice, Source, Step};
 use crate::error::{Reply, reply};
@@ -35,12 +35,14 @@ pub fn run(
     tracing: Tracing<'_>,
     report: &mut dyn Report,
 ) -> Result<Summary> {
+    let opening = Opening::begin(&tracing)?;
     let worker = spawn_worker(job)?;
     let mut live = Live {
         job,
         probing,
         tracing: &tracing,
-        opening: Some(Opening::begin(&tracing, worker.pid())?),
+        opening: Some(opening),
+        worker: worker.pid(),
         resolver: Resolver::new(probing, &job.args, job.budgets.max_sites, false),
         collector: Collector::new(probing.target, probing.programs),
         capture: None,
@@ -92,6 +94,7 @@ struct Live<'a> {
     tracing: &'a Tracing<'a>,
     /// Becomes `capture` once `start` has returned.
     opening: Option<Opening>,
+    worker: u32,
     resolver: Resolver<'a>,
     collector: Collector<'a>,
     capture: Option<Capture>,
@@ -116,7 +119,20 @@ struct Role {
 }
 
 impl Live<'_> {
-    fn apply(&mut self, router: &Router, progress: &mut dyn FnMut(Phase)) -> Result<()> {
+    /// For the pending probes, if there are any.
+    fn plan(&self) -> Result<Option<Plan>> {
+        let probes = || self.pending.iter().map(|it| it.probe.clone()).collect();
+        let features = self.tracing.tracefs.features();
+        let plan = || tracefs::plan(probes(), features, self.probing.mechanism);
+        (!self.pending.is_empty()).then(plan).transpose()
+    }
+
+    fn apply(
+        &mut self,
+        plan: Option<Plan>,
+        router: &Router,
+        progress: &mut dyn FnMut(Phase),
+    ) -> Result<()> {
         let Some(capture) = self
             .capture
             .as_mut()
@@ -127,9 +143,9 @@ impl Live<'_> {
         if !self.leaving.is_empty() {
             capture.session.remove(&std::mem::take(&mut self.leaving))?;
         }
-        if self.pending.is_empty() {
+        let Some(plan) = plan else {
             return Ok(());
-        }
+        };
         let for_stacks = self.pending.iter().any(|it| it.probe.user_stack);
         let command = capture
             .command
@@ -137,27 +153,13 @@ impl Live<'_> {
             .map(|it| it.pid().as_raw_pid().unsigned_abs());
         self.probing.programs.follow(for_stacks, command)?;
         let first = self.roles.len();
-        let role = |&Lowered {
-                        tap,
-                        at_exit,
-                        ref probe,
-                    }| Role {
-            tap,
-            at_exit,
+        let role = |lowered: Lowered| Role {
+            tap: lowered.tap,
+            at_exit: lowered.at_exit,
             armed: false,
-            counted: probe.count_only.then_some(0),
+            counted: lowered.probe.count_only.then_some(0),
         };
-        self.roles.extend(self.pending.iter().map(role));
-        let probes = self
-            .pending
-            .drain(..)
-            .map(|lowered| lowered.probe)
-            .collect();
-        let plan = tracefs::plan(
-            probes,
-            self.tracing.tracefs.features(),
-            self.probing.mechanism,
-        )?;
+        self.roles.extend(self.pending.drain(..).map(role));
         let outcomes = match capture.arm(plan, progress) {
             _ if capture.stopped().is_some() => return Ok(()),
             outcomes => outcomes?,
@@ -263,8 +265,11 @@ impl Source for Live<'_> {
         };
         audit::log(&run);
         let opening = self.opening.take().expect("a run begins once");
-        self.capture = Some(Capture::open(opening, self.tracing, &self.job.budgets)?);
-        self.apply(router, &mut |phase| report.phase(phase))?;
+        // The kernel may still be making the instance, so this takes no time of its own.
+        let plan = self.plan()?;
+        let capture = Capture::open(opening, self.tracing, &self.job.budgets)?;
+        self.capture.insert(capture).session.ignore(self.worker);
+        self.apply(plan, router, &mut |phase| report.phase(phase))?;
         if let Some(capture) = &mut self.capture {
             run.start_unix_ns = capture.start()?;
             self.collector.zero_ns = capture.zero_ns;
@@ -273,7 +278,7 @@ impl Source for Live<'_> {
     }
 
     fn commit(&mut self, router: &mut Router) -> Result<()> {
-        self.apply(router, &mut |_| {})
+        self.apply(self.plan()?, router, &mut |_| {})
     }
 
     fn armed(&self) -> usize {

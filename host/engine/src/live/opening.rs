@@ -1,5 +1,5 @@
 //! The part of a run's set-up that needs no probes. It mostly waits for the kernel, so it goes on
-//! while the recipe looks for its sites.
+//! while the recipe loads and looks for its sites.
 
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
@@ -22,7 +22,7 @@ pub(crate) struct Opening {
 
 impl Opening {
     /// No other thread may be starting a process: the held command would keep its descriptors open.
-    pub fn begin(tracing: &Tracing<'_>, worker: u32) -> Result<Self> {
+    pub fn begin(tracing: &Tracing<'_>) -> Result<Self> {
         let (mut scope, process) = tracing.subject.find()?;
         let mut processes = Vec::from_iter(process.map(|pidfd| (pidfd, Stopped::Process)));
         // Forked first, so that it holds neither the run's lock nor its signal handlers.
@@ -40,11 +40,7 @@ impl Opening {
         janitor
             .arg0("probebox")
             .arg(probebox_tracefs::JANITOR_ARGUMENT);
-        let options = SessionOptions {
-            scope,
-            ignore: vec![std::process::id(), worker],
-            janitor,
-        };
+        let options = SessionOptions { scope, janitor };
         let tracefs = tracing.tracefs.clone();
         Ok(Self {
             command,
