@@ -163,7 +163,9 @@ impl Session {
             |(probe, route)| scope.is_exact_for(probe) || (trusts_tracer && is_traced(route));
         let checks_scope = !plan.probes.iter().zip(&plan.routes).all(is_exact);
 
-        if streams && !self.has_streamed {
+        // The kernel drops what is written during a resize, and counts none of it.
+        let is_recording = self.is_started && self.decoder.targets.iter().any(Option::is_some);
+        if streams && !self.has_streamed && !is_recording {
             self.instance().resize(STREAM_BUFFER_KB)?;
             self.has_streamed = true;
         }

@@ -1,5 +1,5 @@
 use probebox_tests::tracefs::Snapshot;
-use probebox_tests::{vm, workload};
+use probebox_tests::{command, vm, wait_until, workload};
 use probebox_tracefs::{Filter, Literal, Op, Operand};
 
 use super::*;
@@ -84,6 +84,24 @@ fn probes_come_and_go_during_a_run_without_disturbing_the_others() {
         session.close(&mut |_, _| {}).unwrap();
         before.assert_unchanged();
     }
+}
+
+#[test]
+fn a_count_stays_exact_while_the_first_probe_with_hits_is_added() {
+    let probes = entries(&["__x64_sys_getsid", "__x64_sys_getpgid"]);
+    let mut session = session();
+    let ids = arm(&mut session, vec![counting(probes[0].clone())]);
+    session.start().unwrap();
+    let calls = command("workload", ["getsids", "200000"]).spawn();
+    wait_until("it has begun", || {
+        hits(&mut session, |_| ());
+        session.counts().unwrap()[0].1 > 0
+    });
+    arm(&mut session, vec![probes[1].clone()]);
+    calls.wait().exited(0);
+    session.control().stop();
+    hits(&mut session, |_| ());
+    assert_eq!(session.counts().unwrap(), [(ids[0], 200_000)]);
 }
 
 #[test]
