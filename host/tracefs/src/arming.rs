@@ -25,7 +25,9 @@ use crate::{filter, tracepoint};
 
 /// Sites share an event to spare the kernel its folders, but it enables or deletes all of an event's
 /// sites under one machine-wide lock.
-const SITES_PER_EVENT: usize = 32;
+const KPROBES_PER_EVENT: usize = 32;
+/// These are quick each, and the kernel waits for every CPU once for their event.
+const UPROBES_PER_EVENT: usize = 256;
 const RETURN_MEMORY: usize = 32 << 20;
 
 pub(crate) struct Arming<'a> {
@@ -48,6 +50,12 @@ struct Prepared {
     reading: Reading,
     arguments: Vec<Argument>,
     filter: Option<String>,
+}
+
+/// The field that tells an event's sites apart. It costs every hit, so a lone site goes without.
+fn id_argument(id: ProbeId, sites: usize) -> Vec<Argument> {
+    let argument = || Argument::new(ID_FIELD, Fetch::number(id.0));
+    Vec::from_iter((sites > 1).then(argument))
 }
 
 enum Reading {
@@ -103,9 +111,13 @@ impl Arming<'_> {
             self.shared.instance.cpus().len(),
         );
         for group in self.kprobe_groups() {
-            for sites in group.chunks(SITES_PER_EVENT) {
+            let size = match group[0].reading {
+                Reading::Kernel(_) => KPROBES_PER_EVENT,
+                Reading::Program(_) => UPROBES_PER_EVENT,
+            };
+            for sites in group.chunks(size) {
                 report(&self.outcomes)?;
-                self.kprobes(sites, room);
+                self.kprobes(&Vec::from_iter(sites), room);
             }
         }
         report(&self.outcomes)
@@ -164,17 +176,22 @@ impl Arming<'_> {
 
     fn prepare(&self, index: usize, reads: &[Read]) -> Result<Prepared, Refusal> {
         let probe = &self.plan.probes[index];
-        let mut arguments = vec![Argument::new(ID_FIELD, Fetch::number(self.id(index).0))];
-        let (filter, reading) = if let Place::File { .. } = probe.place {
+        let (arguments, filter, reading) = if let Place::File { .. } = probe.place {
             let copies = Copies::new(probe)?;
-            arguments.extend(copies.arguments());
             let filter = filter::text(probe, &|read| copies.field(read));
-            (filter, Reading::Program(copies))
+            (
+                copies.arguments().collect(),
+                filter,
+                Reading::Program(copies),
+            )
         } else {
             let fetches = Fetches::new(reads)?;
-            arguments.extend(fetches.arguments());
             let filter = filter::text(probe, &|read| fetches.field(read));
-            (filter, Reading::Kernel(fetches))
+            (
+                fetches.arguments().collect(),
+                filter,
+                Reading::Kernel(fetches),
+            )
         };
         Ok(Prepared {
             index,
@@ -326,16 +343,18 @@ impl Arming<'_> {
     }
 
     /// Makes one event of `sites`: kprobes, uprobes, or a single event probe.
-    fn kprobes(&mut self, sites: &[Prepared], room: usize) {
+    fn kprobes(&mut self, sites: &[&Prepared], room: usize) {
         let name = self.run.next_event_name();
         let (mut defined, mut heads) = (Vec::new(), Vec::new());
-        for site in sites {
+        for &site in sites {
             let probe = &self.plan.probes[site.index];
             let define = || {
                 let head = Head::at(&probe.place, probe.returns)?.with_room(room);
+                let mut arguments = id_argument(self.id(site.index), sites.len());
+                arguments.extend_from_slice(&site.arguments);
                 self.shared
                     .tracefs
-                    .define(&Line::define(&name, &head, &site.arguments)?)
+                    .define(&Line::define(&name, &head, &arguments)?)
                     .map(|()| head)
             };
             match define() {
@@ -368,9 +387,9 @@ impl Arming<'_> {
                 )));
             }
             // The kernel does not say which site it failed on.
-            (Err(_), _) => defined
-                .iter()
-                .for_each(|&site| self.kprobes(std::slice::from_ref(site), room)),
+            (Err(_), _) => {
+                (defined.chunks(defined.len().isqrt())).for_each(|fewer| self.kprobes(fewer, room))
+            }
         }
     }
 
@@ -382,8 +401,8 @@ impl Arming<'_> {
         }
         let name = self.run.next_event_name();
         for (site, head) in sites.iter().zip(heads) {
-            // The first argument is the id.
-            let line = Line::define(&name, head, &site.arguments[..1]);
+            let id = id_argument(self.id(site.index), heads.len());
+            let line = Line::define(&name, head, &id);
             (self.shared.tracefs).submit(&line.map_err(anyhow::Error::msg)?)?;
         }
         let counter = |site: &&Prepared| Site::new(self.id(site.index), false, None);
@@ -401,12 +420,16 @@ impl Arming<'_> {
     ) -> Result<()> {
         let instance = &self.shared.instance;
         let format = instance.format(&name)?;
-        let id = format.field(ID_FIELD)?;
-        let owners = match &kind {
-            Kind::Fprobe(functions) => {
+        let owners = match (&kind, sites) {
+            (Kind::Fprobe(functions), _) => {
                 Owners::ByAddress(format.field(ADDRESS_FIELD)?, functions.clone())
             }
-            _ => Owners::Numbered(id),
+            (_, [site]) => Owners::Shared(vec![self.id(site.index)]),
+            _ => Owners::Numbered(format.field(ID_FIELD)?),
+        };
+        let start = match sites[0].arguments.is_empty() {
+            true => 0,
+            false => format.field(&Argument::number_name(0))?.offset,
         };
         // An event records or tallies as a whole, and a tally must be exact for every site.
         let records = (sites.iter()).any(|site| self.records(&self.plan.probes[site.index]));
@@ -424,7 +447,6 @@ impl Arming<'_> {
         self.shared.armed().events.push(event);
         self.decoder.owners.insert(format.id, owners);
         for site in sites {
-            let start = id.offset + id.size;
             let layout = match &site.reading {
                 Reading::Kernel(fetches) => Layout::Fetched {
                     fetches: fetches.clone(),

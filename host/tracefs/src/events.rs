@@ -14,7 +14,7 @@ use crate::names::EventName;
 use crate::oversize::Twin;
 use crate::probe::ProbeId;
 
-/// The field in which a kprobe, a uprobe or an event probe records its probe's id.
+/// The field in which a kprobe or a uprobe that shares its event records its probe's id.
 pub(crate) const ID_FIELD: &str = "id";
 pub(crate) const ADDRESS_FIELD: &str = "__probe_ip";
 
@@ -42,7 +42,7 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    /// The file in which the kernel counts each site's hits. Such sites also record their own ids.
+    /// The file in which the kernel counts each site's hits.
     pub fn profile(&self) -> Option<&'static str> {
         match self {
             Self::Kprobes => Some("kprobe_profile"),
@@ -112,6 +112,11 @@ impl Event {
         self.sites.iter().filter(|site| site.is_live)
     }
 
+    /// Whether its records have [`ID_FIELD`].
+    fn is_numbered(&self) -> bool {
+        matches!(self.kind, Kind::Kprobes | Kind::Uprobes) && self.sites.len() > 1
+    }
+
     /// The first `apply`, with its twin's.
     pub fn arm(&mut self, instance: &Instance, can_tally: bool, own: &[u32]) -> Result<()> {
         self.apply(instance, can_tally, own)?;
@@ -163,7 +168,7 @@ impl Event {
         filters.dedup();
         let removed = self.sites.iter().filter(|site| !site.is_live);
         let muted = removed
-            .filter(|_| self.kind.profile().is_some())
+            .filter(|_| self.is_numbered())
             .map(|site| format!("{ID_FIELD} != {}", site.probe.0));
         filter::all(filter::any(filters).into_iter().chain(muted))
     }
@@ -181,12 +186,16 @@ impl Event {
 
     fn histogram(&self) -> String {
         match &self.kind {
-            Kind::Kprobes | Kind::Uprobes => format!("hist:keys={ID_FIELD}:size=128"),
             Kind::Fprobe(functions) => format!(
                 "hist:keys={ADDRESS_FIELD}:size={}",
                 functions.len().max(128)
             ),
-            Kind::Single => "hist:keys=common_type:size=128".into(),
+            _ if self.is_numbered() => {
+                // A key can take more than one row.
+                let rows = (4 * self.sites.len()).max(128);
+                format!("hist:keys={ID_FIELD}:size={rows}")
+            }
+            _ => "hist:keys=common_type:size=128".into(),
         }
     }
 
@@ -206,17 +215,17 @@ impl Event {
     pub fn read_own_tallies(&mut self, instance: &Instance) -> Result<u64> {
         let text = instance.read(&self.name.file("hist"))?;
         let owner = |key: u64| match &self.kind {
-            Kind::Kprobes | Kind::Uprobes => Some(ProbeId(key as u32)),
             Kind::Fprobe(functions) => function_at(functions, key),
-            Kind::Single => None,
+            _ => self.is_numbered().then_some(ProbeId(key as u32)),
         };
         // Two CPUs that add the same key at once can each get a row.
         let mut totals: HashMap<Option<ProbeId>, u64> = HashMap::default();
         for (key, count) in text.lines().filter_map(hist_row) {
             *totals.entry(owner(key)).or_default() += count;
         }
+        let is_keyed = self.is_numbered() || matches!(self.kind, Kind::Fprobe(_));
         for site in self.sites.iter_mut().filter(|site| site.is_live) {
-            let key = Some(site.probe).filter(|_| !matches!(self.kind, Kind::Single));
+            let key = is_keyed.then_some(site.probe);
             site.tally.end = totals.get(&key).copied().unwrap_or(0);
         }
         Ok(self.sites.iter().map(|site| site.tally.end).sum())
