@@ -49,6 +49,7 @@ pub use janitor::janitor_main;
 pub use merge::Progress;
 pub use mount::{Features, Tracefs};
 pub use obstacle::Obstacle;
+pub use pids::{in_pid_namespace, number_in_proc};
 pub use plan::{Description, Mechanism, Plan, plan};
 pub use probe::{
     Base, Filter, Function, Hop, Literal, Op, Operand, Place, Probe, ProbeId, ProgramFile, Read,

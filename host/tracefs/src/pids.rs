@@ -39,9 +39,7 @@ pub(crate) enum Pids {
 
 impl Pids {
     pub fn new(run: &Run) -> Result<Self> {
-        let namespace = fs::metadata("/proc/self/ns/pid")
-            .context("cannot find this process in /proc\nhelp: mount -t proc proc /proc")?;
-        if namespace.ino() == INITIAL_PID_NAMESPACE {
+        if !in_pid_namespace()? {
             return Ok(Self::Initial);
         }
         let instance = run.create_instance(Role::Pids)?;
@@ -82,6 +80,13 @@ impl Pids {
     }
 }
 
+/// Whether this process numbers others differently from the kernel's records.
+pub fn in_pid_namespace() -> Result<bool> {
+    let namespace = fs::metadata("/proc/self/ns/pid")
+        .context("cannot find this process in /proc\nhelp: mount -t proc proc /proc")?;
+    Ok(namespace.ino() != INITIAL_PID_NAMESPACE)
+}
+
 /// In order of creation, so the leader comes first.
 pub(crate) fn listed_threads(pid: u32) -> Vec<Thread> {
     let folders = numbered(format!("/proc/{pid}/task").into());
@@ -99,8 +104,8 @@ pub(crate) fn numbered(folder: PathBuf) -> Vec<(u32, PathBuf)> {
         .collect()
 }
 
-/// /proc may belong to an outer namespace.
-fn number_in_proc(pid: u32) -> Option<u32> {
+/// What /proc calls a process, if it exists. /proc may belong to an outer namespace.
+pub fn number_in_proc(pid: u32) -> Option<u32> {
     let pidfd = pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()?;
     let info = mount::read(format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()).as_ref()).ok()?;
     Some(number_after(&info, "Pid:")? as u32)

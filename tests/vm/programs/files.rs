@@ -224,3 +224,11 @@ fn a_users_program_has_its_debug_files_and_only_the_source_that_the_user_may_rea
     }
     assert!(has_text(&[]));
 }
+
+#[test]
+fn a_pid_is_that_of_our_own_namespace_though_proc_is_an_outer_ones() {
+    // Outside, the number 1 is a process that runs no bash.
+    let script = format!("probebox funcs --json -p 1 bash:{BUILTIN}; exit");
+    let listed = command("unshare", ["--pid", "--fork", "bash", "-c", &script]).succeeds();
+    assert_eq!(listed.json("site")[0]["module"], "/usr/bin/bash");
+}

@@ -153,7 +153,10 @@ fn run_nested(own_proc: bool) -> Cmd {
 }
 
 #[test]
-fn inside_a_pid_namespace_the_whole_machine_is_refused_a_trace() {
+fn inside_a_pid_namespace_what_cannot_be_named_is_refused() {
+    run_nested(true)
+        .args(["-c", "true", "stacks", "libc:exit"])
+        .fails(1, &["pid namespace", "stacks"]);
     run_nested(true)
         .args(["trace", GETSID])
         .fails(1, &["pid namespace", "-p or -c"]);

@@ -72,8 +72,8 @@ impl Root {
     }
 
     pub fn of_process(pid: u32) -> Result<Self> {
-        let folder = PathBuf::from(format!("/proc/{pid}"));
-        ensure!(folder.exists(), "there is no process {pid}");
+        let folder =
+            (maps::folder(pid).ok()).with_context(|| format!("there is no process {pid}"))?;
         let shares = |what| -> io::Result<bool> {
             let ours = Path::new("/proc/self").join(what).metadata()?;
             Ok(is_same(&folder.join(what).metadata()?, &ours))
@@ -121,9 +121,10 @@ impl Root {
     /// The very file that a process has mapped, though the process may be gone.
     pub fn open_mapped(self: &Arc<Self>, pid: u32, mapping: &Mapping) -> Result<Opened> {
         let (name, range) = (self.inside(&mapping.path), &mapping.range);
-        let exact = format!("/proc/{pid}/map_files/{:x}-{:x}", range.start, range.end);
+        let exact = format!("map_files/{:x}-{:x}", range.start, range.end);
+        let exact = maps::folder(pid).and_then(|folder| find(&folder.join(exact)));
         let is_it = |found: &File| found.metadata().is_ok_and(|it| mapping.is_of(&it));
-        let found = find(exact.as_ref()).ok().filter(is_it);
+        let found = exact.ok().filter(is_it);
         let found = found.or_else(|| self.find(&name).ok().filter(is_it));
         let gone = || format!("{} has been replaced since it was mapped", name.display());
         self.opened(&found.with_context(gone)?, &name)

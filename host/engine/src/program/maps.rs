@@ -6,8 +6,10 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use probebox_tracefs::number_in_proc;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Mapping {
@@ -36,8 +38,14 @@ impl Mapping {
     }
 }
 
+/// A process's folder in /proc.
+pub(super) fn folder(pid: u32) -> io::Result<PathBuf> {
+    let number = number_in_proc(pid).ok_or(io::ErrorKind::NotFound)?;
+    Ok(format!("/proc/{number}").into())
+}
+
 pub(super) fn of_process(pid: u32) -> io::Result<Vec<Mapping>> {
-    let list = fs::read(format!("/proc/{pid}/maps"))?;
+    let list = fs::read(folder(pid)?.join("maps"))?;
     Ok(list
         .split(|&byte| byte == b'\n')
         .filter_map(parse)

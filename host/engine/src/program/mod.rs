@@ -19,7 +19,7 @@ use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 use probebox_debuginfo::{NotFound, Site};
 use probebox_policy::Grants;
-use probebox_tracefs::{Hit, ProgramFile};
+use probebox_tracefs::{Hit, ProgramFile, in_pid_namespace};
 
 use files::{Opened, Root};
 use libraries::Guess;
@@ -165,6 +165,11 @@ impl Programs {
     /// Starts watching what processes map, if stacks or a short name need that. `traced` is the
     /// command or the process.
     pub(crate) fn follow(&self, for_stacks: bool, traced: Option<u32>) -> Result<()> {
+        // A hit's pid would be taken for another process's.
+        ensure!(
+            !(for_stacks && in_pid_namespace()?),
+            "from inside a pid namespace, a program's stacks cannot be named\nhelp: run probebox on the host"
+        );
         let mut state = self.state();
         if state.spaces.is_none() && (for_stacks || !state.guesses.is_empty()) {
             let spaces = Spaces::follow(traced.or(self.whose.pid));
