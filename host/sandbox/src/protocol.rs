@@ -14,6 +14,9 @@ pub use wit::probes::{Definition, Group};
 pub use wit::symbols::{Member, Site, Source, Variable};
 pub use wit::types::{Bucket, Error, ErrorKind, Value};
 
+/// How many sites one answer holds.
+pub const PAGE: usize = 4096;
+
 /// One of the recipe's exports.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Call {
@@ -90,7 +93,7 @@ pub enum Lookup {
     Release,
     Architecture,
     Modules,
-    /// The page that begins with the match at position `start`.
+    /// The page that begins with the match at position `start`. Only the last has fewer than [`PAGE`].
     Sites {
         query: Query,
         start: u32,

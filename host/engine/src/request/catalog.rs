@@ -6,12 +6,11 @@ use anyhow::Result;
 use foldhash::HashMap;
 use probebox_debuginfo::{self as debuginfo, Invalid, Place, Site, split_definition};
 use probebox_policy::{Refusal, module_of_file};
-use probebox_sandbox::protocol::{self as wit, Answer, Lookup, Query};
+use probebox_sandbox::protocol::{self as wit, Answer, Lookup, PAGE, Query};
 
 use crate::program::Targets;
 use crate::report::SiteInfo;
 
-const PAGE: usize = 4096;
 const MAX_SITES: usize = 500_000;
 const MAX_QUERIES: usize = 16_384;
 const MAX_QUERY_BYTES: usize = 16_384;

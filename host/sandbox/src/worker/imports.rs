@@ -7,6 +7,8 @@ pub mod symbols;
 mod target;
 pub mod wasi;
 
+use std::collections::BTreeMap;
+
 use wasmtime::Result;
 use wasmtime::component::{Resource, ResourceTable};
 
@@ -14,7 +16,7 @@ use super::link::Link;
 use super::memory::Memory;
 use crate::bindings::probebox::tracing::types;
 use crate::limits::{Limits, MAX_HANDLES};
-use crate::protocol::{Action, Answer, Call, Question};
+use crate::protocol::{Action, Answer, Call, Question, Value};
 use crate::wire::{Columns, Reply};
 
 /// What keeping one more string costs, beyond its bytes.
@@ -40,6 +42,8 @@ pub struct State {
     pub memory: Memory,
     /// Those that came with this call, until the recipe takes them.
     columns: Columns,
+    /// Those that have been asked for, which a recipe may do for each of thousands of places.
+    parameters: BTreeMap<String, Vec<Value>>,
     resources: ResourceTable,
     wasi: wasi::Wasi,
 }
@@ -58,6 +62,7 @@ impl State {
             link,
             memory: Memory::new(limits.max_memory),
             columns: Columns::new(),
+            parameters: BTreeMap::new(),
             resources,
             wasi: wasi::Wasi::default(),
         }

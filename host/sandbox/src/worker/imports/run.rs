@@ -8,7 +8,12 @@ use crate::protocol::{Action, Question, Value};
 
 impl Host for State {
     fn parameter(&mut self, name: String) -> Result<Vec<Value>> {
-        certain(ask!(self, Question::Parameter(name), Values))
+        if let Some(values) = self.parameters.get(&name) {
+            return Ok(values.clone());
+        }
+        let values = certain(ask!(self, Question::Parameter(name.clone()), Values))?;
+        self.parameters.insert(name, values.clone());
+        Ok(values)
     }
 
     fn tick_every(&mut self, nanoseconds: u64) -> Result<()> {

@@ -5,12 +5,13 @@ use wasmtime::component::Resource;
 
 use super::{Held, State, ask};
 use crate::bindings::probebox::tracing::symbols::{Host, HostQuery};
-use crate::protocol::{Error, Lookup, Member, Query, Question, Site, Source, Variable};
+use crate::protocol::{Error, Lookup, Member, PAGE, Query, Question, Site, Source, Variable};
 
 pub struct Search {
     query: Query,
     /// How many matches the recipe has had.
     position: u32,
+    is_exhausted: bool,
 }
 
 pub type HeldQuery = Held<Search>;
@@ -52,7 +53,14 @@ impl HostQuery for State {
             place,
             ..Query::default()
         };
-        self.hold(query.place.len(), Search { query, position: 0 })
+        self.hold(
+            query.place.len(),
+            Search {
+                query,
+                position: 0,
+                is_exhausted: false,
+            },
+        )
     }
 
     fn at_return(&mut self, search: Handle) -> Result<()> {
@@ -102,13 +110,24 @@ impl HostQuery for State {
     }
 
     fn next_page(&mut self, search: Handle) -> Result<Result<Vec<Site>, Error>> {
-        let Search { query, position } = self.get(&search)?;
+        let Search {
+            query,
+            position,
+            is_exhausted,
+        } = self.get(&search)?;
+        if *is_exhausted {
+            return Ok(Ok(Vec::new()));
+        }
         let lookup = Lookup::Sites {
             query: query.clone(),
             start: *position,
         };
         let page = ask!(self, Question::Lookup(lookup), Sites);
-        self.get(&search)?.position += u32::try_from(page.as_ref().map_or(0, Vec::len))?;
+        if let Ok(sites) = &page {
+            let search = self.get(&search)?;
+            search.position += u32::try_from(sites.len())?;
+            search.is_exhausted = sites.len() < PAGE;
+        }
         Ok(page)
     }
 
