@@ -169,6 +169,9 @@ impl Elf {
             CompressionFormat::Zlib => inflate(packed)?.into(),
             _ => packed.decompress().map_err(damaged)?,
         };
+        if packed.format != CompressionFormat::None {
+            self.contents.release(packed.data);
+        }
         if self.is_module() {
             for (offset, relocation) in section.relocations() {
                 self.relocate(

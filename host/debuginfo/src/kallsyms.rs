@@ -2,11 +2,12 @@
 
 use std::sync::OnceLock;
 
-use foldhash::{HashMap, HashMapExt, HashSet};
+use foldhash::HashSet;
 
 use crate::Arch;
 use crate::elf::Section;
 use crate::image::KERNEL;
+use crate::namesakes::Namesakes;
 use crate::symbols::{Flavour, Symbol, Symbols, is_noise};
 
 /// Stands in for hidden addresses, keeping only the order of the list.
@@ -60,7 +61,7 @@ impl Line {
 }
 
 pub(crate) struct Kallsyms {
-    counts: OnceLock<HashMap<&'static str, u32>>,
+    by_name: Namesakes,
     pub lines: Vec<Line>,
     pub hidden: bool,
     by_address: OnceLock<Vec<Line>>,
@@ -75,7 +76,7 @@ impl Kallsyms {
             .filter(|line| !is_noise(line.name))
             .collect();
         Self {
-            counts: OnceLock::new(),
+            by_name: Namesakes::default(),
             by_address: OnceLock::new(),
             hidden: lines.iter().all(|line| line.address == 0),
             lines,
@@ -84,14 +85,12 @@ impl Kallsyms {
 
     /// How many symbols of the kernel and its modules have a name.
     pub fn count(&self, name: &str) -> usize {
-        let counts = self.counts.get_or_init(|| {
-            let mut counts = HashMap::with_capacity(self.lines.len());
-            for line in &self.lines {
-                *counts.entry(line.name).or_default() += 1;
-            }
-            counts
-        });
-        counts.get(name).map_or(0, |count| *count as usize)
+        self.related(name, |line| line.name == name).len()
+    }
+
+    /// The symbols that are `wanted`, each of which has the name, give or take suffixes.
+    pub fn related(&self, name: &str, wanted: impl Fn(&&Line) -> bool) -> Vec<&Line> {
+        (self.by_name).find(self.lines.iter(), |line| line.name, name, wanted)
     }
 
     pub fn function_at(&self, address: u64) -> Option<&Line> {

@@ -16,6 +16,7 @@ mod image;
 mod kallsyms;
 mod live;
 mod locate;
+mod namesakes;
 mod place;
 mod program;
 mod rules;

@@ -13,7 +13,7 @@ use object::read::elf::NoteIterator;
 use crate::Options;
 use crate::file::read_text;
 use crate::image::KERNEL;
-use crate::kallsyms::{Kallsyms, Line};
+use crate::kallsyms::Kallsyms;
 use crate::symbols::is_noise;
 use crate::target::Remember;
 
@@ -68,10 +68,9 @@ impl Live {
     }
 
     /// Those of the modules alone, for their names: the addresses may be missing.
-    pub fn module_symbols(&self) -> Result<&[Line]> {
+    pub fn module_symbols(&self) -> Result<&Kallsyms> {
         let is_modular = |line: &str| line.ends_with(']');
-        let listed = self.listed(&self.module_symbols, "module_symbols", is_modular)?;
-        Ok(&listed.lines)
+        self.listed(&self.module_symbols, "module_symbols", is_modular)
     }
 
     fn listed<'a>(

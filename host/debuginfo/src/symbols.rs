@@ -2,16 +2,15 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
-use foldhash::{HashMap, HashMapExt};
+use foldhash::HashMap;
 use object::read::elf::{ElfFile, FileHeader, Sym};
 use object::{Object, ObjectSection, elf};
 
 use crate::elf::{Elf, damaged};
 use crate::file::unpack_xz;
+use crate::namesakes::{Namesakes, base_name};
 use crate::program::names::{self, Parts};
 use crate::{Arch, Kind};
 
@@ -132,13 +131,6 @@ impl Symbol {
     }
 }
 
-pub(crate) fn base_name(name: &str) -> &str {
-    name.split('.')
-        .next()
-        .filter(|base| !base.is_empty())
-        .unwrap_or(name)
-}
-
 /// Padding before a function, a mark for the disassembler, or one of the many labels of the export table.
 pub(crate) fn is_noise(name: &str) -> bool {
     name.is_empty() || starts_as_noise(name.as_bytes())
@@ -170,12 +162,9 @@ pub(crate) struct Symbols {
     /// The linker's marks, such as `_stext`.
     pub labels: Vec<Symbol>,
     pub data: Vec<Symbol>,
-    by_name: OnceLock<Chains>,
-    scans: AtomicUsize,
+    by_name: Namesakes,
+    function_names: Namesakes,
 }
-
-/// Each name's first position in [`Symbols::all`], and each position's next namesake: no allocation per name.
-type Chains = (HashMap<&'static str, u32>, Vec<Option<u32>>);
 
 impl Symbols {
     pub fn from_elf(file: &Elf) -> Result<Self> {
@@ -227,6 +216,9 @@ impl Symbols {
             .enumerate()
             .map(|(at, section)| (section.name, at))
             .collect();
+        // Room that is never touched costs nothing, and growing a list copies it.
+        self.functions.reserve(table.len());
+        self.data.reserve(table.len());
         let (endian, is_module) = (owner.endian(), file.is_module());
         for (at, symbol) in table.enumerate() {
             let (kind, st_other) = (symbol.st_type(), symbol.st_other());
@@ -297,27 +289,19 @@ impl Symbols {
         }
     }
 
-    pub fn all(&self) -> impl DoubleEndedIterator<Item = &Symbol> {
+    pub fn all(&self) -> impl DoubleEndedIterator<Item = &Symbol> + Clone {
         self.functions.iter().chain(&self.labels).chain(&self.data)
     }
 
     /// The symbols that have a name: functions first, by address.
     pub fn named(&self, name: &str) -> impl Iterator<Item = &Symbol> + use<'_> {
-        // Building the map costs as much as this many scans, and most runs ask for fewer names.
-        const MAX_SCANS: usize = 24;
-        if self.scans.fetch_add(1, Ordering::Relaxed) < MAX_SCANS {
-            return Vec::from_iter(self.all().filter(|symbol| symbol.name == name)).into_iter();
-        }
-        let (first, next) = self.by_name.get_or_init(|| {
-            let count = self.all().count();
-            let (mut first, mut next) = (HashMap::with_capacity(count), vec![None; count]);
-            for (at, symbol) in (0..count).rev().zip(self.all().rev()) {
-                next[at] = first.insert(symbol.name, at as u32);
-            }
-            (first, next)
-        });
-        let positions = std::iter::successors(first.get(name).copied(), |at| next[*at as usize]);
-        Vec::from_iter(positions.filter_map(|at| self.all().nth(at as usize))).into_iter()
+        let found = (self.by_name).find(self.all(), |it| it.name, name, |it| it.name == name);
+        found.into_iter()
+    }
+
+    /// The functions that are `wanted`, each of which has the name, give or take suffixes.
+    pub fn related(&self, name: &str, wanted: impl Fn(&&Symbol) -> bool) -> Vec<&Symbol> {
+        (self.function_names).find(self.functions.iter(), |it| it.name, name, wanted)
     }
 
     pub fn label(&self, name: &str) -> Option<u64> {

@@ -177,7 +177,7 @@ impl Index {
 }
 
 /// The rows of a sorted table that have a key.
-fn run<T, K: Ord>(table: &[T], wanted: K, key: impl Fn(&T) -> K) -> &[T] {
+pub(super) fn run<T, K: Ord>(table: &[T], wanted: K, key: impl Fn(&T) -> K) -> &[T] {
     let rest = &table[table.partition_point(|row| key(row) < wanted)..];
     &rest[..rest.partition_point(|row| key(row) == wanted)]
 }

@@ -6,6 +6,7 @@ mod die;
 mod function;
 mod index;
 mod lines;
+mod nested;
 mod outline;
 mod scan;
 
@@ -46,6 +47,7 @@ pub(crate) struct Debug {
     sections: OnceLock<Sections>,
     build_folder: OnceLock<Option<Reader>>,
     index: OnceLock<(Index, Vec<OnceLock<Box<Unit>>>)>,
+    nested: OnceLock<Vec<nested::Keyed>>,
 }
 
 /// The debug file, then the file that it shares with others, if dwz has made one.
@@ -149,10 +151,18 @@ impl Sections {
     }
 }
 
-/// Whether an index that is already in the cache shows a file to know no function of that name.
-pub(crate) fn is_known_to_lack(file: &Elf, cache: &Path, function: &str) -> bool {
-    let index = cache::Slot::new(cache, file).and_then(|slot| slot.load());
-    index.is_some_and(|index| index.candidates(Named::Function, function).is_empty())
+/// A file's index that was already in the cache, for ruling the file out without unpacking it.
+#[derive(Clone, Copy)]
+pub(crate) struct Cached(Index);
+
+impl Cached {
+    pub fn load(file: &Elf, cache: &Path) -> Option<Self> {
+        cache::Slot::new(cache, file)?.load().map(Self)
+    }
+
+    pub fn lacks(self, function: &str) -> bool {
+        self.0.candidates(Named::Function, function).is_empty()
+    }
 }
 
 impl Debug {
@@ -164,6 +174,7 @@ impl Debug {
             sections: OnceLock::new(),
             build_folder: OnceLock::new(),
             index: OnceLock::new(),
+            nested: OnceLock::new(),
         }
     }
 

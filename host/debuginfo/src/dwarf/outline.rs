@@ -2,10 +2,9 @@
 
 use anyhow::{Result, ensure};
 use gimli::{AttributeValue, UnitOffset, constants as dw};
-use rayon::prelude::*;
 
+use super::Die;
 use super::die::MAX_ORIGINS;
-use super::{Debug, Die, DieId};
 use crate::try_once;
 
 /// Deeper nesting comes only from corrupt files.
@@ -35,21 +34,6 @@ struct Scope {
     start: UnitOffset,
     end: UnitOffset,
     parent: Option<usize>,
-}
-
-impl Debug {
-    /// The definitions that the index may not know by name: those outside C.
-    pub fn nested_definitions(&self) -> Result<Vec<DieId>> {
-        let in_unit = |unit: &super::index::UnitStart| {
-            let unit = self.die(DieId(unit.start))?.root();
-            Ok(match unit.language()? {
-                Language::C | Language::Assembly | Language::Go => Vec::new(),
-                _ => unit.functions()?.into_iter().map(Die::id).collect(),
-            })
-        };
-        let units = self.index()?.0.units.par_iter().map(in_unit);
-        Ok(units.collect::<Result<Vec<_>>>()?.concat())
-    }
 }
 
 impl<'a> Die<'a> {

@@ -71,6 +71,9 @@ impl Search<'_> {
     }
 
     fn symbols<'a>(&self, image: &'a Image) -> Vec<&'a Symbol> {
+        if let Some(name) = self.name.exact().filter(|_| image.program.is_none()) {
+            return image.symbols.related(name, |it| self.name.covers(it));
+        }
         let all = image.symbols.functions.par_iter().with_min_len(4096);
         let mut found: Vec<_> = all.filter(|symbol| self.name.covers(symbol)).collect();
         // A linker may fold thousands of functions into one, whose site then lists them all.
@@ -131,12 +134,18 @@ impl Search<'_> {
                 .as_ref()
                 .is_some_and(|it| it.has_mangled_names)
         {
-            found.extend(debug.nested_definitions()?);
+            let words = &self.name.words.own;
+            if words.is_empty() {
+                found.extend(debug.nested_definitions()?);
+            }
+            for word in words {
+                found.extend(debug.nested_by_word(word)?);
+            }
         }
         found.sort_unstable();
         found.dedup();
         let wanted = |id: DieId| Ok(self.names_of(debug.die(id)?)?.and(Some(id)));
-        let found = found.into_par_iter();
+        let found = found.into_par_iter().with_min_len(256);
         found.filter_map(|id| wanted(id).transpose()).collect()
     }
 

@@ -105,6 +105,7 @@ impl Search<'_> {
         {
             names.extend(
                 live.module_symbols()?
+                    .lines
                     .iter()
                     .filter(|line| line.is_function())
                     .map(|line| line.name),

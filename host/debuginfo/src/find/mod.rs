@@ -9,6 +9,7 @@ mod patches;
 mod program;
 mod source;
 mod wanted;
+mod words;
 
 use std::sync::Arc;
 
@@ -17,6 +18,8 @@ use rayon::prelude::*;
 
 use crate::dwarf::DieId;
 use crate::image::{Image, KERNEL, Origin};
+use crate::kallsyms::Line;
+use crate::namesakes::base_name;
 use crate::place::{CodePlace, Point, What};
 use crate::site::Code;
 use crate::symbols::Symbol;
@@ -158,6 +161,12 @@ impl Target {
     }
 }
 
+/// Waking other threads takes longer than quick work does, and a recipe may search thousands of times.
+fn shared_out<T: Sync>(items: &[T], is_quick: bool) -> impl ParallelIterator<Item = &T> {
+    let least = if is_quick { usize::MAX } else { 1 };
+    items.par_iter().with_min_len(least)
+}
+
 /// The names of a symbol and its aliases, but for the two that a site shows.
 fn other_names(image: &Image, symbol: &Symbol, function: &str) -> Vec<String> {
     let symbols = image.symbols.starting_at(symbol.address).iter();
@@ -258,16 +267,19 @@ impl<'a> Search<'a> {
         let mut modules = target.searched_modules()?;
         // Unpacking every loaded module is slow, and worth it only to look for inlined code.
         let sees_copies = self.needs_dwarf() && images.iter().any(|it| it.debug().is_some());
-        let exact = self.name.exact().map(crate::symbols::base_name);
+        let exact = self.name.exact().map(base_name);
         if let Some(live) = &target.live
             && (!sees_copies || exact.is_some())
         {
-            let lines = live.module_symbols()?.iter();
-            let matching = lines.filter(|line| {
-                self.name.matches(line.name)
-                    || self.name.matches(crate::symbols::base_name(line.name))
-            });
-            let matching: foldhash::HashSet<_> = matching.map(|line| line.module).collect();
+            let symbols = live.module_symbols()?;
+            let matches = |line: &&Line| {
+                self.name.matches(line.name) || self.name.matches(base_name(line.name))
+            };
+            let lines = match exact {
+                Some(name) => symbols.related(name, matches),
+                None => symbols.lines.iter().filter(matches).collect(),
+            };
+            let matching: foldhash::HashSet<_> = lines.iter().map(|line| line.module).collect();
             modules.retain(|name| {
                 let may_inline = |function| sees_copies && !target.has_no_copy(name, function);
                 matching.contains(name.as_str())
@@ -275,9 +287,9 @@ impl<'a> Search<'a> {
                     || exact.is_some_and(may_inline)
             });
         }
+        let is_quick = modules.iter().all(|name| target.is_open(name));
         images.extend(
-            modules
-                .par_iter()
+            shared_out(&modules, is_quick)
                 .map(|name| open(name))
                 .collect::<Result<Vec<_>>>()?,
         );
@@ -290,18 +302,16 @@ impl<'a> Search<'a> {
             Point::Offset(offset) => self.offsets(image, *offset),
             Point::RelativeLine(_) | Point::Line(_) | Point::Pattern(_) => self.line_sites(image),
         };
-        let mut sites: Vec<_> =
-            self.images
-                .par_iter()
-                .map(in_image)
-                .try_reduce(Vec::new, |mut all, mut more| {
-                    // A wildcard's sites can take a hundred megabytes, so the first lot is not copied.
-                    if all.is_empty() {
-                        return Ok(more);
-                    }
-                    all.append(&mut more);
-                    Ok(all)
-                })?;
+        let mut sites: Vec<_> = shared_out(&self.images, self.name.exact().is_some())
+            .map(in_image)
+            .try_reduce(Vec::new, |mut all, mut more| {
+                // A wildcard's sites can take a hundred megabytes, so the first lot is not copied.
+                if all.is_empty() {
+                    return Ok(more);
+                }
+                all.append(&mut more);
+                Ok(all)
+            })?;
         let mut notes = Vec::new();
         self.narrow(&mut sites, &mut notes)?;
         if sites.is_empty() && matches!(self.place.point, Point::Entry | Point::Return) {

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::words::Words;
 use crate::dwarf::{Die, Language};
 use crate::glob::Glob;
 use crate::program::names::{self, Parts, is_mangled};
@@ -18,8 +19,7 @@ pub(super) struct Wanted {
     /// In a program, without spaces.
     glob: Glob,
     text: String,
-    /// A word that any matching symbol has in it, which spares demangling the rest.
-    word: Option<String>,
+    pub words: Words,
 }
 
 impl Wanted {
@@ -27,7 +27,7 @@ impl Wanted {
         Ok(Self {
             glob: Glob::new(text)?,
             text: text.to_owned(),
-            word: None,
+            words: Words::default(),
         })
     }
 
@@ -55,14 +55,12 @@ impl Wanted {
             }
             escaped.push(c);
         }
-        let name = names::without_arguments(compact.split(['(', '@', '.']).next().unwrap_or(""));
-        // The mangling has short forms for operators, and for some of the standard library.
-        let word = name.rsplit("::").next().filter(|word| {
-            let is_word = word.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
-            is_word && !is_wild && !name.contains("operator") && !name.starts_with("std::")
-        });
         Ok(Self {
-            word: word.map(str::to_owned),
+            words: if is_wild {
+                Words::default()
+            } else {
+                Words::of(&compact)
+            },
             glob: match is_wild {
                 true => Glob::new(&escaped)?,
                 false => Glob::literal(&compact),
@@ -102,6 +100,7 @@ impl Wanted {
             (Flavour::Kernel, _) if !symbol.name.starts_with(self.prefix()) => false,
             (Flavour::Kernel, Some(name)) if name.contains('.') => symbol.name == name,
             (Flavour::Kernel, Some(name)) => symbol.is_from(name),
+            _ if !self.words.may_be_in(symbol.name) => false,
             (_, exact) => {
                 let may_derive = || exact.is_some() || !symbol.is_fragment();
                 symbol.typed && (self.is(symbol) || may_derive() && self.is_source_of(symbol))
@@ -118,13 +117,6 @@ impl Wanted {
     }
 
     fn is_spelt(&self, symbol: &Symbol, suffix: &str) -> bool {
-        if self
-            .word
-            .as_ref()
-            .is_some_and(|it| !symbol.name.contains(it))
-        {
-            return false;
-        }
         let parts = Parts::of(symbol.name);
         match parts.version {
             version if self.text.contains("@@") => self.has_stem(parts.stem, version),
@@ -163,13 +155,8 @@ impl Wanted {
         ) {
             return Ok(self.matches(name).then(|| names(vec![name.to_owned()])));
         }
-        let may_match = |it: &String| name.starts_with(it) || is_mangled(it);
-        if !self.word.as_ref().is_none_or(may_match) {
-            return Ok(None);
-        }
         if let Some(stem) = die.linkage_name()?.filter(|it| is_mangled(it)) {
-            return Ok(self
-                .has_stem(stem, "")
+            return Ok((self.words.may_be_in(stem) && self.has_stem(stem, ""))
                 .then(|| names(names::spellings(stem))));
         }
         // gcc records no symbol for a function that only its own file sees.

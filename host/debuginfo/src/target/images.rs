@@ -7,7 +7,7 @@ use std::sync::{Arc, MutexGuard, PoisonError};
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 
-use crate::dwarf::is_known_to_lack;
+use crate::dwarf::Cached;
 use crate::elf::Elf;
 use crate::error::{clauses, did_you_mean};
 use crate::image::{Image, KERNEL};
@@ -60,14 +60,22 @@ impl Target {
 
     /// Whether a loaded module is sure to have no copy of a function. It is not opened to find out.
     pub(crate) fn has_no_copy(&self, module: &str, function: &str) -> bool {
-        let ask = || {
+        let load = || {
             let cache = self.options.cache_dir.as_ref()?;
             let id = self.live.as_ref()?.build_id(module)?;
             let file = self.locator.debug_file_at_hand(module, &id)?;
-            Some(is_known_to_lack(&file, cache, function))
+            Cached::load(&file, cache)
         };
-        let is_open = self.opened().contains_key(module);
-        !is_open && ask() == Some(true)
+        if self.is_open(module) {
+            return false;
+        }
+        let mut indexes = self.indexes.lock().unwrap_or_else(PoisonError::into_inner);
+        let index = indexes.entry(module.to_owned()).or_insert_with(load);
+        index.is_some_and(|index| index.lacks(function))
+    }
+
+    pub(crate) fn is_open(&self, module: &str) -> bool {
+        self.opened().contains_key(module)
     }
 
     pub(super) fn opened(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Image>>> {

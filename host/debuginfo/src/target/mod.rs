@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use anyhow::Result;
 use foldhash::HashSet;
 
+use crate::dwarf::Cached;
 use crate::elf::Elf;
 use crate::image::{Image, KERNEL};
 use crate::live::Live;
@@ -53,6 +54,8 @@ pub struct Target {
     given: BTreeMap<String, Arc<Elf>>,
     /// By name, or by the path in a place.
     images: Mutex<BTreeMap<String, Arc<Image>>>,
+    /// Of the modules that have not been opened.
+    indexes: Mutex<BTreeMap<String, Option<Cached>>>,
     /// The one image, if this is a program.
     pub(crate) program: Option<Arc<Image>>,
     pub(crate) btf: crate::types::LoadedBtf,

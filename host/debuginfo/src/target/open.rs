@@ -67,6 +67,7 @@ impl Target {
             refused,
             given,
             images: Mutex::default(),
+            indexes: Mutex::default(),
             program: None,
             config: OnceLock::new(),
             btf: Default::default(),

@@ -46,6 +46,7 @@ impl Target {
             kernel_file: None,
             refused: Vec::new(),
             given: BTreeMap::new(),
+            indexes: Mutex::default(),
             images: Mutex::new([(path.to_owned(), image.clone())].into()),
             program: Some(image),
             btf: Default::default(),

@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::storage::Available;
 use crate::dwarf::{Die, Language};
+use crate::namesakes::base_name;
 use crate::site::Code;
-use crate::symbols::base_name;
 use crate::types::{Btf, Catalog, Signature, Type};
 
 /// How many functions on each side count as neighbours.

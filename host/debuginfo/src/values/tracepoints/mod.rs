@@ -120,7 +120,7 @@ impl Target {
         if !live.loaded_modules()?.iter().any(has_some) {
             return Ok(Default::default());
         }
-        let lines = live.module_symbols()?.iter();
+        let lines = live.module_symbols()?.lines.iter();
         Ok(lines
             .filter_map(|line| Some((line.name.strip_prefix("__tracepoint_")?, line.module)))
             .collect())
