@@ -63,7 +63,7 @@ fn one_function(bench: &Bench) -> Row {
         })
     };
     // The first round fills the caches of both.
-    let samples: Vec<_> = (0..=bench.rounds(7)).map(sample).collect();
+    let samples: Vec<_> = (0..=bench.rounds(11)).map(sample).collect();
     let [theirs, ours] = [0, 1].map(|side| median(samples[1..].iter().map(|s| s[side])));
     let comparison = Comparison {
         work: "Start to exit, one probe",

@@ -7,7 +7,7 @@ use probebox_tests::{command, repository, text, vm, write};
 
 use crate::measure::{self, median};
 use crate::table::{Row, Unit};
-use crate::{Bench, Group};
+use crate::{Bench, Group, SIZES};
 
 pub const GROUP: Group = Group {
     name: "languages",
@@ -68,7 +68,7 @@ fn module(bench: &Bench, functions: usize) -> PathBuf {
 }
 
 fn rows(bench: &Bench) -> Vec<Row> {
-    let modules = [1, 100, 4000].map(|functions| module(bench, functions));
+    let modules = SIZES.map(|functions| module(bench, functions));
     let time =
         |probebox: &mut _| median((0..bench.rounds(7)).map(|_| measure::run(probebox).seconds));
     let row = |(name, language): (&str, _)| {

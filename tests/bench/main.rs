@@ -1,5 +1,6 @@
 //! The benchmark. `tests/bench/run` builds and starts it, and `docs/performance.md` gives the method.
 
+mod commands;
 mod counting;
 mod events;
 mod languages;
@@ -7,9 +8,9 @@ mod measure;
 mod overhead;
 mod program;
 mod queries;
+mod replays;
 mod scale;
 mod table;
-mod wide;
 mod workload;
 
 use std::path::{Path, PathBuf};
@@ -21,7 +22,8 @@ use clap::Parser;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use probebox_tests::{Kernel, command, read, repository, text, vm, write};
 
-use table::Row;
+use measure::{median, peak_memory};
+use table::{Row, Unit};
 
 /// Rows that can be asked for by name.
 struct Group {
@@ -35,6 +37,9 @@ struct Group {
     native: Option<fn(&Bench) -> Vec<Row>>,
 }
 
+/// The numbers of sites at which things are timed.
+const SIZES: [usize; 3] = [1, 100, 4000];
+
 const GROUPS: &[Group] = &[
     queries::GROUP,
     counting::ONE,
@@ -44,8 +49,8 @@ const GROUPS: &[Group] = &[
     events::REPLAY,
     scale::SITES,
     scale::HITS,
-    wide::COMMANDS,
-    wide::REPLAYS,
+    commands::GROUP,
+    replays::GROUP,
     languages::GROUP,
     program::GROUP,
 ];
@@ -92,6 +97,14 @@ impl Bench {
 
     pub fn rounds(&self, usual: usize) -> usize {
         self.rounds.unwrap_or(usual)
+    }
+
+    /// The median time and the peak memory, with the cache warm.
+    pub fn cost(&self, command: impl Fn() -> Command) -> String {
+        measure::run(&mut command());
+        let seconds = median((0..self.rounds(3)).map(|_| measure::run(&mut command()).seconds));
+        let memory = Unit::Bytes.show(peak_memory(command()));
+        format!("{}, {memory}", Unit::Seconds.show(seconds))
     }
 
     /// `probebox SUBCOMMAND`, with its cache.

@@ -3,6 +3,7 @@
 use std::fs;
 use std::process::Command;
 
+use fastrand::Rng;
 use probebox_tests::{sh, tracefs, write};
 
 use crate::counting::{Counted, with_bpftrace, with_probebox};
@@ -19,84 +20,129 @@ pub const GROUP: Group = Group {
     native: None,
 };
 
-const CALLS: u64 = 200_000;
 /// Within 25% of it.
 const NEAR_FLOOR: f64 = 0.8;
+
+/// A function, and a workload that calls it.
+struct Calls {
+    draw: fn(&mut Rng, u64) -> (String, Workload),
+    count: u64,
+}
+
+const IDLE: Calls = Calls {
+    draw: draw_call,
+    count: 200_000,
+};
+
+const OPENS: Calls = Calls {
+    draw: |_, count| {
+        let workload = Workload::new(&format!("opens {count} /nowhere"));
+        ("do_filp_open".into(), workload)
+    },
+    count: 50_000,
+};
+
+/// Something to stream, in each tool's words.
+struct Stream {
+    name: &'static str,
+    calls: Calls,
+    value: &'static str,
+    /// What each of the workload's calls has in its line.
+    printed: &'static str,
+    for_perf: &'static str,
+    /// The same, with what shows the read to have worked.
+    checked: &'static str,
+    /// The kernel may drop a hit for its size, and only a second probe shows that.
+    has_twin: bool,
+}
+
+const STREAMS: [Stream; 3] = [
+    Stream {
+        name: "a parameter",
+        calls: IDLE,
+        value: "regs",
+        printed: " __x64_sys_",
+        for_perf: "%di:x64",
+        checked: "%di:u64",
+        has_twin: false,
+    },
+    Stream {
+        name: "a field",
+        calls: IDLE,
+        value: "regs->di",
+        printed: " __x64_sys_",
+        for_perf: "+112(%di):u64",
+        checked: "+119(%di):string +112(%di):u64 %di:u64",
+        has_twin: false,
+    },
+    Stream {
+        name: "a string",
+        calls: OPENS,
+        value: "pathname->name:string",
+        printed: "/nowhere",
+        for_perf: "+0(+0(%si)):string",
+        checked: r#"+0(+0(%si)):string \".":string %si:u64"#,
+        has_twin: true,
+    },
+];
 
 /// Traces the workload's calls of a function, checks that it saw them all, and returns the workload's seconds.
 type Tool<'a> = &'a dyn Fn(&str, &Workload) -> f64;
 
 fn rows(bench: &Bench) -> Vec<Row> {
-    let row = |work, peer, [theirs, ours]: [f64; 2], target| {
-        let comparison = Comparison {
-            work: &format!("Time added to a call: {work}"),
-            unit: Unit::Seconds,
-            peer,
-            theirs,
-            ours,
-            target,
+    let rows = |work: &str, peer, target, [theirs, ours, floor]: [f64; 3]| {
+        let row = |end, peer, theirs, target| {
+            let comparison = Comparison {
+                work: &format!("Time added to a call: {work}{end}"),
+                unit: Unit::Seconds,
+                peer,
+                theirs,
+                ours,
+                target,
+            };
+            comparison.row(bench)
         };
-        comparison.row(bench)
+        [
+            row("", peer, theirs, target),
+            row(", beside the floor", "bare writes", floor, NEAR_FLOOR),
+        ]
     };
     let checked = |counted: Counted| {
-        assert_eq!(counted.counts.values().sum::<u64>(), CALLS);
+        assert_eq!(counted.counts.values().sum::<u64>(), IDLE.count);
         counted.workload_seconds
     };
-    let [theirs, ours, floor] = added(
-        bench,
-        [
-            &|function, workload| checked(with_bpftrace(function, workload)),
-            &|function, workload| checked(with_probebox(bench, function, workload)),
-            &bare_tracer,
-        ],
-    );
-    let streaming = |value: &'static str| {
-        move |function: &str, workload: &Workload| {
-            trace(bench, &format!("{function} {value}"), workload)
-        }
-    };
-    let recording = |fetch: &'static str| {
-        move |function: &str, workload: &Workload| {
-            perf_record(&format!("{function} {fetch}"), workload)
-        }
-    };
-    let parameter = added(bench, [&recording("%di:x64"), &streaming("regs")]);
-    let [perf, field, checked_field] = added(
-        bench,
-        [
-            &recording("+112(%di):u64"),
-            &streaming("regs->di"),
-            &bare_kprobe,
-        ],
-    );
-    vec![
-        row("counting", "bpftrace", [theirs, ours], 1.0),
-        row(
-            "counting, beside the floor",
-            "bare writes",
-            [floor, ours],
-            NEAR_FLOOR,
-        ),
-        row("streaming a parameter", "perf record", parameter, 2.0),
-        row("streaming a field", "perf record", [perf, field], 2.0),
-        row(
-            "streaming a field, beside the floor",
-            "bare writes",
-            [checked_field, field],
-            NEAR_FLOOR,
-        ),
-    ]
+    let counters: [Tool; 3] = [
+        &|function, workload| checked(with_bpftrace(function, workload)),
+        &|function, workload| checked(with_probebox(bench, function, workload)),
+        &bare_tracer,
+    ];
+    let counting = rows("counting", "bpftrace", 1.0, added(bench, &IDLE, counters));
+    let streaming = STREAMS.iter().flat_map(|stream| {
+        let tools: [Tool; 3] = [
+            &|function, workload| stream.with_perf(function, workload),
+            &|function, workload| stream.with_probebox(bench, function, workload),
+            &|function, workload| stream.bare(function, workload),
+        ];
+        let work = format!("streaming {}", stream.name);
+        rows(
+            &work,
+            "perf record",
+            2.0,
+            added(bench, &stream.calls, tools),
+        )
+    });
+    counting.into_iter().chain(streaming).collect()
 }
 
 /// The seconds that each tool adds to a call.
-fn added<const N: usize>(bench: &Bench, tools: [Tool; N]) -> [f64; N] {
+fn added(bench: &Bench, calls: &Calls, tools: [Tool; 3]) -> [f64; 3] {
     let mut random = bench.random();
     let sample = |_| {
-        let (function, workload) = draw_call(&mut random, CALLS);
+        let (function, workload) = (calls.draw)(&mut random, calls.count);
         let alone = workload.alone();
-        tools.map(|tool| (tool(&function, &workload) - alone) / CALLS as f64)
+        tools.map(|tool| (tool(&function, &workload) - alone) / calls.count as f64)
     };
-    let samples: Vec<_> = (0..bench.rounds(5)).map(sample).collect();
+    let samples: Vec<_> = (0..bench.rounds(7)).map(sample).collect();
     std::array::from_fn(|tool| median(samples.iter().map(|sample| sample[tool])))
 }
 
@@ -109,12 +155,45 @@ fn bare_tracer(function: &str, workload: &Workload) -> f64 {
     in_an_instance(&writes, workload)
 }
 
-/// A kprobe with no reader. It fetches the field, and the pointer and string that show the read to have worked.
-fn bare_kprobe(function: &str, workload: &Workload) -> f64 {
-    let fetches = "+119(%di):string +112(%di):u64 %di:u64";
-    with_kprobe(&format!("{function} {fetches}"), || {
-        in_an_instance(&[("events/bench/call/enable", "1")], workload)
-    })
+impl Stream {
+    /// With no reader.
+    fn bare(&self, function: &str, workload: &Workload) -> f64 {
+        let mut writes = vec![("events/bench/call/enable", "1")];
+        with_kprobe("call", &format!("{function} {}", self.checked), || {
+            if !self.has_twin {
+                return in_an_instance(&writes, workload);
+            }
+            let triggers = ["events/bench/call/trigger", "events/bench/twin/trigger"];
+            writes.extend(triggers.map(|file| (file, "hist:keys=common_type")));
+            with_kprobe("twin", function, || in_an_instance(&writes, workload))
+        })
+    }
+
+    fn with_perf(&self, function: &str, workload: &Workload) -> f64 {
+        let mut perf = Command::new("perf");
+        perf.args(
+            "record --no-buildid --no-bpf-event -m 32M -o /tmp/perf.data -e bench:call".split(' '),
+        );
+        perf.args(workload.command().split(' '));
+        let definition = format!("{function} {}", self.for_perf);
+        with_kprobe("call", &definition, || measure::run(&mut perf));
+        let stats = sh("perf report --stats -i /tmp/perf.data");
+        let samples = stats.split("SAMPLE events:").nth(1);
+        let samples = samples.and_then(|rest| rest.split_whitespace().next()?.parse().ok());
+        // A program opens a few files as it starts.
+        assert!(samples >= Some(self.calls.count), "{stats}");
+        workload.seconds()
+    }
+
+    fn with_probebox(&self, bench: &Bench, function: &str, workload: &Workload) -> f64 {
+        let definition = format!("{function} {}", self.value);
+        let mut probebox = bench.probebox("run");
+        probebox.args(["-c", &workload.command(), "trace", &definition]);
+        let printed = measure::run(&mut probebox).stdout;
+        let calls = printed.matches(self.printed).count();
+        assert_eq!(calls as u64, self.calls.count);
+        workload.seconds()
+    }
 }
 
 fn in_an_instance(writes: &[(&str, &str)], workload: &Workload) -> f64 {
@@ -128,31 +207,9 @@ fn in_an_instance(writes: &[(&str, &str)], workload: &Workload) -> f64 {
     seconds
 }
 
-fn with_kprobe<T>(definition: &str, action: impl FnOnce() -> T) -> T {
-    tracefs::define(&format!("p:bench/call {definition}")).expect("the kernel takes it");
+fn with_kprobe<T>(name: &str, definition: &str, action: impl FnOnce() -> T) -> T {
+    tracefs::define(&format!("p:bench/{name} {definition}")).expect("the kernel takes it");
     let result = action();
-    tracefs::define("-:bench/call").expect("nothing uses it");
+    tracefs::define(&format!("-:bench/{name}")).expect("nothing uses it");
     result
-}
-
-fn perf_record(definition: &str, workload: &Workload) -> f64 {
-    let mut perf = Command::new("perf");
-    perf.args(
-        "record --no-buildid --no-bpf-event -m 32M -o /tmp/perf.data -e bench:call".split(' '),
-    );
-    perf.args(workload.command().split(' '));
-    with_kprobe(definition, || measure::run(&mut perf));
-    let stats = sh("perf report --stats -i /tmp/perf.data");
-    let samples = stats.split("SAMPLE events:").nth(1);
-    let samples = samples.and_then(|rest| rest.split_whitespace().next()?.parse().ok());
-    assert_eq!(samples, Some(CALLS), "{stats}");
-    workload.seconds()
-}
-
-fn trace(bench: &Bench, definition: &str, workload: &Workload) -> f64 {
-    let mut probebox = bench.probebox("run");
-    probebox.args(["-c", &workload.command(), "trace", definition]);
-    let printed = measure::run(&mut probebox).stdout;
-    assert_eq!(printed.matches(" __x64_sys_").count() as u64, CALLS);
-    workload.seconds()
 }

@@ -1,20 +1,21 @@
 //! Each bundled recipe with more sites and with more hits. Nothing should grow faster than its input.
 
 use std::collections::BTreeMap;
+use std::process::Command;
 use std::time::Instant;
 
-use probebox_tests::guest::policy;
 use probebox_tests::{read, tracefs, write};
 
 use crate::counting::summarised;
 use crate::measure::{self, Timed};
+use crate::program::LIBRARY;
 use crate::table::{Row, Unit};
 use crate::workload::Workload;
-use crate::{Bench, Group};
+use crate::{Bench, Group, SIZES};
 
 pub const SITES: Group = Group {
     name: "sites",
-    about: "start to exit for each recipe at 1, 100 and 4,000 sites; a quarter of an hour for each kernel",
+    about: "start to exit for each recipe, `add` and `del` at 1, 100 and 4,000 sites; 20 minutes for each kernel",
     usual: false,
     emulated: Some(by_sites),
     native: None,
@@ -27,8 +28,6 @@ pub const HITS: Group = Group {
     emulated: Some(by_hits),
     native: None,
 };
-
-const SIZES: [usize; 3] = [1, 100, 4000];
 
 /// Families of functions that an idle VM does not call, so that the time is all set-up and removal.
 const QUIET: [&str; 14] = [
@@ -66,10 +65,7 @@ fn quiet_functions(bench: &Bench) -> Vec<String> {
 }
 
 fn run(bench: &Bench, command: &str, words: &[&str]) -> Timed {
-    // Under emulation, asking for thousands of names takes longer than a call may.
-    let patient = policy("[budgets]\nmax-call-time = '300s'");
     let mut probebox = bench.probebox("run");
-    probebox.args(["--policy", patient.path()]);
     probebox.args(["--json", "--max-sites", "10000", "--max-rate", "100000000"]);
     measure::run(probebox.args(["-c", command]).args(words))
 }
@@ -79,6 +75,13 @@ fn row(header: &[&str], bench: &Bench, work: &str, figures: Vec<String>) -> Row 
     let cells = [start, figures].concat();
     eprintln!("{}", cells.join(" | "));
     Row::new(header, cells)
+}
+
+/// The time from start to exit, with the number of sites.
+fn armed(bench: &Bench, words: &[&str]) -> String {
+    let run = run(bench, "true", words);
+    let sites = summarised(&run, "sites");
+    format!("{} for {sites}", Unit::Seconds.show(run.seconds))
 }
 
 fn by_sites(bench: &Bench) -> Vec<Row> {
@@ -99,18 +102,47 @@ fn by_sites(bench: &Bench) -> Vec<Row> {
             // `errors` passes over functions that return nothing, so one that does not comes first.
             words.push("__x64_sys_getsid");
             words.extend(places.take(sites.div_ceil(probes) - 1));
-            let run = run(bench, "true", &words);
-            let armed = summarised(&run, "sites");
-            format!("{} for {armed}", Unit::Seconds.show(run.seconds))
+            armed(bench, &words)
         };
         // This compiles the recipe.
         time(1);
         let work = format!("`{recipe}`");
         rows.push(row(&header, bench, &work, SIZES.map(time).into()));
     }
-    let bare = SIZES.map(|sites| Unit::Seconds.show(bare_kprobes(&functions[..sites])));
+    let in_library = ["safe_rea[d]", "_ZN12CrushWrapper*", "_ZN[1-4]*"];
+    let time = |pattern| armed(bench, &["count", &format!("{LIBRARY}:{pattern}")]);
+    // This reads the library's files into memory.
+    time(in_library[0]);
+    let figures = in_library.map(time).into();
+    rows.push(row(&header, bench, "`count` in libceph-common", figures));
+    let lasting = SIZES.map(lasting);
+    for (step, work) in ["`add`", "`list`", "`del`"].into_iter().enumerate() {
+        let figures = lasting.iter().map(|steps| steps[step].clone());
+        rows.push(row(&header, bench, work, figures.collect()));
+    }
+    let bare = SIZES.map(|sites| {
+        let seconds = bare_kprobes(&functions[..sites]);
+        format!("{} for {sites}", Unit::Seconds.show(seconds))
+    });
     rows.push(row(&header, bench, "Kprobes by bare writes", bare.into()));
     rows
+}
+
+/// `add`, `list` and `del`, which take one place: a function, or a wildcard for about so many.
+fn lasting(sites: usize) -> [String; 3] {
+    let place = match sites {
+        1 => "__x64_sys_getsid",
+        100 => "jbd2_journal_*",
+        _ => "[bc]*",
+    };
+    let commands: [&[&str]; 3] = [
+        &["add", "--max-sites=10000", place],
+        &["list"],
+        &["del", "*"],
+    ];
+    let runs = commands.map(|words| measure::run(Command::new("probebox").args(words)));
+    let sites = runs[1].stdout.lines().count() - 1;
+    runs.map(|run| format!("{} for {sites}", Unit::Seconds.show(run.seconds)))
 }
 
 /// The seconds that the kernel takes to define, enable, disable and delete a kprobe on each function.
