@@ -178,6 +178,8 @@ fn emulate(bench: &Bench, groups: &[&Group]) -> Vec<Row> {
     }
     vm.args(["--cache", text(&bench.cache)])
         .args(["--outbox", text(&bench.outbox)])
+        // Rows go to the other port, so the console is silent throughout.
+        .args(["--patience", "3600"])
         .args([&bench.series, "bench", "--kernel", &bench.series])
         .arg(format!("--seed={}", bench.seed))
         .args(bench.rounds.map(|rounds| format!("--rounds={rounds}")))

@@ -109,7 +109,11 @@ fn by_sites(bench: &Bench) -> Vec<Row> {
         let work = format!("`{recipe}`");
         rows.push(row(&header, bench, &work, SIZES.map(time).into()));
     }
-    let in_library = ["safe_rea[d]", "_ZN12CrushWrapper*", "_ZN[1-4]*"];
+    let in_library = [
+        "_Z22ceph_str_hash_rjenkins*",
+        "_ZN12CrushWrapper*",
+        "_ZN[1-4]*",
+    ];
     let time = |pattern| armed(bench, &["count", &format!("{LIBRARY}:{pattern}")]);
     // This reads the library's files into memory.
     time(in_library[0]);
