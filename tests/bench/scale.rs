@@ -15,7 +15,7 @@ use crate::{Bench, Group, SIZES};
 
 pub const SITES: Group = Group {
     name: "sites",
-    about: "start to exit for each recipe, `add` and `del` at 1, 100 and 4,000 sites; 20 minutes for each kernel",
+    about: "start to exit for each recipe, `add` and `del` at 1, 100 and 4,000 sites; a quarter of an hour for each kernel",
     usual: false,
     emulated: Some(by_sites),
     native: None,
