@@ -27,11 +27,14 @@ const NEAR_FLOOR: f64 = 0.8;
 struct Calls {
     draw: fn(&mut Rng, u64) -> (String, Workload),
     count: u64,
+    /// The most calls that the workload adds by starting.
+    at_start: u64,
 }
 
 const IDLE: Calls = Calls {
     draw: draw_call,
     count: 200_000,
+    at_start: 0,
 };
 
 const OPENS: Calls = Calls {
@@ -40,6 +43,7 @@ const OPENS: Calls = Calls {
         ("do_filp_open".into(), workload)
     },
     count: 50_000,
+    at_start: 50,
 };
 
 /// Something to stream, in each tool's words.
@@ -180,8 +184,8 @@ impl Stream {
         let stats = sh("perf report --stats -i /tmp/perf.data");
         let samples = stats.split("SAMPLE events:").nth(1);
         let samples = samples.and_then(|rest| rest.split_whitespace().next()?.parse().ok());
-        // A program opens a few files as it starts.
-        assert!(samples >= Some(self.calls.count), "{stats}");
+        let expected = self.calls.count..=self.calls.count + self.calls.at_start;
+        assert!(samples.is_some_and(|n| expected.contains(&n)), "{stats}");
         workload.seconds()
     }
 
