@@ -139,9 +139,9 @@ pub enum Placement {
         offsets: Vec<u64>,
         /// The file offset of a marker's counter of listeners.
         semaphore: Option<u64>,
-        /// A return is seen by swapping the return address at the entry, rather than at the return
-        /// instructions. The stack pointer is then one word higher than at the entry.
-        hijack: bool,
+        /// Of a return whose instructions also end calls of other functions: the offset of this
+        /// function's entry. A hit counts only if a call entered there at the same stack pointer.
+        entry: Option<u64>,
     },
 }
 

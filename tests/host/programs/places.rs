@@ -418,7 +418,7 @@ fn a_marker_is_at_its_notes_address_with_its_semaphore() {
         let expected = Placement::File {
             offsets: vec![hex(words[0]) - Disassembly::of(&path).bias],
             semaphore: Some(hex(words[2]) - start + in_file),
-            hijack: false,
+            entry: None,
         };
         assert_eq!(site.placement, Ok(expected), "{name}");
         assert_eq!(sites(&target, "usdt:*:*").len(), 2);

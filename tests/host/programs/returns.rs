@@ -10,7 +10,7 @@ use super::*;
 
 fn way(site: &Site) -> &'static str {
     match &site.placement {
-        Ok(Placement::File { hijack: true, .. }) => "hijack",
+        Ok(Placement::File { entry: Some(_), .. }) => "hijack",
         Ok(_) => "instructions",
         Err(skip) => skip.reason.as_str(),
     }

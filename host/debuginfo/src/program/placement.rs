@@ -30,20 +30,19 @@ impl Program {
             true => self.entry(image, pc)?,
             false => self.inner(image, kind, pc)?,
         };
-        Ok(self.place(pc.map(|pc| vec![pc]), false))
+        Ok(self.place(pc.map(|pc| vec![pc])))
     }
 
     pub(super) fn place(
         &self,
         addresses: Result<Vec<u64>, &'static str>,
-        hijack: bool,
     ) -> Result<Placement, Skip> {
         let offset = |pc| self.file_offset(pc).ok_or(NO_CODE);
         let offsets = addresses.and_then(|all| all.into_iter().map(offset).collect());
         Ok(Placement::File {
             offsets: offsets.map_err(|why| Skip::new(Reason::Instruction, why))?,
             semaphore: None,
-            hijack,
+            entry: None,
         })
     }
 

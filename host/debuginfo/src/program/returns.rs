@@ -9,10 +9,8 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::flow::Flow;
-use super::names::is_mangled;
 use super::placement::objection;
 use super::{Program, extent};
-use crate::dwarf::Language;
 use crate::frames;
 use crate::image::Image;
 use crate::site::Code;
@@ -23,17 +21,6 @@ use crate::{Kind, Placement, Reason, Skip};
 const MAX_PARTS: usize = 8;
 /// Assembly shares code only within its own file, so only this many functions on each side are searched.
 const NEIGHBOURS: usize = 4;
-
-/// Functions that read or keep their return address, are not called, or call back into code that
-/// may unwind. Leading underscores are left off.
-#[rustfmt::skip]
-const NEED_THEIR_CALLER: &[&str] = &[
-    "start", "restore_rt", "mcount", "fentry__", "morestack", "start_context",
-    "setjmp", "sigsetjmp", "longjmp", "siglongjmp", "longjmp_chk", "vfork", "clone", "clone3",
-    "getcontext", "setcontext", "swapcontext", "backtrace", "pthread_exit", "pthread_once", "call_once",
-    "dlopen", "dlmopen", "dlsym", "dlvsym", "dl_iterate_phdr", "qsort", "qsort_r", "bsearch",
-];
-const NEED_THEIR_CALLER_FROM: &[&str] = &["Unwind_", "cxa_", "unw_", "dl_runtime_", "x86_"];
 
 /// Why the return instructions will not do.
 type Doubt = &'static str;
@@ -50,40 +37,11 @@ impl Program {
                     .into(),
             );
         }
-        let doubt = match self.exits(image, code.start)? {
-            Ok(exits) if exits.is_empty() => return skip("it never returns".into()),
-            Ok(exits) => return Ok(self.place(Ok(exits), false)),
-            Err(doubt) => doubt,
-        };
-        match self.harm_of_hijack(image, code)? {
-            Some(harm) => skip(format!(
-                "{doubt}, and the kernel's return probe would break {harm}"
-            )),
-            None => Ok(self.place(self.entry(image, code.start)?.map(|pc| vec![pc]), true)),
+        match self.exits(image, code.start)? {
+            Ok(exits) if exits.is_empty() => skip("it never returns".into()),
+            Ok(exits) => Ok(self.place(Ok(exits))),
+            Err(doubt) => skip(doubt.into()),
         }
-    }
-
-    fn harm_of_hijack(&self, image: &Image, code: &Code) -> Result<Option<&'static str>> {
-        let aliases = image.symbols.starting_at(code.start);
-        let needs_caller = aliases.iter().any(|symbol| {
-            let name = symbol.base().trim_start_matches('_');
-            NEED_THEIR_CALLER.contains(&name)
-                || NEED_THEIR_CALLER_FROM.iter().any(|it| name.starts_with(it))
-        });
-        if needs_caller {
-            return Ok(Some("it, as it depends on its return address"));
-        }
-        let language = match image.debug() {
-            Some(debug) => {
-                debug.reading(|| debug.body_of(code)?.map(|it| it.language()).transpose())?
-            }
-            None => None,
-        };
-        let may_unwind = match language {
-            Some(language) => !matches!(language, Language::C | Language::Assembly),
-            None => self.has_mangled_names || aliases.iter().any(|it| is_mangled(it.name)),
-        };
-        Ok(may_unwind.then_some("an exception or a panic that passes through it"))
     }
 
     /// The return instructions of the function at `start`, in all of its parts.

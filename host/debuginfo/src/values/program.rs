@@ -34,9 +34,7 @@ pub(super) fn adapt(site: &Site, value: &mut Value) {
                 *address = address.wrapping_sub_unsigned(bias.unwrap_or(0));
                 leaves_frame = true;
             }
-            Base::Retval if !matches!(site.placement, Ok(Placement::File { hijack: true, .. })) => {
-                access.base = Base::Register("ax");
-            }
+            Base::Retval => access.base = Base::Register("ax"),
             // Uprobes have no `$argN`.
             &mut Base::Argument(number) => {
                 let (registers, at) = (Convention::USER.arguments, usize::from(number) - 1);

@@ -5,6 +5,7 @@ use probebox_tracefs::{Hit, Value as Raw};
 
 use crate::event::batch::{Batch, Datum, Head, Kind};
 use crate::event::decode::Decoder;
+use crate::event::kernel_stack::KernelStacks;
 use crate::event::pairing::{Frame, Pairing, Thread};
 use crate::event::router::Router;
 use crate::program::Programs;
@@ -12,6 +13,7 @@ use crate::request::check::{Checked, Origin};
 
 pub(crate) struct Collector<'a> {
     decoder: Decoder<'a>,
+    stacks: KernelStacks<'a>,
     programs: &'a Programs,
     /// Each open call keeps its entry's values, as a batch of one event.
     pairing: Pairing<Batch>,
@@ -24,6 +26,7 @@ impl<'a> Collector<'a> {
     pub fn new(target: &'a Target, programs: &'a Programs) -> Self {
         Self {
             decoder: Decoder::new(target),
+            stacks: KernelStacks::new(target),
             programs,
             pairing: Pairing::default(),
             spare: Vec::new(),
@@ -130,7 +133,7 @@ impl<'a> Collector<'a> {
                             .map_or(Datum::NULL, |it| Datum::text(Kind::Stack, it)),
                     );
                 }
-                Origin::Callers => self.decoder.stack(checked.site(), hit.stack, batch),
+                Origin::Callers => batch.push(self.stacks.name(checked.site(), hit.stack)),
                 _ => batch.push(Datum::NULL),
             }
         }

@@ -3,21 +3,18 @@
 use std::fmt::Write;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use foldhash::HashMap;
-use probebox_debuginfo::{Format, Frame, Shape, Site, Target};
+use probebox_debuginfo::{Format, Shape, Target};
 use probebox_tracefs::Value as Raw;
 
 use crate::event::batch::{Batch, Datum, Kind};
 use crate::event::errno;
+use crate::event::kernel_symbols::KernelSymbols;
 use crate::event::mask::Mask;
 use crate::request::check::Fetch;
 
-const MAX_CACHED_SYMBOLS: usize = 1 << 16;
-
 pub(crate) struct Decoder<'a> {
-    target: &'a Target,
     mask: Mask,
-    symbols: HashMap<u64, Option<Frame>>,
+    symbols: KernelSymbols<'a>,
     text: String,
     pub made_token: bool,
 }
@@ -35,9 +32,8 @@ fn extend(word: u64, bits: u8, signed: bool) -> u64 {
 impl<'a> Decoder<'a> {
     pub fn new(target: &'a Target) -> Self {
         Self {
-            target,
             mask: Mask::new(target.arch()),
-            symbols: HashMap::default(),
+            symbols: KernelSymbols::new(target),
             text: String::new(),
             made_token: false,
         }
@@ -82,7 +78,7 @@ impl<'a> Decoder<'a> {
         let token = self.mask.token(unsigned, fetch.risk);
         if fetch.format == Format::Symbol
             && !fetch.in_program
-            && let Some(frame) = symbol(&mut self.symbols, self.target, unsigned)
+            && let Some(frame) = self.symbols.at(unsigned)
         {
             self.text.push_str(&frame.symbol);
             if frame.offset != 0 {
@@ -164,40 +160,4 @@ impl<'a> Decoder<'a> {
             }
         };
     }
-
-    /// `addresses` are the probed one and then return addresses, innermost first.
-    pub fn stack(&mut self, site: &Site, addresses: &[u64], batch: &mut Batch) {
-        self.text.clear();
-        // At a return the function's own frame is gone already.
-        if site.is_return {
-            self.text.push_str(&site.symbol);
-        }
-        for (depth, &address) in (usize::from(site.is_return)..).zip(addresses) {
-            // A call that never returns may be its function's last instruction.
-            let inside = address.wrapping_sub((depth > 0).into());
-            let frame = symbol(&mut self.symbols, self.target, inside);
-            self.text.push_str(if depth == 0 { "" } else { "\n" });
-            self.text
-                .push_str(frame.map_or("[unknown]", |frame| &frame.symbol));
-        }
-        batch.push(if addresses.is_empty() {
-            Datum::NULL
-        } else {
-            Datum::text(Kind::Stack, &self.text)
-        });
-    }
-}
-
-fn symbol<'c>(
-    cache: &'c mut HashMap<u64, Option<Frame>>,
-    target: &Target,
-    address: u64,
-) -> Option<&'c Frame> {
-    if cache.len() >= MAX_CACHED_SYMBOLS {
-        cache.clear();
-    }
-    cache
-        .entry(address)
-        .or_insert_with(|| target.symbolize(address))
-        .as_ref()
 }

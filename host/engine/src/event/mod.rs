@@ -5,6 +5,8 @@ pub mod batch;
 pub mod collect;
 mod decode;
 pub mod errno;
+mod kernel_stack;
+mod kernel_symbols;
 mod mask;
 mod pairing;
 pub mod router;

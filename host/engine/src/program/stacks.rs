@@ -87,27 +87,23 @@ impl Unwinder {
                 .contains(&address)
                 .then_some((mapping, offset))
         };
-        let Ok(Placement::File {
-            offsets, hijack, ..
-        }) = &site.placement
-        else {
+        let Ok(Placement::File { offsets, .. }) = &site.placement else {
             return None;
         };
         // Unless the probe lies where it must, these mappings are another process's.
         let is_probe = |(it, offset): (&Mapping, u64)| {
             it.is_of(&probed.opened.metadata) && offsets.contains(&offset)
         };
-        // At the kernel's return probe, the function's own frame is gone already.
-        let is_placed = !hijack && locate(address).is_some_and(is_probe);
+        let is_placed = locate(address).is_some_and(is_probe);
         // Of a function's aliases, the first frame goes by the one that was asked for.
         let is_named = site.container.is_none() && site.kind != Kind::Marker;
         if is_named || !is_placed {
             text.extend([&one_line(&site.function), "\n"]);
         }
-        if !is_placed && !hijack {
+        if !is_placed {
             return None;
         }
-        let mut is_return_address = *hijack;
+        let mut is_return_address = false;
         loop {
             // A call that never returns may be its function's last instruction.
             let (mapping, offset) = locate(address.checked_sub(is_return_address.into())?)?;

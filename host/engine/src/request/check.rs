@@ -137,7 +137,7 @@ impl<'a> Checker<'a> {
         }
         // The kernel runs two probes on one instruction in no promised order.
         if let Some(exit) = &exit
-            && matches!(exit.placement, Ok(Placement::File { hijack: false, .. }))
+            && matches!(exit.placement, Ok(Placement::File { .. }))
             && exit.placement == site.placement
         {
             return Ok(Err(Rejected {

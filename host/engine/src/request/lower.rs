@@ -96,11 +96,9 @@ fn at(site: &Site, file: Option<&ProgramFile>) -> Probe {
             )
         }
         Placement::File {
-            offsets,
-            semaphore,
-            hijack,
+            offsets, semaphore, ..
         } => {
-            returns = hijack;
+            returns = false;
             let file = file
                 .expect("a checked site in a program has its file")
                 .clone();
