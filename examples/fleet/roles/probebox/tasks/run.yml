@@ -7,6 +7,13 @@
     mode: "0644"
   loop: ["", .minisig]
 
+# A task that fails before probebox starts must not leave an earlier run's results to be fetched.
+- name: Remove the last run's results
+  ansible.builtin.file:
+    path: "{{ probebox_folder }}/results.jsonl"
+    state: absent
+  changed_when: false
+
 - name: Trace, and fetch even the results of a run that fails
   block:
     - name: Trace
