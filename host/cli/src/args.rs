@@ -108,7 +108,8 @@ pub struct Files {
     /// The top of the source tree
     #[arg(long, value_name = "DIR")]
     pub source: Option<PathBuf>,
-    /// Fetch missing debug info from the servers in $DEBUGINFOD_URLS
+    /// Fetch missing debug info from the servers in $DEBUGINFOD_URLS, which sudo keeps only with
+    /// --preserve-env=DEBUGINFOD_URLS
     #[arg(long)]
     pub debuginfod: bool,
     #[command(flatten)]

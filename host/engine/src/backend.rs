@@ -7,6 +7,7 @@ use anyhow::Result;
 use probebox_sandbox::protocol::{Answer, Group, Lookup};
 
 use crate::error::Reply;
+use crate::event::batch::Batch;
 use crate::event::router::Router;
 use crate::report::{Planned, Report, RunInfo, SiteInfo, Stopped, Summary};
 use crate::request::spec::Spec;
@@ -23,6 +24,11 @@ pub(crate) trait Backend {
 
     /// What a tally has gained since it was last asked.
     fn gained(&mut self, probe: u32, router: &mut Router) -> Result<Vec<Group>>;
+
+    /// The oldest calls of a paired probe that were running when the run ended. It gives them once.
+    fn unfinished(&mut self, _probe: u32, _router: &mut Router) -> Result<Batch> {
+        Ok(Batch::default())
+    }
 
     /// What the operator has not been told yet.
     fn notices(&mut self) -> Vec<Notice>;

@@ -22,7 +22,7 @@ use std::path::PathBuf;
 use probebox_debuginfo::Target;
 use probebox_policy::{Budgets, Grants, Recipe};
 use probebox_sandbox::protocol::Value;
-use probebox_tracefs::Mechanism;
+use probebox_tracefs::PlanOptions;
 
 pub use error::{OutputClosed, Usage};
 pub use event::shown::{Cell, Event};
@@ -53,6 +53,5 @@ pub struct Probing<'a> {
     pub target: &'a Target,
     pub programs: &'a Programs,
     pub grants: &'a Grants,
-    /// Overrides the planner's choice.
-    pub mechanism: Option<Mechanism>,
+    pub options: PlanOptions,
 }

@@ -27,17 +27,11 @@ pub fn plan(
     report: &mut dyn Report,
 ) -> Result<Summary> {
     let worker = spawn_worker(job)?;
-    let mut planner = Planner::new(Resolver::new(
-        probing,
-        &job.args,
-        job.budgets.max_sites,
-        with_sources,
-    ));
+    let resolver = Resolver::new(probing, &job.args, job.budgets.max_sites, with_sources);
+    let mut planner = Planner::new(resolver, features);
     let mut sites = 0;
     Driver::new(job, worker, &mut planner, report).start(|imports| {
-        sites = imports
-            .backend
-            .describe(probing, features, &imports.router)?;
+        sites = imports.backend.describe(probing, &imports.router)?;
         Ok(())
     })?;
     let summary = Summary {
@@ -58,7 +52,8 @@ pub fn define(
     report: &mut dyn Report,
 ) -> Result<Vec<(SiteInfo, Probe)>> {
     let typed = [definition.to_owned()];
-    let mut planner = Planner::new(Resolver::new(probing, &typed, max_sites, false));
+    let features = Features::assumed();
+    let mut planner = Planner::new(Resolver::new(probing, &typed, max_sites, false), &features);
     let (place, reads) = split_definition(definition)?;
     let sites = planner.resolver.search(&Query {
         place,
@@ -82,6 +77,7 @@ pub fn define(
 
 struct Planner<'a> {
     resolver: Resolver<'a>,
+    features: &'a Features,
     /// By tap.
     checked: Vec<Checked>,
     lowered: Vec<Lowered>,
@@ -89,9 +85,10 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn new(resolver: Resolver<'a>) -> Self {
+    fn new(resolver: Resolver<'a>, features: &'a Features) -> Self {
         Self {
             resolver,
+            features,
             checked: Vec::new(),
             lowered: Vec::new(),
             planned: Vec::new(),
@@ -100,7 +97,8 @@ impl<'a> Planner<'a> {
 
     fn add(&mut self, spec: &Spec, router: &mut Router) -> Result<()> {
         for (tap, checked) in self.resolver.attach(spec, router)? {
-            self.lowered.extend(lower(spec, tap, &checked));
+            let lowered = lower(spec, tap, &checked, self.features).into_iter();
+            self.lowered.extend(lowered.filter(|it| !it.is_hidden));
             self.checked.push(checked);
         }
         Ok(())
@@ -111,25 +109,20 @@ impl<'a> Planner<'a> {
             let checked = &self.checked[lowered.tap as usize];
             checked
                 .exit()
-                .filter(|_| lowered.at_exit)
+                .filter(|_| lowered.is_exit(checked))
                 .unwrap_or(checked.site())
         };
         self.lowered.iter().map(site).collect()
     }
 
     /// Returns how many sites would be armed.
-    fn describe(
-        &mut self,
-        probing: &Probing<'_>,
-        features: &Features,
-        router: &Router,
-    ) -> Result<u64> {
+    fn describe(&mut self, probing: &Probing<'_>, router: &Router) -> Result<u64> {
         let probes = self
             .lowered
             .iter()
             .map(|lowered| lowered.probe.clone())
             .collect();
-        let plan = tracefs::plan(probes, features, probing.mechanism)?;
+        let plan = tracefs::plan(probes, self.features, probing.options)?;
         let mut refused = Vec::new();
         for (index, (site, lowered)) in self
             .resolver
@@ -144,20 +137,24 @@ impl<'a> Planner<'a> {
                 continue;
             }
             let mut texts = description.fetch.into_iter();
-            let slots = self.checked[lowered.tap as usize].slots().iter();
-            let fetch = slots.filter_map(|(field, origin)| match origin {
-                Origin::Fetch(fetch) if fetch.at_exit == lowered.at_exit => {
-                    let text = match (texts.next()?, fetch.access.addend) {
-                        (text, 0) => text,
-                        (text, addend) => format!("{text} {addend:+}"),
-                    };
-                    Some((field.name.to_string(), Ok(text)))
-                }
-                Origin::Missing(why) if !lowered.at_exit => {
-                    Some((field.name.to_string(), Err(why.clone())))
-                }
-                _ => None,
-            });
+            let checked = &self.checked[lowered.tap as usize];
+            let at_exit = lowered.is_exit(checked);
+            let fetch = checked
+                .slots()
+                .iter()
+                .filter_map(|(field, origin)| match origin {
+                    Origin::Fetch(fetch) if fetch.at_exit == at_exit => {
+                        let text = match (texts.next()?, fetch.access.addend) {
+                            (text, 0) => text,
+                            (text, addend) => format!("{text} {addend:+}"),
+                        };
+                        Some((field.name.to_string(), Ok(text)))
+                    }
+                    Origin::Missing(why) if !at_exit => {
+                        Some((field.name.to_string(), Err(why.clone())))
+                    }
+                    _ => None,
+                });
             let planned = Planned {
                 mechanism: description.mechanism.as_str().into(),
                 definition: description.definition,

@@ -106,6 +106,9 @@ pub struct Summary {
     pub missed: u64,
     /// Hits that a full buffer had no room for.
     pub lost: u64,
+    /// Paired calls that were entered and had not returned by the end.
+    #[serde(default)]
+    pub unfinished: u64,
     pub stopped: Stopped,
     /// After an overload: the busiest functions, with their hits.
     pub hottest: Vec<(String, u64)>,
@@ -119,6 +122,7 @@ impl Summary {
             hits: 0,
             missed: 0,
             lost: 0,
+            unfinished: 0,
             stopped,
             hottest: Vec::new(),
         }

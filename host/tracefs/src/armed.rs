@@ -4,7 +4,6 @@ use anyhow::Result;
 use foldhash::HashMap;
 
 use crate::events::{Event, Kind, Site};
-use crate::instance::Instance;
 use crate::mount::{self, Tracefs};
 use crate::tracer::Tracer;
 
@@ -24,13 +23,11 @@ impl Armed {
         self.events.iter().flat_map(|event| &event.sites)
     }
 
-    pub fn read_tallies(&mut self, instance: &Instance) -> Result<()> {
+    pub fn read_tallies(&mut self) -> Result<()> {
         if self.is_frozen {
             return Ok(());
         }
-        self.events
-            .iter_mut()
-            .try_for_each(|event| event.read_tallies(instance))
+        self.events.iter_mut().try_for_each(Event::read_tallies)
     }
 
     pub fn read_profile(&mut self, tracefs: &Tracefs) -> Result<()> {
@@ -79,8 +76,8 @@ impl Armed {
         Ok(())
     }
 
-    pub fn read_counters(&mut self, tracefs: &Tracefs, instance: &Instance) -> Result<()> {
-        self.read_tallies(instance)?;
+    pub fn read_counters(&mut self, tracefs: &Tracefs) -> Result<()> {
+        self.read_tallies()?;
         self.read_profile(tracefs)
     }
 
@@ -91,17 +88,20 @@ impl Armed {
                 counter.start = counter.end;
             }
         }
-        let twins = self
-            .events
-            .iter_mut()
-            .filter_map(|event| event.twin.as_mut());
-        twins.for_each(|twin| twin.zero());
+        for event in &mut self.events {
+            event.untallied.start = event.untallied.end;
+            event.twin.iter_mut().for_each(|twin| twin.zero());
+        }
     }
 
-    /// The hits that were too large to record.
+    /// The hits that were too large to record, or that a trigger failed to count.
     pub fn dropped(&self) -> u64 {
-        let twins = self.events.iter().filter_map(|event| event.twin.as_ref());
-        twins.map(|twin| twin.dropped()).sum()
+        let of_event = |event: &Event| {
+            let is_tally = event.sites.iter().any(|site| !site.records);
+            let untallied = event.untallied.end.saturating_sub(event.untallied.start);
+            event.twin.as_ref().map_or(0, |twin| twin.dropped()) + untallied * u64::from(is_tally)
+        };
+        self.events.iter().map(of_event).sum()
     }
 }
 

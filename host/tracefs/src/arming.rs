@@ -13,6 +13,7 @@ use crate::decoder::{Decoder, Owners, Target};
 use crate::events::{ADDRESS_FIELD, Event, ID_FIELD, Kind, Site};
 use crate::fetch::Fetches;
 use crate::hit::Layout;
+use crate::losses::Misses;
 use crate::names::{EventName, Refusal};
 use crate::oversize::{Twin, needs_twin};
 use crate::plan::{Plan, Route, without_registers};
@@ -35,11 +36,13 @@ pub(crate) struct Arming<'a> {
     pub shared: &'a Shared,
     pub decoder: &'a mut Decoder,
     pub plan: &'a Plan,
-    /// The id of the plan's first probe.
-    pub first: usize,
+    /// For each of the plan's probes.
+    pub ids: &'a [ProbeId],
     pub scope: &'a Scope,
     pub can_start_tracer: bool,
-    pub is_running: bool,
+    pub can_tally: bool,
+    /// No two sites are to share an event.
+    pub keeps_apart: bool,
     pub now: u64,
     pub outcomes: Vec<Option<Result<ProbeId, Refusal>>>,
 }
@@ -108,7 +111,7 @@ impl Arming<'_> {
                 .iter()
                 .filter(|probe| probe.returns)
                 .count(),
-            self.shared.instance.cpus().len(),
+            self.shared.instances.hits.cpus().len(),
         );
         for group in self.kprobe_groups() {
             let size = match group[0].reading {
@@ -128,6 +131,7 @@ impl Arming<'_> {
         let mut patterns: BTreeMap<usize, Vec<_>> = BTreeMap::new();
         for (index, route) in self.plan.routes.iter().enumerate() {
             match route {
+                _ if self.outcomes[index].is_some() => {}
                 Err(why) => self.outcomes[index] = Some(Err(why.clone())),
                 Ok(Route::Ftrace(listing)) => traced.push((index, listing.clone())),
                 Ok(Route::Fprobe { pattern, address }) => patterns
@@ -150,15 +154,11 @@ impl Arming<'_> {
     }
 
     fn id(&self, index: usize) -> ProbeId {
-        ProbeId((self.first + index) as u32)
-    }
-
-    fn can_tally(&self) -> bool {
-        self.shared.tracefs.features().hist_triggers
+        self.ids[index]
     }
 
     fn records(&self, probe: &Probe) -> bool {
-        !(probe.count_only && self.can_tally() && self.scope.is_exact_for(probe))
+        !(probe.count_only && self.can_tally && self.scope.is_exact_for(probe))
     }
 
     fn succeed(&mut self, index: usize, layout: Layout, records: bool) {
@@ -167,8 +167,8 @@ impl Arming<'_> {
         self.decoder.targets[id.index()] = records.then(|| Target {
             layout: Some(layout).filter(|_| !probe.count_only),
             stack: probe.stack,
-            may_trap: probe.function.is_none()
-                && matches!(probe.place, Place::Code { .. } | Place::Address(_)),
+            is_unfiltered: false,
+            may_trap: probe.function.is_none() && probe.place.is_in_kernel_code(),
             in_program: matches!(probe.place, Place::File { .. }),
             during: self.now..u64::MAX,
         });
@@ -185,7 +185,7 @@ impl Arming<'_> {
                 Reading::Program(copies),
             )
         } else {
-            let fetches = Fetches::new(reads)?;
+            let fetches = Fetches::new(reads, self.shared.tracefs.features())?;
             let filter = filter::text(probe, &|read| fetches.field(read));
             (
                 fetches.arguments().collect(),
@@ -202,7 +202,7 @@ impl Arming<'_> {
     }
 
     fn tracer(&mut self, listings: Vec<(usize, Listing)>) -> Result<()> {
-        let instance = &self.shared.instance;
+        let instance = &self.shared.instances.hits;
         let (_, format) = instance.builtin("ftrace", "function")?;
         let mut addresses: Vec<_> = listings
             .iter()
@@ -230,6 +230,9 @@ impl Arming<'_> {
                 .iter()
                 .map(|read| (None, read.shape));
             self.succeed(index, Layout::Fields(names.collect()), true);
+            if let Some(target) = &mut self.decoder.targets[self.ids[index].index()] {
+                target.is_unfiltered = true;
+            }
         }
         Ok(())
     }
@@ -272,7 +275,7 @@ impl Arming<'_> {
         let Place::Tracepoint { group, name } = &probe.place else {
             unreachable!("only a tracepoint is routed here");
         };
-        let instance = &self.shared.instance;
+        let instance = &self.shared.instances.hits;
         let (name, format) = instance.builtin(group, name)?;
         let (layout, filter) = tracepoint::resolve(probe, &format)?;
         let (id, records) = (self.id(index), self.records(probe));
@@ -282,15 +285,15 @@ impl Arming<'_> {
         let at = known.unwrap_or_else(|| {
             armed
                 .events
-                .push(Event::new(name, Kind::Single, Vec::new()));
+                .push(Event::new(instance, name, Kind::Single, Vec::new()));
             armed.events.len() - 1
         });
         let event = &mut armed.events[at];
         event.sites.push(Site::new(id, records, filter));
         // Its trigger may have been counting for another probe.
         let applied = event
-            .read_tallies(instance)
-            .and_then(|()| event.apply(instance, self.can_tally(), &self.decoder.own));
+            .read_tallies()
+            .and_then(|()| event.apply(self.can_tally, &self.decoder.own));
         if let Err(error) = applied {
             event.sites.pop();
             return Err(error);
@@ -325,11 +328,14 @@ impl Arming<'_> {
                     // Sites that share an event come off only together, so a run that adds and removes
                     // probes as it goes would pile them up.
                     let is_alone =
-                        self.is_running || matches!(probe.place, Place::Tracepoint { .. });
+                        self.keeps_apart || matches!(probe.place, Place::Tracepoint { .. });
                     let alone = is_alone.then_some(index);
                     let key = (
                         matches!(probe.place, Place::File { .. }),
-                        probe.returns,
+                        // Of two probes at one instruction, the later runs first. An entry must see
+                        // the stack before a return probe has changed it.
+                        !probe.returns,
+                        probe.half,
                         probe.count_only,
                         types,
                         site.filter.clone(),
@@ -395,19 +401,33 @@ impl Arming<'_> {
 
     /// Defines the twin of an event, if it needs one.
     fn twin(&self, kind: &Kind, sites: &[&Prepared], heads: &[&Head]) -> Result<Option<Twin>> {
-        let needs_one = |site: &&Prepared| needs_twin(&self.plan.probes[site.index]);
-        if !self.can_tally() || !sites.iter().any(needs_one) {
+        let needs_one = |site: &&Prepared| {
+            needs_twin(
+                &self.plan.probes[site.index],
+                self.shared.tracefs.features(),
+            )
+        };
+        if !sites.iter().any(needs_one) {
             return Ok(None);
         }
+        let instances = &self.shared.instances;
+        let instance = instances.twins.get().unwrap_or(&instances.hits);
         let name = self.run.next_event_name();
         for (site, head) in sites.iter().zip(heads) {
             let id = id_argument(self.id(site.index), heads.len());
             let line = Line::define(&name, head, &id);
             (self.shared.tracefs).submit(&line.map_err(anyhow::Error::msg)?)?;
         }
-        let counter = |site: &&Prepared| Site::new(self.id(site.index), false, None);
+        let others = filter::excluding(&self.decoder.own, true);
+        let counter =
+            |site: &&Prepared| Site::new(self.id(site.index), !self.can_tally, others.clone());
         let sites = sites.iter().map(counter).collect();
-        Ok(Some(Twin::new(Event::new(name, kind.clone(), sites))))
+        Ok(Some(Twin::new(Event::new(
+            instance,
+            name,
+            kind.clone(),
+            sites,
+        ))))
     }
 
     /// Enables an event that has been defined with these sites, on a line for each of `heads`.
@@ -418,7 +438,7 @@ impl Arming<'_> {
         sites: &[&Prepared],
         heads: &[&Head],
     ) -> Result<()> {
-        let instance = &self.shared.instance;
+        let instance = self.shared.instances.of(&self.plan.probes[sites[0].index]);
         let format = instance.format(&name)?;
         let owners = match (&kind, sites) {
             (Kind::Fprobe(functions), _) => {
@@ -433,25 +453,33 @@ impl Arming<'_> {
         };
         // An event records or tallies as a whole, and a tally must be exact for every site.
         let records = (sites.iter()).any(|site| self.records(&self.plan.probes[site.index]));
+        let twin = self.twin(&kind, sites, heads)?;
+        // With no trigger to count the hits that a filter rejects, they would pass for dropped ones.
+        let counts_records = twin.is_some() && !self.can_tally;
         let site = |prepared: &&Prepared| {
-            let mut site = Site::new(self.id(prepared.index), records, prepared.filter.clone());
-            if let Place::File { offsets, .. } = &self.plan.probes[prepared.index].place {
+            let filter = prepared.filter.clone().filter(|_| !counts_records);
+            let mut site = Site::new(self.id(prepared.index), records, filter);
+            let probe = &self.plan.probes[prepared.index];
+            site.half = probe.half;
+            site.misses = Misses::of(probe, self.shared.tracefs.features());
+            if let Place::File { offsets, .. } = &probe.place {
                 site.lines = offsets.len();
             }
             site
         };
-        let twin = self.twin(&kind, sites, heads)?;
-        let mut event = Event::new(name, kind, sites.iter().map(site).collect());
+        let mut event = Event::new(instance, name, kind, sites.iter().map(site).collect());
         event.twin = twin.map(Box::new);
-        event.arm(instance, self.can_tally(), &self.decoder.own)?;
+        event.arm(self.can_tally, &self.decoder.own)?;
         self.shared.armed().events.push(event);
         self.decoder.owners.insert(format.id, owners);
+        if counts_records {
+            self.decoder.twinned.insert(format.id, 0);
+        }
         for site in sites {
             let layout = match &site.reading {
                 Reading::Kernel(fetches) => Layout::Fetched {
                     fetches: fetches.clone(),
                     start,
-                    may_zero: self.shared.tracefs.features().may_zero_failed_reads,
                 },
                 Reading::Program(copies) => Layout::Copied {
                     copies: copies.clone(),

@@ -21,6 +21,8 @@ pub(crate) struct Stacks {
 
 pub(crate) struct Record<'a> {
     pub time: u64,
+    /// Later than `time` if it had to be, to keep the order of delivery.
+    pub ordered_time: u64,
     pub common: Common,
     pub bytes: &'a [u8],
     /// The stack's own record, or nothing.
@@ -93,6 +95,7 @@ impl<R: Read> Buffer<R> {
         let entry = self.queue.pop_front()?;
         Some(Record {
             time: entry.time,
+            ordered_time: entry.time,
             common: entry.common,
             bytes: &self.bytes[entry.bytes],
             stack: &self.bytes[entry.stack?],

@@ -42,6 +42,17 @@ impl Modules {
         };
         Self(text.lines().filter_map(identity).collect())
     }
+
+    /// What tells this load of a module from another, if it is loaded.
+    pub fn load(&self, module: &str) -> Option<&str> {
+        let of_module = |it: &&str| it.split(':').next() == Some(module);
+        self.0.split(' ').find(of_module)?.rsplit(':').next()
+    }
+
+    /// Whether something keeps a module from being unloaded for now.
+    pub fn is_in_use(module: &str) -> bool {
+        !fs::read(format!("/sys/module/{module}/refcnt")).is_ok_and(|users| users == b"0\n")
+    }
 }
 
 /// A function's line in the catalog.
@@ -62,6 +73,13 @@ pub(crate) struct Glob {
     pub is_prefix: bool,
     /// Indices into what was to be covered.
     pub members: Vec<usize>,
+}
+
+impl Glob {
+    pub fn matches(&self, name: &str) -> bool {
+        name.strip_prefix(&self.text)
+            .is_some_and(|rest| self.is_prefix || rest.is_empty())
+    }
 }
 
 #[derive(Clone, Copy)]

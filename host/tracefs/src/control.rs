@@ -9,6 +9,7 @@ use foldhash::HashSet;
 
 use crate::armed::Armed;
 use crate::instance::Instance;
+use crate::instances::Instances;
 use crate::mount::{self, Tracefs};
 use crate::probe::ProbeId;
 
@@ -19,7 +20,7 @@ pub struct Control(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub tracefs: Tracefs,
-    pub instance: Instance,
+    pub instances: Instances,
     /// Never held while a caller's code runs.
     armed: Mutex<Armed>,
     is_stopped: AtomicBool,
@@ -74,13 +75,13 @@ impl Shared {
     pub fn remove(&self, chosen: &dyn Fn(ProbeId) -> bool) -> Result<()> {
         let events = {
             let mut armed = self.armed();
-            armed.read_counters(&self.tracefs, &self.instance)?;
+            armed.read_counters(&self.tracefs)?;
             if let Some(tracer) = &mut armed.tracer {
-                tracer.remove(&self.tracefs, &self.instance, chosen)?;
+                tracer.remove(&self.tracefs, &self.instances.hits, chosen)?;
             }
             armed.events.len()
         };
-        (0..events).try_for_each(|event| self.armed().events[event].remove(&self.instance, chosen))
+        (0..events).try_for_each(|event| self.armed().events[event].remove(chosen))
     }
 }
 
@@ -88,7 +89,7 @@ impl Control {
     pub(crate) fn new(tracefs: Tracefs, instance: Instance) -> Self {
         Self(Arc::new(Shared {
             tracefs,
-            instance,
+            instances: Instances::new(instance),
             armed: Mutex::default(),
             is_stopped: false.into(),
             has_stacks: false.into(),
@@ -106,26 +107,27 @@ impl Control {
     pub fn stop(&self) {
         let shared = &*self.0;
         // These fail only when the instance is gone, which has stopped it too.
-        let _ = shared.instance.record(false);
+        let _ = shared.instances.record(false);
         let mut armed = shared.armed();
-        let _ = armed.read_counters(&shared.tracefs, &shared.instance);
+        let _ = armed.read_counters(&shared.tracefs);
         armed.is_frozen = true;
         // Recording may have been started while the lock was awaited.
-        let _ = shared.instance.record(false);
+        let _ = shared.instances.record(false);
         shared.is_stopped.store(true, Ordering::Release);
     }
 
     pub fn load(&self) -> Result<Load> {
         let shared = &*self.0;
         let per_hit = 1 + u64::from(shared.has_stacks.load(Ordering::Relaxed));
-        let recorded = shared
-            .instance
-            .stats()?
-            .iter()
-            .map(|stats| stats.written / per_hit)
-            .collect();
+        let hits = shared.instances.hits.stats()?;
+        let mut recorded: Vec<u64> = hits.iter().map(|stats| stats.written / per_hit).collect();
+        if let Some(returns) = shared.instances.returns.get() {
+            for (total, stats) in recorded.iter_mut().zip(returns.stats()?) {
+                *total += stats.written;
+            }
+        }
         let mut armed = shared.armed();
-        armed.read_counters(&shared.tracefs, &shared.instance)?;
+        armed.read_counters(&shared.tracefs)?;
         let counted = armed.sites().map(|site| site.load()).sum();
         Ok(Load {
             recorded,
@@ -137,7 +139,7 @@ impl Control {
     /// The few probes with the most hits so far, hottest first.
     pub fn hottest(&self) -> Result<Vec<(ProbeId, u64)>> {
         let mut armed = self.0.armed();
-        armed.read_counters(&self.0.tracefs, &self.0.instance)?;
+        armed.read_counters(&self.0.tracefs)?;
         let mut hits: Vec<(ProbeId, u64)> =
             (0..).map(ProbeId).zip(armed.seen.iter().copied()).collect();
         for site in armed.sites() {

@@ -1,7 +1,5 @@
 //! From records to hits: which probe fired, in which task, and whether that task is wanted.
 
-use std::collections::BTreeSet;
-
 use foldhash::HashMap;
 
 use crate::WORD;
@@ -11,7 +9,8 @@ use crate::format::{Field, integer};
 use crate::hit::{Context, Hit, Layout};
 use crate::merge::Gaps;
 use crate::probe::ProbeId;
-use crate::tasks::{Task, Tasks};
+use crate::scope::Scope;
+use crate::tasks::Tasks;
 
 /// How one event's records name their probes.
 pub(crate) enum Owners {
@@ -29,6 +28,8 @@ pub(crate) struct Target {
     pub layout: Option<Layout>,
     pub stack: bool,
     pub may_trap: bool,
+    /// The kernel records it for every task, whatever the scope.
+    pub is_unfiltered: bool,
     /// A uprobe fires only in its task, and some kernels set every flag in its records.
     pub in_program: bool,
     /// Records from other times were written for another probe of the same event.
@@ -53,17 +54,19 @@ pub(crate) struct Decoder {
     pub stack_format: Option<StackFormat>,
     /// Our own threads, sorted.
     pub own: Vec<u32>,
-    is_scoped: bool,
-    in_proc: bool,
-    tasks_gap: u64,
+    /// By event, how many records there were of those whose twins write records too. Our own are
+    /// left out, as they are there.
+    pub twinned: HashMap<u16, u64>,
+    /// Hits of tasks that may or may not have been in the scope.
+    pub doubtful: u64,
+    scope: Scope,
     /// The idle tasks all have the id 0, and a name for each CPU.
     idle_names: HashMap<u32, String>,
     frames: Vec<u64>,
 }
 
 impl Decoder {
-    /// `in_proc` says that /proc knows threads by the numbers in records.
-    pub fn new(is_scoped: bool, in_proc: bool) -> Self {
+    pub fn new(scope: Scope) -> Self {
         Self {
             owners: HashMap::default(),
             targets: Vec::new(),
@@ -71,21 +74,11 @@ impl Decoder {
             tasks: None,
             stack_format: None,
             own: Vec::new(),
-            is_scoped,
-            in_proc,
-            tasks_gap: 0,
+            twinned: HashMap::default(),
+            doubtful: 0,
+            scope,
             idle_names: HashMap::default(),
             frames: Vec::new(),
-        }
-    }
-
-    pub fn task_event(&mut self, record: &Record, gaps: Gaps) {
-        if let Some(tasks) = &mut self.tasks {
-            if gaps.tasks > self.tasks_gap {
-                self.tasks_gap = gaps.tasks;
-                tasks.forget();
-            }
-            tasks.apply(record);
         }
     }
 
@@ -94,6 +87,7 @@ impl Decoder {
     pub fn hits(
         &mut self,
         cpu: u32,
+        is_return: bool,
         record: &Record,
         gaps: Gaps,
         each: &mut impl FnMut(&Hit),
@@ -107,29 +101,24 @@ impl Decoder {
             return 0;
         };
         let tid = record.common.tid;
-        let (pid, comm) = match &mut self.tasks {
-            None => (tid, ""),
-            Some(_) if tid == 0 && !self.is_scoped => (
-                0,
-                self.idle_names
-                    .entry(cpu)
-                    .or_insert_with(|| format!("swapper/{cpu}"))
-                    .as_str(),
-            ),
-            Some(tasks) => {
-                // The kernel lets a few of other tasks' hits through, around a switch. Once task events
-                // have been lost, though, its word is all there is.
-                let is_trusted = !self.is_scoped || (gaps.tasks != 0 && tid != 0);
-                let is_inside = |task: &Task| task.inside_until > record.time;
-                if is_trusted && tasks.get(tid).is_none() {
-                    tasks.admit(&BTreeSet::from([tid]), self.in_proc);
-                }
-                match tasks.get(tid) {
-                    Some(task) if is_trusted || is_inside(task) => (task.pid, &*task.comm),
-                    _ => return 0,
-                }
+        if let Some(records) = self.twinned.get_mut(&record.common.event) {
+            let in_task = Context::of(record.common.flags, true) == Context::Task;
+            *records += u64::from(!in_task || self.own.binary_search(&tid).is_err());
+        }
+        let (pid, comm, is_inside) = match &mut self.tasks {
+            None => (tid, "", Some(true)),
+            Some(_) if tid == 0 => {
+                let name = self.idle_names.entry(cpu);
+                let name = name.or_insert_with(|| format!("swapper/{cpu}"));
+                (0, name.as_str(), Some(self.scope == Scope::Everything))
             }
+            Some(tasks) => tasks.identify(tid, record.time, gaps.tasks),
         };
+        // A call is wanted or not by its entry.
+        let is_inside = if is_return { Some(true) } else { is_inside };
+        if is_inside == Some(false) {
+            return 0;
+        }
         let is_own = self.own.binary_search(&pid).is_ok();
         let mut delivered = 0;
         for &probe in probes {
@@ -143,6 +132,13 @@ impl Decoder {
             if (is_own && context == Context::Task) || !target.during.contains(&record.time) {
                 continue;
             }
+            // Where the kernel has applied the scope, its word will do.
+            if is_inside.is_none()
+                && (target.is_unfiltered || matches!(self.scope, Scope::Cgroup(_)))
+            {
+                self.doubtful += 1;
+                continue;
+            }
             self.seen[probe.index()] += 1;
             let Some(layout) = &target.layout else {
                 continue;
@@ -153,8 +149,9 @@ impl Decoder {
             }
             each(&Hit {
                 probe,
-                time_ns: record.time,
-                gap_until_ns: gaps.hits,
+                time_ns: record.ordered_time,
+                stamp_ns: record.time,
+                gaps,
                 cpu,
                 pid,
                 tid,

@@ -9,10 +9,11 @@ use foldhash::HashMap;
 
 use crate::decoder::function_at;
 use crate::filter;
-use crate::instance::Instance;
+use crate::instance::{Instance, number_after};
+use crate::losses::Misses;
 use crate::names::EventName;
 use crate::oversize::Twin;
-use crate::probe::ProbeId;
+use crate::probe::{Half, ProbeId};
 
 /// The field in which a kprobe or a uprobe that shares its event records its probe's id.
 pub(crate) const ID_FIELD: &str = "id";
@@ -20,6 +21,7 @@ pub(crate) const ADDRESS_FIELD: &str = "__probe_ip";
 
 pub(crate) struct Event {
     pub name: EventName,
+    instance: Instance,
     pub kind: Kind,
     /// In order of definition.
     pub sites: Vec<Site>,
@@ -29,6 +31,8 @@ pub(crate) struct Event {
     /// What was last written to its `filter` file.
     filter: Option<String>,
     pub twin: Option<Box<Twin>>,
+    /// Hits that the trigger dropped, of which site no one knows.
+    pub untallied: Range<u64>,
 }
 
 #[derive(Clone)]
@@ -58,6 +62,8 @@ pub(crate) struct Site {
     pub records: bool,
     pub filter: Option<String>,
     pub is_live: bool,
+    pub half: Option<Half>,
+    pub misses: Misses,
     /// How many definitions it took.
     pub lines: usize,
     /// Each counter's value when recording began, and when it was last read.
@@ -73,6 +79,8 @@ impl Site {
             records,
             filter,
             is_live: true,
+            half: None,
+            misses: Misses::Real,
             lines: 1,
             tally: 0..0,
             calls: 0..0,
@@ -96,20 +104,41 @@ impl Site {
 }
 
 impl Event {
-    pub fn new(name: EventName, kind: Kind, sites: Vec<Site>) -> Self {
+    pub fn new(instance: &Instance, name: EventName, kind: Kind, sites: Vec<Site>) -> Self {
         Self {
             name,
+            instance: instance.clone(),
             kind,
             sites,
             trigger: None,
             is_enabled: false,
             filter: None,
             twin: None,
+            untallied: 0..0,
         }
     }
 
     pub fn live(&self) -> impl Iterator<Item = &Site> {
         self.sites.iter().filter(|site| site.is_live)
+    }
+
+    /// The kernel takes a module's tracepoints away with it, and they come back switched off.
+    pub fn has_vanished(&self) -> bool {
+        let is_off = |state: String| state == "0\n";
+        matches!(self.kind, Kind::Single)
+            && self.live().next().is_some()
+            && self
+                .instance
+                .read(&self.name.file("enable"))
+                .map_or(true, is_off)
+    }
+
+    /// Forgets an event that has vanished, and returns its probes.
+    pub fn abandon(&mut self) -> Vec<ProbeId> {
+        let probes = self.live().map(|site| site.probe).collect();
+        self.sites.iter_mut().for_each(|site| site.is_live = false);
+        (self.trigger, self.is_enabled) = (None, false);
+        probes
     }
 
     /// Whether its records have [`ID_FIELD`].
@@ -118,18 +147,18 @@ impl Event {
     }
 
     /// The first `apply`, with its twin's.
-    pub fn arm(&mut self, instance: &Instance, can_tally: bool, own: &[u32]) -> Result<()> {
-        self.apply(instance, can_tally, own)?;
+    pub fn arm(&mut self, can_tally: bool, own: &[u32]) -> Result<()> {
+        self.apply(can_tally, own)?;
         if let Some(twin) = &mut self.twin {
-            twin.event.apply(instance, can_tally, own)?;
-            self.read_tallies(instance)?;
+            twin.event.apply(can_tally, own)?;
+            self.read_tallies()?;
         }
         self.twin.iter_mut().for_each(|twin| twin.zero());
         Ok(())
     }
 
     /// Makes the event's switch, filter and trigger fit its live sites. Hits by `own` threads are not tallied.
-    pub fn apply(&mut self, instance: &Instance, can_tally: bool, own: &[u32]) -> Result<()> {
+    pub fn apply(&mut self, can_tally: bool, own: &[u32]) -> Result<()> {
         let recording = || self.live().filter(|site| site.records);
         let filter = self.wanted_filter();
         let enable = recording().next().is_some();
@@ -141,21 +170,23 @@ impl Event {
 
         if enable && filter != self.filter {
             // A filter that the kernel rejects leaves none, which only passes more.
-            let _ = instance.write(&self.name.file("filter"), filter.as_deref().unwrap_or("0"));
+            let _ = self
+                .instance
+                .write(&self.name.file("filter"), filter.as_deref().unwrap_or("0"));
             self.filter = filter;
         }
         let trigger_file = self.name.file("trigger");
         if let Some(trigger) = self.trigger.take_if(|_| !tally) {
-            instance.write(&trigger_file, &format!("!{trigger}"))?;
+            self.instance.write(&trigger_file, &format!("!{trigger}"))?;
         } else if tally && self.trigger.is_none() {
             let others = filter::excluding(own, !matches!(self.kind, Kind::Uprobes));
             let condition = others.map(|others| format!(" if {others}"));
             let trigger = self.histogram() + &condition.unwrap_or_default();
-            instance.write(&trigger_file, &trigger)?;
+            self.instance.write(&trigger_file, &trigger)?;
             self.trigger = Some(trigger);
         }
         if enable != self.is_enabled {
-            instance.enable(&self.name, enable)?;
+            self.instance.enable(&self.name, enable)?;
             self.is_enabled = enable;
         }
         Ok(())
@@ -174,14 +205,14 @@ impl Event {
     }
 
     /// Takes off the chosen sites. Read the counters first: a site's stop with it.
-    pub fn remove(&mut self, instance: &Instance, chosen: &dyn Fn(ProbeId) -> bool) -> Result<()> {
+    pub fn remove(&mut self, chosen: &dyn Fn(ProbeId) -> bool) -> Result<()> {
         if let Some(twin) = &mut self.twin {
-            twin.event.remove(instance, chosen)?;
+            twin.event.remove(chosen)?;
         }
         for site in &mut self.sites {
             site.is_live &= !chosen(site.probe);
         }
-        self.apply(instance, self.trigger.is_some(), &[])
+        self.apply(self.trigger.is_some(), &[])
     }
 
     fn histogram(&self) -> String {
@@ -199,21 +230,21 @@ impl Event {
         }
     }
 
-    pub fn read_tallies(&mut self, instance: &Instance) -> Result<()> {
+    pub fn read_tallies(&mut self) -> Result<()> {
         if self.trigger.is_none() {
             return Ok(());
         }
         let Some(mut twin) = self.twin.take() else {
-            return self.read_own_tallies(instance).map(drop);
+            return self.read_own_tallies().map(drop);
         };
-        let compared = twin.compare(instance, || self.read_own_tallies(instance));
+        let compared = twin.compare(|| self.read_own_tallies());
         self.twin = Some(twin);
         compared
     }
 
     /// Returns their sum.
-    pub fn read_own_tallies(&mut self, instance: &Instance) -> Result<u64> {
-        let text = instance.read(&self.name.file("hist"))?;
+    pub fn read_own_tallies(&mut self) -> Result<u64> {
+        let text = self.instance.read(&self.name.file("hist"))?;
         let owner = |key: u64| match &self.kind {
             Kind::Fprobe(functions) => function_at(functions, key),
             _ => self.is_numbered().then_some(ProbeId(key as u32)),
@@ -224,11 +255,19 @@ impl Event {
             *totals.entry(owner(key)).or_default() += count;
         }
         let is_keyed = self.is_numbered() || matches!(self.kind, Kind::Fprobe(_));
+        // It drops a hit when another CPU is slow to add the same key.
+        let dropped = text
+            .find("\nTotals:")
+            .and_then(|at| number_after(&text[at..], "    Dropped:"));
+        match is_keyed {
+            true => self.untallied.end = dropped.unwrap_or(0),
+            false => *totals.entry(None).or_default() += dropped.unwrap_or(0),
+        }
         for site in self.sites.iter_mut().filter(|site| site.is_live) {
             let key = is_keyed.then_some(site.probe);
             site.tally.end = totals.get(&key).copied().unwrap_or(0);
         }
-        Ok(self.sites.iter().map(|site| site.tally.end).sum())
+        Ok(self.untallied.end + self.sites.iter().map(|site| site.tally.end).sum::<u64>())
     }
 }
 

@@ -9,10 +9,14 @@
 //! | was read | of its bytes | after it |
 //! | failed at its own address, or is empty and in user memory | 0 | where it does |
 //! | failed at a pointer on the way | of the room left in the record; 0 in kernels that zero | where it does |
+//!
+//! Kernels from before mid-2023 give every failed string the length 0, and zero nothing. There it is an
+//! array of strings that shows how far it got: it has the length 0 only if it failed on the way.
 
 use crate::WORD;
 use crate::format::{Locator, integer};
 use crate::hit::Value;
+use crate::mount::Features;
 use crate::names::Refusal;
 use crate::probe::{Base, Hop, Read, Shape};
 use crate::syntax::{Argument, Fetch};
@@ -39,6 +43,8 @@ pub(crate) struct Fetches {
     values: Vec<Slot>,
     /// The string that always fails at a pointer on the way, if any check needs one.
     canary: Option<usize>,
+    /// The kernel is new enough to be one of those that zero failed reads.
+    may_zero: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -73,8 +79,11 @@ enum Check {
 }
 
 impl Fetches {
-    pub fn new(reads: &[Read]) -> Result<Self, Refusal> {
-        let mut fetches = Self::default();
+    pub fn new(reads: &[Read], features: &Features) -> Result<Self, Refusal> {
+        let mut fetches = Self {
+            may_zero: features.may_zero_failed_reads,
+            ..Self::default()
+        };
         // Wanted strings go before witnesses, which then cannot use up their room by growing meanwhile.
         for read in reads {
             let index = match read.shape {
@@ -187,8 +196,15 @@ impl Fetches {
                     }],
                 ]
                 .concat();
+                let witness = match self.may_zero {
+                    true => witness(offset, &nowhere)?,
+                    false => Fetch::pointed_to(
+                        &read.base,
+                        &[before, &[Hop { offset, ..*last }]].concat(),
+                    )?,
+                };
                 checks.push(Check::Reached {
-                    witness: self.string(witness(offset, &nowhere)?),
+                    witness: self.string(witness),
                     pointer: self
                         .pointer(&read.base, before)?
                         .ok_or("a kernel symbol is not in user memory")?,
@@ -234,8 +250,6 @@ pub(crate) struct View<'f, 'r> {
     pub record: &'r [u8],
     /// Where the arguments begin.
     pub start: usize,
-    /// The kernel is new enough to be one of those that zero failed reads.
-    pub may_zero: bool,
 }
 
 impl<'r> View<'_, 'r> {
@@ -306,12 +320,13 @@ impl<'r> View<'_, 'r> {
                 let had_room = Locator::at(self.record, filler)?.length > 0;
                 let failures_show = !self.locator(self.fetches.canary?)?.1;
                 had_room
-                    && match failures_show {
-                        true => self.locator(witness)?.1,
-                        false => {
-                            self.may_zero
-                                && self.has_data_nearby(self.address(pointer, offset)?, around)?
+                    && match (self.fetches.may_zero, failures_show) {
+                        (true, true) => self.locator(witness)?.1,
+                        (true, false) => {
+                            self.has_data_nearby(self.address(pointer, offset)?, around)?
                         }
+                        (false, true) => false,
+                        (false, false) => self.locator(witness)?.0.length > 0,
                     }
             }
         })

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use crate::fetch::{Fetches, View};
 use crate::page::{Common, Page};
-use crate::{Base, Hop, Read, Shape};
+use crate::{Base, Features, Hop, Read, Shape};
 
 /// Where a kprobe's record has its first argument.
 const ARGUMENTS: usize = 16;
@@ -48,20 +48,26 @@ static READS: LazyLock<Vec<Read>> = LazyLock::new(|| {
 
 /// Decodes a ring-buffer page, and each of its records as that of a probe with many values.
 pub fn page(bytes: &[u8]) {
-    static FETCHES: LazyLock<Fetches> =
-        LazyLock::new(|| Fetches::new(&READS).expect("the reads are valid"));
+    static FETCHES: LazyLock<[Fetches; 2]> = LazyLock::new(|| {
+        [false, true].map(|may_zero_failed_reads| {
+            let features = Features {
+                may_zero_failed_reads,
+                ..Features::assumed()
+            };
+            Fetches::new(&READS, &features).expect("the reads are valid")
+        })
+    });
     let mut end = 0;
     for (_, payload) in Page::parse(bytes).into_iter().flatten() {
         assert!(end < payload.start, "records overlap");
         end = payload.end;
         let record = &bytes[payload];
         let _ = Common::of(record);
-        for may_zero in [false, true] {
+        for fetches in &*FETCHES {
             let view = View {
-                fetches: &FETCHES,
+                fetches,
                 record,
                 start: ARGUMENTS,
-                may_zero,
             };
             (0..READS.len()).for_each(|read| _ = view.value(read, ""));
         }

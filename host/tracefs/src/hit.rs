@@ -3,14 +3,17 @@
 use crate::copies::{Copies, UserStack};
 use crate::fetch::{self, Fetches, View};
 use crate::format::{Field, integer, until_nul};
+use crate::merge::Gaps;
 use crate::probe::{ProbeId, Shape};
 
 pub struct Hit<'a> {
     pub probe: ProbeId,
-    /// On `CLOCK_MONOTONIC`.
+    /// On `CLOCK_MONOTONIC`, and never before that of an earlier hit.
     pub time_ns: u64,
-    /// The end of the latest run of lost records, on any CPU, that began before this hit; else 0.
-    pub gap_until_ns: u64,
+    /// The kernel's own time stamp. It is the earlier if the record was slow to be finished.
+    pub stamp_ns: u64,
+    /// Those that began before this hit.
+    pub gaps: Gaps,
     pub cpu: u32,
     /// As the initial pid namespace numbers it, like `tid`.
     pub pid: u32,
@@ -102,7 +105,6 @@ pub(crate) enum Layout {
         fetches: Fetches,
         /// Where the arguments begin.
         start: usize,
-        may_zero: bool,
     },
     Copied {
         copies: Copies,
@@ -115,16 +117,10 @@ pub(crate) enum Layout {
 impl<'a> Hit<'a> {
     /// The same hit, on a clock that is `offset` ahead.
     pub(crate) fn shifted(&self, offset: i64) -> Self {
-        let shift = |time: u64| {
-            if time == 0 {
-                0
-            } else {
-                time.saturating_add_signed(offset)
-            }
-        };
         Self {
-            time_ns: shift(self.time_ns),
-            gap_until_ns: shift(self.gap_until_ns),
+            time_ns: self.time_ns.saturating_add_signed(offset),
+            stamp_ns: self.stamp_ns.saturating_add_signed(offset),
+            gaps: self.gaps.shifted(offset),
             ..*self
         }
     }
@@ -140,15 +136,10 @@ impl<'a> Hit<'a> {
     /// The value of the probe's read at `index`, or `None` if the kernel could not read it.
     pub fn value(&self, index: usize) -> Option<Value<'a>> {
         match self.layout {
-            &Layout::Fetched {
-                ref fetches,
-                start,
-                may_zero,
-            } => View {
+            &Layout::Fetched { ref fetches, start } => View {
                 fetches,
                 record: self.record,
                 start,
-                may_zero,
             }
             .value(index, self.comm),
             Layout::Copied { copies, start } => {

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -17,7 +18,7 @@ use crate::names::EventName;
 pub(crate) struct Instance {
     path: PathBuf,
     /// Every CPU that the machine can have.
-    cpus: Vec<u32>,
+    cpus: Arc<[u32]>,
 }
 
 /// One CPU's running totals, in records.
@@ -43,7 +44,10 @@ impl Instance {
             })
             .collect();
         cpus.sort_unstable();
-        let instance = Self { path, cpus };
+        let instance = Self {
+            path,
+            cpus: cpus.into(),
+        };
         instance.write("trace_clock", "mono")?;
         // Options are inherited from the top level, where anyone may have changed them. Overwriting is
         // the one way of losing records that marks the place of the loss.
@@ -55,10 +59,16 @@ impl Instance {
             "norecord-cmd",
             "norecord-tgid",
             "noevent-fork",
+            "disable_on_free",
         ] {
             instance.set_option(option)?;
         }
         Ok(instance)
+    }
+
+    /// Closing this file, as the death of the process does, stops recording and frees the buffers.
+    pub fn hold_buffers(&self) -> Result<File> {
+        mount::append(&self.path.join("free_buffer")).context("cannot open free_buffer")
     }
 
     pub fn cpus(&self) -> &[u32] {
@@ -99,13 +109,14 @@ impl Instance {
         Ok((event, format))
     }
 
-    /// Gives each CPU `wanted_kb`, or its share of what the machine can spare if that is less.
-    pub fn resize(&self, wanted_kb: u64) -> Result<()> {
+    /// Gives each CPU `wanted_kb`, or its share of what the machine can spare if that is less. Instances
+    /// that share the room each take one of so many `parts`.
+    pub fn resize(&self, wanted_kb: u64, parts: u64) -> Result<()> {
         let meminfo = mount::read("/proc/meminfo".as_ref())?;
         let available = number_after(&meminfo, "MemAvailable:").unwrap_or(0);
         // SAFETY: sysconf only reads its argument.
         let online = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as u64;
-        let size = share_kb(wanted_kb, available, online);
+        let size = share_kb(wanted_kb, available, online) / parts;
         self.write("buffer_size_kb", &size.to_string())
     }
 
@@ -143,6 +154,15 @@ impl Instance {
             })
         };
         self.cpus.iter().map(of_cpu).collect()
+    }
+
+    /// The sum of all CPUs' totals.
+    pub fn totals(&self) -> Result<Stats> {
+        let add = |sum: Stats, cpu: &Stats| Stats {
+            written: sum.written + cpu.written,
+            lost: sum.lost + cpu.lost,
+        };
+        Ok(self.stats()?.iter().fold(Stats::default(), add))
     }
 }
 

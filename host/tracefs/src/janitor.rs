@@ -7,6 +7,7 @@ use std::process::{Child, Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result};
 
+use crate::cgroup;
 use crate::mount::Tracefs;
 use crate::run::{Run, RunId};
 
@@ -70,6 +71,8 @@ impl Janitor {
         // SAFETY: `signal` and `setsid` are async-signal-safe, and nothing is allocated.
         unsafe { command.pre_exec(detach) };
         let child = command.spawn().context("cannot start the janitor")?;
+        // A service manager ends a service by killing its whole cgroup.
+        cgroup::move_to_top(child.id());
         Ok(Self { child, lifeline })
     }
 

@@ -5,11 +5,14 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::fetch::intern;
 use crate::mount::Tracefs;
 use crate::names::{EventName, LASTING_GROUP, Refusal};
-use crate::probe::{Place, Probe};
+use crate::probe::{Base, Place, Probe, Shape};
 use crate::syntax::{Argument, Head, Line};
 
 /// The event group that holds them.
 pub const GROUP: &str = LASTING_GROUP;
+
+/// The most items that the kernel allows an array.
+const TEXT_BYTES: u32 = 64;
 
 /// One site of a lasting event.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +25,20 @@ pub struct Site {
 
 pub(crate) fn line(probe: &Probe, event: &EventName) -> Result<Line, Refusal> {
     let head = Head::at(&probe.place, probe.returns)?;
-    Line::define(event, &head, &Argument::plain(&probe.reads)?)
+    let mut reads = probe.reads.clone();
+    if let Place::File { .. } = probe.place {
+        // A program can make the kernel's own strings overflow the page that holds a uprobe's values.
+        for read in reads.iter_mut().filter(|read| read.base != Base::Comm) {
+            if let Shape::String { limit } = read.shape {
+                read.shape = Shape::Array {
+                    bytes: 1,
+                    signed: false,
+                    count: limit.unwrap_or(TEXT_BYTES).min(TEXT_BYTES) as u8,
+                };
+            }
+        }
+    }
+    Line::define(event, &head, &Argument::plain(&reads)?)
 }
 
 /// Defines the probes, and returns for each its event's name or why it was refused.
@@ -49,7 +65,11 @@ pub fn add(tracefs: &Tracefs, probes: &[Probe]) -> Result<Vec<Result<String, Str
                 kinds.len() - 1
             });
         let event = EventName::lasting(&probe.name, intern(&mut kinds[at].1, kind));
-        lines.push((line(probe, &event), event));
+        let line = match probe.half {
+            Some(_) => Err("other functions end in the same instructions, and only a run can tell their returns apart".into()),
+            None => line(probe, &event),
+        };
+        lines.push((line, event));
     }
     let existing = list(tracefs)?;
     for (_, event) in &lines {

@@ -8,6 +8,7 @@ mod arming;
 mod buffer;
 mod cache;
 mod catalog;
+mod cgroup;
 mod clock;
 mod control;
 mod copies;
@@ -20,12 +21,15 @@ mod format;
 pub mod fuzzing;
 mod hit;
 mod instance;
+mod instances;
 mod janitor;
 pub mod lasting;
+mod losses;
 mod merge;
 mod mount;
 mod names;
 mod obstacle;
+mod outage;
 mod oversize;
 mod page;
 mod pids;
@@ -36,6 +40,7 @@ mod scope;
 mod session;
 mod subjects;
 mod syntax;
+mod task_events;
 mod tasks;
 mod tracepoint;
 mod tracer;
@@ -46,18 +51,20 @@ pub use control::{Control, Load};
 pub use copies::UserStack;
 pub use hit::{Context, Hit, Value};
 pub use janitor::janitor_main;
-pub use merge::Progress;
+pub use losses::Losses;
+pub use merge::{Gaps, Progress};
 pub use mount::{Features, Tracefs};
 pub use obstacle::Obstacle;
+pub use outage::{Outage, switched_off};
 pub use pids::{in_pid_namespace, number_in_proc};
-pub use plan::{Description, Mechanism, Plan, plan};
+pub use plan::{Description, Mechanism, Plan, PlanOptions, plan};
 pub use probe::{
-    Base, Filter, Function, Hop, Literal, Op, Operand, Place, Probe, ProbeId, ProgramFile, Read,
-    Shape,
+    Base, Filter, Function, Half, Hop, Literal, Op, Operand, Place, Probe, ProbeId, ProgramFile,
+    Read, Shape,
 };
 pub use run::{clean, leftovers};
 pub use scope::Scope;
-pub use session::{Losses, Session, SessionOptions};
+pub use session::{Session, SessionOptions};
 
 /// The argument on which the binary must call [`janitor_main`].
 pub const JANITOR_ARGUMENT: &str = "__janitor";

@@ -16,24 +16,45 @@ pub struct Progress {
 }
 
 /// What a buffer holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Source {
-    Hits { cpu: u32 },
     Tasks,
+    Hits { cpu: u32 },
+    Returns { cpu: u32 },
 }
 
 pub(crate) struct Merge<R> {
     pub buffers: Vec<(Source, Buffer<R>)>,
     /// The latest time that was delivered or promised.
     floor: u64,
-    gaps: Gaps,
+    pub gaps: Gaps,
 }
 
-/// When the latest gap in each kind of source ended, or 0.
+/// When the latest run of lost records of each kind ended, on any CPU; or 0.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Gaps {
+pub struct Gaps {
     pub hits: u64,
-    pub tasks: u64,
+    /// Of paired calls.
+    pub returns: u64,
+    pub(crate) tasks: u64,
+}
+
+impl Gaps {
+    /// On a clock that is `offset` ahead.
+    pub(crate) fn shifted(self, offset: i64) -> Self {
+        let shift = |time: u64| {
+            if time == 0 {
+                0
+            } else {
+                time.saturating_add_signed(offset)
+            }
+        };
+        Self {
+            hits: shift(self.hits),
+            returns: shift(self.returns),
+            tasks: shift(self.tasks),
+        }
+    }
 }
 
 impl<R: Read> Merge<R> {
@@ -73,7 +94,7 @@ impl<R: Read> Merge<R> {
             let (source, buffer) = &mut self.buffers[index];
             if let Some(mut record) = buffer.take() {
                 self.floor = self.floor.max(record.time);
-                record.time = self.floor;
+                record.ordered_time = self.floor;
                 delivered += each(*source, &record, self.gaps);
             }
             match (self.peek(index, horizon)?, heads.peek_mut()) {
@@ -94,6 +115,7 @@ impl<R: Read> Merge<R> {
         let time = buffer.peek(horizon)?;
         let gap = match source {
             Source::Hits { .. } => &mut self.gaps.hits,
+            Source::Returns { .. } => &mut self.gaps.returns,
             Source::Tasks => &mut self.gaps.tasks,
         };
         *gap = buffer.gap_until.max(*gap);
@@ -166,7 +188,7 @@ mod tests {
         let mut seen = Vec::new();
         let mut note = |_, record: &Record, gaps: Gaps| {
             seen.push((
-                record.time,
+                record.ordered_time,
                 record.bytes[11],
                 record.stack.last().copied(),
                 gaps.hits,

@@ -27,6 +27,12 @@ pub struct Features {
     /// Probes on tracepoints, which can follow the pointers in their fields.
     pub event_probes: bool,
     pub hist_triggers: bool,
+    /// Before Linux 5.17 a probe's triggers run for every task, whatever the list of threads says.
+    pub(crate) triggers_obey_pid_lists: bool,
+    /// Before Linux 5.14 a read that faults counts as a missed hit, though the hit is recorded.
+    pub(crate) counts_faults_as_misses: bool,
+    /// Before Linux 5.16 a stack does not get past a function that has a return probe.
+    pub unwinds_through_returns: bool,
     /// Where a string that fails on the way has the length 0, a scalar that fails is zeroed. Kernels
     /// from before mid-2023 did the first without the second.
     pub(crate) may_zero_failed_reads: bool,
@@ -43,31 +49,18 @@ impl Features {
             uprobes: true,
             event_probes: true,
             hist_triggers: true,
-            may_zero_failed_reads: false,
+            triggers_obey_pid_lists: true,
+            counts_faults_as_misses: false,
+            unwinds_through_returns: true,
+            may_zero_failed_reads: true,
             mount: None,
         }
     }
 }
 
 impl Tracefs {
-    /// Finds the mount and checks that probes can work. Changes nothing.
+    /// Finds the mount and checks that probes can be defined. Changes nothing.
     pub fn open() -> Result<Self> {
-        let tracefs = Self::find()?;
-        // With either switch off, the kernel accepts probes and never fires them.
-        for switch in [
-            "/proc/sys/kernel/ftrace_enabled",
-            "/sys/kernel/debug/kprobes/enabled",
-        ] {
-            ensure!(
-                !fs::read(switch).is_ok_and(|state| state.starts_with(b"0")),
-                Obstacle::SwitchedOff(switch)
-            );
-        }
-        Ok(tracefs)
-    }
-
-    /// Enough for listing and removing probes.
-    pub fn find() -> Result<Self> {
         match find_mount() {
             Some(path) => Self::at(path),
             None if !rustix::process::geteuid().is_root() => bail!(Obstacle::NotRoot),
@@ -89,6 +82,10 @@ impl Tracefs {
             uprobes: path.join("uprobe_events").exists(),
             event_probes: readme.contains(" e[:"),
             hist_triggers: readme.contains("hist trigger"),
+            // Nothing tells of these fixes. Going without them is slower, and never wrong.
+            triggers_obey_pid_lists: is_at_least(&release, [5, 17]),
+            counts_faults_as_misses: !is_at_least(&release, [5, 14]),
+            unwinds_through_returns: is_at_least(&release, [5, 16]),
             // Stable kernels got `symstr` with that change; these three had it earlier.
             may_zero_failed_reads: readme.contains("symstr")
                 && !["6.2.", "6.3.", "6.4."]
@@ -149,6 +146,13 @@ pub(crate) struct Listed {
     pub group: String,
     pub event: String,
     pub line: String,
+}
+
+fn is_at_least(release: &str, version: [u32; 2]) -> bool {
+    let numbers = release
+        .split(['.', '-'])
+        .map_while(|it| it.parse::<u32>().ok());
+    numbers.take(2).ge(version)
 }
 
 fn find_mount() -> Option<PathBuf> {
@@ -213,6 +217,16 @@ pub(crate) fn unless_gone(result: io::Result<()>) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn releases_are_compared_as_numbers() {
+        for release in ["5.17.0", "5.17-rc1", "6.1.0-61-cloud-amd64", "10.0.1+deb"] {
+            assert!(is_at_least(release, [5, 17]), "{release}");
+        }
+        for release in ["5.4.0-200-generic", "5.15.0", "4.18.0-553.el8", "odd"] {
+            assert!(!is_at_least(release, [5, 17]), "{release}");
+        }
+    }
 
     #[test]
     fn another_tools_error_is_not_taken_for_ours() {

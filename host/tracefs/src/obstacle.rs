@@ -12,8 +12,6 @@ pub enum Obstacle {
     LockedDown,
     NoKprobes(PathBuf),
     OldKernel,
-    /// The file that holds the switch.
-    SwitchedOff(&'static str),
 }
 
 impl fmt::Display for Obstacle {
@@ -42,11 +40,7 @@ impl fmt::Display for Obstacle {
             ),
             Self::OldKernel => f.write_str(
                 "this kernel's probe events lack immediate values\n\
-                 help: probebox needs Linux 5.4 or later",
-            ),
-            Self::SwitchedOff(switch) => write!(
-                f,
-                "probes are switched off on this machine\nhelp: echo 1 > {switch}"
+                 help: probebox needs Linux 5.10 or later",
             ),
         }
     }

@@ -2,12 +2,13 @@
 //!
 //! The kernel drops such a hit before any of its counters or triggers has seen it. So the event gets a
 //! twin, at the same sites and without values. Both are tallied, and what only the twin saw was dropped.
+//! Without hist triggers, the twin writes to an instance of its own, whose totals count its hits.
 
 use anyhow::Result;
 
 use crate::events::Event;
-use crate::instance::Instance;
-use crate::probe::{Place, Probe, Shape};
+use crate::mount::Features;
+use crate::probe::{Half, Place, Probe, Read, Shape};
 
 /// How often to look for a moment at which no hit comes between two readings.
 const ATTEMPTS: usize = 4;
@@ -20,11 +21,22 @@ pub(crate) struct Twin {
     head_start: i64,
 }
 
-/// A program's strings, and those in arrays, have a bound.
-pub(crate) fn needs_twin(probe: &Probe) -> bool {
-    let mut reads = probe.reads.iter().filter(|read| !read.hops.is_empty());
+/// A program's strings have a bound. A dropped return shows as an entry that lacks one.
+pub(crate) fn needs_twin(probe: &Probe, features: &Features) -> bool {
+    // Bytes may be part of a text, and then so is the string that shows them to have been read.
+    let may_be_long = |read: &Read| match (read.shape, read.hops.last()) {
+        (_, None) => false,
+        (Shape::String { limit }, _) => limit.is_none(),
+        // On older kernels, the witness of a word is the text that it may point to.
+        (_, Some(hop)) if hop.user => !features.may_zero_failed_reads,
+        (Shape::Array { bytes, .. } | Shape::Scalar { bytes, .. }, Some(hop)) => {
+            bytes == 1 && !hop.certain
+        }
+        (Shape::Bits { .. }, _) => false,
+    };
     !matches!(probe.place, Place::File { .. })
-        && reads.any(|read| matches!(read.shape, Shape::String { limit: None }))
+        && probe.half != Some(Half::Return)
+        && probe.reads.iter().any(may_be_long)
 }
 
 impl Twin {
@@ -37,15 +49,11 @@ impl Twin {
     }
 
     /// The two cannot be read at once, so the twin is read before and after `total` reads the other.
-    pub fn compare(
-        &mut self,
-        instance: &Instance,
-        mut total: impl FnMut() -> Result<u64>,
-    ) -> Result<()> {
-        let mut before = self.event.read_own_tallies(instance)?;
+    pub fn compare(&mut self, mut total: impl FnMut() -> Result<u64>) -> Result<()> {
+        let mut before = self.event.read_own_tallies()?;
         for _ in 0..ATTEMPTS {
             let other = total()? as i64;
-            let after = self.event.read_own_tallies(instance)?;
+            let after = self.event.read_own_tallies()?;
             self.lead = (before as i64 - other, after as i64 - other);
             if std::mem::replace(&mut before, after) == after {
                 break;

@@ -44,7 +44,7 @@ impl Pids {
         }
         let instance = run.create_instance(Role::Pids)?;
         let (event, format) = instance.builtin("oom", "oom_score_adj_update")?;
-        instance.resize(0)?;
+        instance.resize(0, 1)?;
         instance.enable(&event, true)?;
         Ok(Self::Nested {
             instance,
@@ -77,6 +77,19 @@ impl Pids {
                 .context("cannot learn the kernel's thread ids from inside this pid namespace")
             }
         }
+    }
+}
+
+impl Thread {
+    /// An ending thread is still listed for a moment, after which its number may go to another.
+    pub fn is_ending(&self) -> bool {
+        const PF_EXITING: u64 = 4;
+        let flags = || {
+            let stat = mount::read(&self.folder.join("stat")).ok()?;
+            let flags = stat.rsplit_once(") ")?.1.split(' ').nth(6)?;
+            flags.parse::<u64>().ok()
+        };
+        flags().is_none_or(|flags| flags & PF_EXITING != 0)
     }
 }
 

@@ -1,11 +1,11 @@
 //! Picks, for each probe, the cheapest mechanism that gives the same answer. Changes nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use anyhow::{Result, ensure};
 
-use crate::catalog::{Catalog, Listing, Modules};
+use crate::catalog::{Catalog, Glob, Listing, Modules};
 use crate::copies::Copies;
 use crate::fetch::Fetches;
 use crate::filter;
@@ -17,6 +17,10 @@ use crate::syntax::{Argument, Fetch, Head, Line};
 /// Switching on the function tracer, or one fprobe pattern, walks every function in the kernel. That
 /// costs about as much as arming and removing this many kprobes.
 const WORTH_A_BATCH: usize = 16;
+
+/// Only kprobes come back by themselves when their module is loaded again. So a module's functions
+/// take a batch only if there are so many that kprobes would be slow, and the module is in use.
+const WORTH_A_BATCH_IN_A_MODULE: usize = 128;
 
 /// The registers that `$arg1`, `$arg2`... stand for at a function's entry.
 const ARGUMENT_REGISTERS: [&[&str]; 2] = [
@@ -50,6 +54,15 @@ impl fmt::Display for Mechanism {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.as_str())
     }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PlanOptions {
+    /// Takes every probe for which it gives the right answer, and kprobes take the rest. It is an error
+    /// if that leaves it none.
+    pub force: Option<Mechanism>,
+    /// Only one process and its children will be traced.
+    pub for_process: bool,
 }
 
 /// Probes, each with the way that it will be armed.
@@ -91,9 +104,8 @@ pub struct Description {
     pub refusal: Option<String>,
 }
 
-/// A forced mechanism takes every probe for which it gives the right answer, and kprobes take the rest.
-/// It is an error if that leaves it none.
-pub fn plan(probes: Vec<Probe>, features: &Features, force: Option<Mechanism>) -> Result<Plan> {
+pub fn plan(probes: Vec<Probe>, features: &Features, options: PlanOptions) -> Result<Plan> {
+    let force = options.force;
     let routes = probes
         .iter()
         .map(|probe| plain_route(probe, features))
@@ -113,12 +125,21 @@ pub fn plan(probes: Vec<Probe>, features: &Features, force: Option<Mechanism>) -
     let has_stacks = plan.probes.iter().any(|probe| probe.stack);
     let has_tracer = offered(Mechanism::Ftrace, features.function_tracer) && !has_stacks;
     let has_fprobes = offered(Mechanism::Fprobe, features.fprobes);
-    let mut traced = plan.candidates(|probe| has_tracer && suits_tracer(probe, force.is_some()));
+    let batched_modules = plan.modules_worth_a_batch();
+    let may_batch = |probe: &Probe| {
+        let module = entered(probe).and_then(|function| function.module.as_ref());
+        force.is_some() || module.is_none_or(|module| batched_modules.contains(module))
+    };
+    let mut traced = plan
+        .candidates(|probe| has_tracer && may_batch(probe) && suits_tracer(probe, force.is_some()));
     if traced.len() < worth {
-        traced.retain(|&index| is_worth_tracing_alone(&plan.probes[index]));
+        // A record costs the traced code half of what a kprobe's hist trigger does. But the tracer
+        // would record every process.
+        traced.retain(|&index| plan.probes[index].count_only && !options.for_process);
     }
-    let mut batches =
-        plan.fprobe_batches(|index| has_fprobes && traced.binary_search(&index).is_err());
+    let mut batches = plan.fprobe_batches(features, |index| {
+        has_fprobes && may_batch(&plan.probes[index]) && traced.binary_search(&index).is_err()
+    });
     batches.retain(|batch| batch.len() >= worth);
 
     match &features.mount {
@@ -188,7 +209,7 @@ fn plain_route(probe: &Probe, features: &Features) -> Result<Route, Refusal> {
     };
     let arguments: Vec<Argument> = match route {
         Route::Uprobe => Copies::new(probe)?.arguments().collect(),
-        _ => Fetches::new(&probe.reads)?.arguments().collect(),
+        _ => Fetches::new(&probe.reads, features)?.arguments().collect(),
     };
     Line::define(&EventName::lasting("", 0), &head, &arguments).map(|_| route)
 }
@@ -204,10 +225,10 @@ fn suits_tracer(probe: &Probe, is_forced: bool) -> bool {
     entered(probe).is_some() && !has_values && (is_forced || probe.filter.is_none())
 }
 
-/// A record costs the traced code half of what a kprobe's hist trigger does. Yet only a kprobe comes
-/// back when its module is loaded again.
-fn is_worth_tracing_alone(probe: &Probe) -> bool {
-    probe.count_only && entered(probe).is_some_and(|function| function.module.is_none())
+/// Newer kernels hook a function once for each of its names that a pattern matches.
+fn fires_twice(probe: &Probe, glob: &Glob) -> bool {
+    let names = entered(probe).into_iter().flat_map(|it| &it.names);
+    BTreeSet::from_iter(names.filter(|name| glob.matches(name))).len() > 1
 }
 
 /// The reads in the terms of an fprobe, which knows arguments and no registers.
@@ -240,10 +261,29 @@ impl Plan {
         (0..self.probes.len()).filter(is_open).collect()
     }
 
+    fn modules_worth_a_batch(&self) -> Vec<String> {
+        let mut sizes: BTreeMap<&String, usize> = BTreeMap::new();
+        for module in self
+            .probes
+            .iter()
+            .filter_map(|it| entered(it)?.module.as_ref())
+        {
+            *sizes.entry(module).or_default() += 1;
+        }
+        sizes.retain(|module, size| {
+            *size >= WORTH_A_BATCH_IN_A_MODULE && Modules::is_in_use(module)
+        });
+        sizes.into_keys().cloned().collect()
+    }
+
     /// One pattern has one list of arguments and one filter, so only probes that agree on both can share it.
-    fn fprobe_batches(&self, include: impl Fn(usize) -> bool) -> Vec<Vec<usize>> {
+    fn fprobe_batches(
+        &self,
+        features: &Features,
+        include: impl Fn(usize) -> bool,
+    ) -> Vec<Vec<usize>> {
         let likeness = |probe: &Probe| {
-            let fetches = Fetches::new(&without_registers(&probe.reads)?).ok()?;
+            let fetches = Fetches::new(&without_registers(&probe.reads)?, features).ok()?;
             let arguments: Vec<Argument> = fetches.arguments().collect();
             let line = Line::define(
                 &EventName::lasting("", 0),
@@ -255,6 +295,7 @@ impl Plan {
                 line.to_string(),
                 filter::text(probe, &|read| fetches.field(read)),
                 probe.count_only,
+                probe.half,
             ))
         };
         let mut batches: BTreeMap<_, Vec<usize>> = BTreeMap::new();
@@ -289,15 +330,32 @@ impl Plan {
         if batches.is_empty() {
             return;
         }
-        let listed: Vec<_> = batches
+        let mut listed: Vec<_> = batches
             .iter()
             .map(|batch| self.listed(catalog, batch))
             .collect();
-        let groups: Vec<Vec<&Listing>> = listed
-            .iter()
-            .map(|batch| batch.iter().map(|(_, listing)| listing).collect())
-            .collect();
-        for (batch, globs) in listed.iter().zip(catalog.globs(&groups)) {
+        let globs = loop {
+            let groups = listed
+                .iter()
+                .map(|batch| batch.iter().map(|(_, listing)| listing).collect());
+            let globs = catalog.globs(&Vec::from_iter(groups));
+            let doubled: BTreeSet<usize> = (listed.iter().zip(&globs))
+                .flat_map(|(batch, globs)| globs.iter().map(move |glob| (batch, glob)))
+                .flat_map(|(batch, glob)| {
+                    glob.members
+                        .iter()
+                        .map(move |&member| (batch[member].0, glob))
+                })
+                .filter_map(|(index, glob)| fires_twice(&self.probes[index], glob).then_some(index))
+                .collect();
+            if doubled.is_empty() {
+                break globs;
+            }
+            for batch in &mut listed {
+                batch.retain(|(index, _)| !doubled.contains(index));
+            }
+        };
+        for (batch, globs) in listed.iter().zip(globs) {
             for glob in globs.iter().filter(|glob| glob.members.len() >= worth) {
                 let Ok(head) = Head::functions(&glob.text, glob.is_prefix) else {
                     continue;

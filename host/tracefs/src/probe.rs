@@ -23,6 +23,14 @@ pub struct Probe {
     pub user_stack: bool,
     /// Only a total is wanted. Such a probe has no reads, filter or stack.
     pub count_only: bool,
+    /// Set when the caller joins an entry and a return into one call, which losses then count once.
+    pub half: Option<Half>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Half {
+    Entry,
+    Return,
 }
 
 impl Probe {
@@ -38,6 +46,7 @@ impl Probe {
             stack: false,
             user_stack: false,
             count_only: false,
+            half: None,
         }
     }
 }
@@ -73,6 +82,12 @@ pub enum Place {
         /// The offset of a counter that the kernel raises while the probe is armed.
         semaphore: Option<u64>,
     },
+}
+
+impl Place {
+    pub(crate) fn is_in_kernel_code(&self) -> bool {
+        matches!(self, Self::Code { .. } | Self::Address(_))
+    }
 }
 
 /// The kernel is handed the open file, so what its path has come to mean since does not matter.

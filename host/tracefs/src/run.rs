@@ -5,7 +5,7 @@
 //! shares that inode, so the lock means the same in every namespace, and the kernel drops it on death.
 //! Whoever gets a run's lock may therefore remove what bears its number.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -48,16 +48,26 @@ impl fmt::Display for RunId {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Role {
     Hits,
+    Returns,
+    Twins,
     Tasks,
     Pids,
 }
 
 impl Role {
-    const ALL: [Self; 3] = [Self::Hits, Self::Tasks, Self::Pids];
+    const ALL: [Self; 5] = [
+        Self::Hits,
+        Self::Returns,
+        Self::Twins,
+        Self::Tasks,
+        Self::Pids,
+    ];
 
     fn suffix(self) -> &'static str {
         match self {
             Self::Hits => "",
+            Self::Returns => "_returns",
+            Self::Twins => "_twins",
             Self::Tasks => "_tasks",
             Self::Pids => "_pids",
         }
@@ -69,6 +79,8 @@ pub(crate) struct Run {
     pub tracefs: Tracefs,
     pub id: RunId,
     events: Cell<usize>,
+    /// Should the janitor die with us, closing these still ends recording.
+    held_buffers: RefCell<Vec<File>>,
     _lock: File,
 }
 
@@ -105,12 +117,16 @@ impl Run {
             tracefs: tracefs.clone(),
             id,
             events: Cell::new(0),
+            held_buffers: RefCell::default(),
             _lock: file,
         })
     }
 
     pub fn create_instance(&self, role: Role) -> Result<Instance> {
-        Instance::create(self.instance_path(role))
+        let instance = Instance::create(self.instance_path(role))?;
+        let held = instance.hold_buffers()?;
+        self.held_buffers.borrow_mut().push(held);
+        Ok(instance)
     }
 
     fn instance_path(&self, role: Role) -> PathBuf {
@@ -126,21 +142,27 @@ impl Run {
         EventName::new(&group, &format!("{group}_{number}")).expect("the name is an identifier")
     }
 
-    fn switch_off(&self, file: &str) {
+    fn switch_off(&self, role: Role, file: &str) {
         // The file may not exist, and removing the instance does the same in any case.
-        let path = self.instance_path(Role::Hits).join(file);
+        let path = self.instance_path(role).join(file);
         let _ = mount::append(&path).and_then(|mut file| file.write_all(b"0"));
     }
 
     pub fn silence(&self) {
-        self.switch_off("tracing_on");
+        for role in Role::ALL {
+            self.switch_off(role, "tracing_on");
+        }
     }
 
     /// Removes all that it can, and returns the first failure. `progress` counts sites.
     pub fn remove(&self, progress: &mut dyn FnMut(usize, usize)) -> Result<()> {
+        // An instance with an open file cannot be removed.
+        self.held_buffers.take();
         self.silence();
         // An event probe is a trigger on its tracepoint, and must be taken off while that is still there.
-        self.switch_off(&format!("events/{}/enable", self.id));
+        for role in [Role::Hits, Role::Twins] {
+            self.switch_off(role, &format!("events/{}/enable", self.id));
+        }
         // Removing an instance waits once for running handlers; deleting events first would wait for each.
         let instances = Role::ALL.map(|role| self.remove_instance(role));
         let events = self.delete_events(progress);

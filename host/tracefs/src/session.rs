@@ -14,18 +14,22 @@ use rustix::io::Errno;
 
 use crate::arming::Arming;
 use crate::buffer::Stacks;
+use crate::catalog::Modules;
 use crate::clock::Clock;
 use crate::control::Control;
 use crate::decoder::{Decoder, StackFormat};
 use crate::hit::Hit;
 use crate::instance::Instance;
 use crate::janitor::Owner;
+use crate::losses::{self, Losses};
 use crate::merge::{Merge, Progress, Source};
 use crate::mount::Tracefs;
-use crate::plan::{Plan, Route};
-use crate::probe::{Probe, ProbeId};
+use crate::outage::{Outage, Outages, switched_off};
+use crate::oversize::needs_twin;
+use crate::plan::{Mechanism, Plan, PlanOptions, Route, plan};
+use crate::probe::{Half, Place, Probe, ProbeId};
 use crate::run::{Role, clean};
-use crate::scope::{EVENTS, FUNCTIONS, Scope};
+use crate::scope::Scope;
 use crate::subjects::Subjects;
 
 /// For each CPU: room for some 400,000 hits with a few values, or 300,000 that are only counted.
@@ -40,27 +44,21 @@ pub struct SessionOptions {
     pub janitor: Command,
 }
 
-/// Hits that happened and were not delivered or counted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Losses {
-    /// The kernel could not run the probe. It does not note whose hit that was.
-    pub missed: u64,
-    /// The record was overwritten before it was read, or was too large to write.
-    pub lost: u64,
-}
-
 pub struct Session {
     control: Control,
     subjects: Subjects,
     clock: Clock,
     merge: Merge<File>,
     decoder: Decoder,
+    outages: Outages,
+    /// Each module that has gone, with the probes that are to wait for it as kprobes.
+    unloaded: Vec<(String, Vec<(ProbeId, Probe)>)>,
     count_only: Vec<ProbeId>,
     /// The buffers have their larger size.
     has_streamed: bool,
     stacks: Option<Stacks>,
     /// Records that were lost before each hit came to have two.
-    lost_singly: u64,
+    lost_before_stacks: Option<u64>,
     is_started: bool,
     /// Last, so that the buffers are closed by the time it is dropped.
     owner: Owner,
@@ -75,23 +73,30 @@ impl Session {
         let instance = owner.run.create_instance(Role::Hits)?;
         instance.write("buffer_percent", WAKE_PERCENT)?;
         // Nearly every run needs this much, and the caller is not waiting yet.
-        instance.resize(COUNT_BUFFER_KB)?;
-        let is_scoped = options.scope != Scope::Everything;
-        let janitor = owner.janitor.pid();
-        let subjects = Subjects::new(options.scope, &owner.run, instance.clone(), janitor)?;
+        instance.resize(COUNT_BUFFER_KB, 1)?;
+        let mut subjects = Subjects::new(options.scope.clone(), &owner.run, owner.janitor.pid())?;
+        subjects.confine(&instance)?;
         Ok(Self {
             control: Control::new(tracefs.clone(), instance),
-            decoder: Decoder::new(is_scoped, subjects.pids.is_initial()),
+            decoder: Decoder::new(options.scope),
             subjects,
             clock: Clock::new(),
             merge: Merge::new(),
+            outages: Outages::default(),
+            unloaded: Vec::new(),
             count_only: Vec::new(),
             has_streamed: false,
             stacks: None,
-            lost_singly: 0,
+            lost_before_stacks: None,
             is_started: false,
             owner,
         })
+    }
+
+    /// Lets a cgroup's scope follow the children that `clone3` places in a cgroup. The probe's one read
+    /// is that cgroup's id, in the parent and just before the birth.
+    pub fn follow_placing(&mut self, probe: Probe) {
+        self.subjects.placing = Some(probe);
     }
 
     /// Another of our processes. Like this one, it causes no hits, though interrupts that land on it do.
@@ -100,7 +105,14 @@ impl Session {
     }
 
     fn instance(&self) -> &Instance {
-        &self.control.0.instance
+        &self.control.0.instances.hits
+    }
+
+    /// Whether hist triggers count the scope's hits, and no others.
+    fn can_tally(&self) -> bool {
+        let features = self.control.0.tracefs.features();
+        let is_listed = matches!(self.subjects.scope, Scope::Process(_));
+        features.hist_triggers && (features.triggers_obey_pid_lists || !is_listed)
     }
 
     /// Arms the plan's probes, before `start` or after it, and returns each one's id or why it was
@@ -112,80 +124,95 @@ impl Session {
         plan: Plan,
         progress: &mut dyn FnMut(usize, usize) -> ControlFlow<()>,
     ) -> Result<Vec<Result<ProbeId, String>>> {
-        let starts_tracer = self.prepare_for(&plan)?;
         let first = self.decoder.targets.len();
         let total = first + plan.probes.len();
+        let ids: Vec<ProbeId> = (first as u32..total as u32).map(ProbeId).collect();
+        let starts_tracer = self.prepare_for(&plan)?;
         self.decoder.targets.resize_with(total, || None);
         self.decoder.seen.resize(total, 0);
         self.control.0.armed().seen.resize(total, 0);
-        let arming = Arming {
+        let mut arming = self.arming(&plan, &ids);
+        arming.can_start_tracer = starts_tracer;
+        let outcomes = arming.arm(progress);
+        for ((probe, route), outcome) in plan.probes.iter().zip(&plan.routes).zip(&outcomes) {
+            if let (Ok(route), &Ok(id)) = (route, outcome) {
+                self.count_only.extend(probe.count_only.then_some(id));
+                self.outages.watch(id, probe, route);
+            }
+        }
+        Ok(outcomes)
+    }
+
+    fn arming<'a>(&'a mut self, plan: &'a Plan, ids: &'a [ProbeId]) -> Arming<'a> {
+        let switch = switched_off();
+        let refusal = |probe: &Probe| {
+            let switch = switch.filter(|_| probe.place.is_in_kernel_code())?;
+            Some(Err(format!(
+                "probes in the kernel's code are switched off\nhelp: echo 1 > {switch}"
+            )))
+        };
+        Arming {
+            can_tally: self.can_tally(),
             run: &self.owner.run,
             shared: &self.control.0,
             decoder: &mut self.decoder,
-            plan: &plan,
-            first,
+            plan,
+            ids,
             scope: &self.subjects.scope,
-            can_start_tracer: starts_tracer,
-            is_running: self.is_started,
+            can_start_tracer: false,
+            keeps_apart: self.is_started,
             now: self.clock.now(),
-            outcomes: vec![None; plan.probes.len()],
-        };
-        let outcomes = arming.arm(progress);
-        // Which sites the tracer leaves to events is known only now. The run has not started then.
-        if !self.control.0.armed().events.is_empty() {
-            self.subjects.confine(EVENTS)?;
+            outcomes: plan.probes.iter().map(refusal).collect(),
         }
-        let counted = plan
-            .probes
-            .iter()
-            .zip(&outcomes)
-            .filter(|(probe, _)| probe.count_only);
-        self.count_only
-            .extend(counted.filter_map(|(_, outcome)| outcome.as_ref().ok()));
-        Ok(outcomes)
     }
 
     /// Sets up what the plan's probes need, and says whether the function tracer is among it.
     fn prepare_for(&mut self, plan: &Plan) -> Result<bool> {
         let any = |test: &dyn Fn(&Probe) -> bool| plan.probes.iter().any(test);
         let streams = any(&|probe| !probe.count_only);
+        let has_returns = any(&|probe| probe.half == Some(Half::Return));
         let is_traced = |route: &_| matches!(route, Ok(Route::Ftrace(_)));
         // The kernel changes an instance's tracer only while nothing has its buffers open.
         let starts_tracer = !self.is_started
             && plan.routes.iter().any(is_traced)
             && self.stacks.is_none()
             && self.control.0.armed().tracer.is_none();
-
-        // The function tracer's own list of a process's threads is exact.
         let scope = &self.subjects.scope;
-        let trusts_tracer = starts_tracer && matches!(scope, Scope::Process(_));
-        let is_exact =
-            |(probe, route)| scope.is_exact_for(probe) || (trusts_tracer && is_traced(route));
-        let checks_scope = !plan.probes.iter().zip(&plan.routes).all(is_exact);
+        let checks_scope = *scope != Scope::Everything
+            && (starts_tracer || !self.can_tally() || any(&|probe| !scope.is_exact_for(probe)));
 
         // The kernel drops what is written during a resize, and counts none of it.
         let is_recording = self.is_started && self.decoder.targets.iter().any(Option::is_some);
         if streams && !self.has_streamed && !is_recording {
-            self.instance().resize(STREAM_BUFFER_KB)?;
+            self.instance()
+                .resize(STREAM_BUFFER_KB, 1 + u64::from(has_returns))?;
             self.has_streamed = true;
+        }
+        let shared = self.control.0.clone();
+        if has_returns && shared.instances.returns.get().is_none() {
+            let instance = self.add_instance(Role::Returns, STREAM_BUFFER_KB)?;
+            instance.write("buffer_percent", WAKE_PERCENT)?;
+            self.open_buffers(&instance, |cpu| Source::Returns { cpu })?;
+            let _ = shared.instances.returns.set(instance);
+        }
+        if any(&|probe| needs_twin(probe, shared.tracefs.features()))
+            && !self.can_tally()
+            && shared.instances.twins.get().is_none()
+        {
+            let _ = shared
+                .instances
+                .twins
+                .set(self.add_instance(Role::Twins, 0)?);
         }
         // Switching recording on again makes the tracer wait twice for every CPU. It alone is armed so
         // quickly that its early records can be passed over instead.
         if !(self.is_started || starts_tracer && plan.routes.iter().all(is_traced)) {
-            self.instance().record(false)?;
-        }
-        if starts_tracer {
-            self.subjects.confine(FUNCTIONS)?;
-        } else {
-            self.subjects.confine(EVENTS)?;
+            shared.instances.record(false)?;
         }
         if (streams || checks_scope) && self.decoder.tasks.is_none() {
-            let (tasks, instance) = self.subjects.follow_tasks(&self.owner.run, &self.clock)?;
+            let (tasks, instance) = self.subjects.follow_tasks(&self.owner.run)?;
             self.decoder.tasks = Some(tasks);
-            // Among records of the same time, the first buffer's come first.
-            let buffers = instance.open_buffers()?.into_iter();
-            let buffers = buffers.map(|(_, buffer)| (Source::Tasks, buffer));
-            self.merge.buffers.splice(..0, buffers);
+            self.open_buffers(&instance, |_| Source::Tasks)?;
         }
         if any(&|probe| probe.stack) {
             self.record_stacks()?;
@@ -194,11 +221,20 @@ impl Session {
         Ok(starts_tracer)
     }
 
-    fn refresh_scope(&mut self) -> Result<()> {
-        match &mut self.decoder.tasks {
-            Some(tasks) => self.subjects.refresh(tasks, &self.clock),
-            None => Ok(()),
-        }
+    fn add_instance(&mut self, role: Role, wanted_kb: u64) -> Result<Instance> {
+        let instance = self.owner.run.create_instance(role)?;
+        instance.resize(wanted_kb, 2)?;
+        self.subjects.confine(&instance)?;
+        Ok(instance)
+    }
+
+    fn open_buffers(&mut self, instance: &Instance, source: fn(u32) -> Source) -> Result<()> {
+        let opened = instance.open_buffers()?.into_iter();
+        (self.merge.buffers).extend(opened.map(|(cpu, buffer)| (source(cpu), buffer)));
+        // Among records of the same time, the first buffer's come first.
+        self.merge.buffers.sort_by_key(|(source, _)| *source);
+        self.expect_stacks();
+        Ok(())
     }
 
     /// The option applies to every event, but unlike a trigger it starts a stack at the probed code.
@@ -216,7 +252,7 @@ impl Session {
             .builtin("ftrace", "function")
             .ok()
             .map(|(_, format)| format.id);
-        self.lost_singly = self.lost_records()?;
+        self.lost_before_stacks = Some(self.instance().totals()?.lost);
         self.instance().set_option("stacktrace")?;
         self.stacks = Some(Stacks {
             since: self.clock.now(),
@@ -230,7 +266,9 @@ impl Session {
 
     fn expect_stacks(&mut self) {
         for (source, buffer) in &mut self.merge.buffers {
-            buffer.stacks = self.stacks.filter(|_| *source != Source::Tasks);
+            buffer.stacks = self
+                .stacks
+                .filter(|_| matches!(source, Source::Hits { .. }));
         }
     }
 
@@ -243,20 +281,13 @@ impl Session {
                 target.during.end = target.during.end.min(now);
             }
         }
+        self.outages.forget(|probe| chosen.contains(&probe));
         self.control.0.remove(&|probe| chosen.contains(&probe))
     }
 
     /// Begins recording, for all probes at once.
     pub fn start(&mut self) -> Result<()> {
-        let buffers = self.instance().open_buffers()?;
-        self.merge.buffers.extend(
-            buffers
-                .into_iter()
-                .map(|(cpu, buffer)| (Source::Hits { cpu }, buffer)),
-        );
-        self.expect_stacks();
-        self.subjects.follow_forks()?;
-        self.refresh_scope()?;
+        self.open_buffers(&self.instance().clone(), |cpu| Source::Hits { cpu })?;
         self.is_started = true;
         let now = self.clock.now();
         for target in self.decoder.targets.iter_mut().flatten() {
@@ -264,10 +295,10 @@ impl Session {
         }
         let shared = &self.control.0;
         let mut armed = shared.armed();
-        armed.read_counters(&shared.tracefs, &shared.instance)?;
+        armed.read_counters(&shared.tracefs)?;
         armed.zero_counters();
         // A stop that came first stands.
-        shared.instance.record(!armed.is_frozen)
+        shared.instances.record(!armed.is_frozen)
     }
 
     /// Sleeps until a buffer is filling up, one of `also` is readable, a signal comes or the time is up.
@@ -282,6 +313,7 @@ impl Session {
         let all = [self.janitor_fd()]
             .into_iter()
             .chain(also.iter().copied())
+            .chain(self.outages.alarm())
             .chain(buffers);
         let mut fds: Vec<PollFd> = all
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
@@ -308,8 +340,9 @@ impl Session {
     /// on to the very end. Probes that only count need it called too.
     pub fn read(&mut self, limit: usize, mut each: impl FnMut(&Hit)) -> Result<Progress> {
         let is_last = self.control.0.is_stopped();
-        if !is_last {
-            self.refresh_scope()?;
+        if let Some(change) = self.outages.look(self.clock.now(), is_last) {
+            self.unloaded.extend(change.unloaded);
+            self.outages.note_vanished(&mut self.control.0.armed());
         }
         let (decoder, offset) = (&mut self.decoder, self.clock.offset);
         let mut each = |hit: &Hit| match offset {
@@ -322,28 +355,82 @@ impl Session {
                 is_last,
                 limit,
                 |source, record, gaps| match source {
-                    Source::Hits { cpu } => decoder.hits(cpu, record, gaps, &mut each),
+                    Source::Hits { cpu } => decoder.hits(cpu, false, record, gaps, &mut each),
+                    Source::Returns { cpu } => decoder.hits(cpu, true, record, gaps, &mut each),
                     Source::Tasks => {
-                        decoder.task_event(record, gaps);
+                        (decoder.tasks.as_mut()).and_then(|tasks| tasks.apply(record, gaps.tasks));
                         0
                     }
                 },
             );
         let progress = progress.context("cannot read the kernel's trace buffer")?;
         self.control.publish(&self.decoder.seen);
+        // The old probes' records have all been read by now, so the new ones can take their place.
+        if !progress.more {
+            for (module, probes) in std::mem::take(&mut self.unloaded) {
+                self.await_module(&module, probes, is_last)?;
+            }
+        }
         Ok(Progress {
             up_to_ns: progress.up_to_ns.saturating_add_signed(offset),
             ..progress
         })
     }
 
+    /// Turns the probes of a module that has gone into kprobes, which the kernel arms when it is back.
+    fn await_module(
+        &mut self,
+        module: &str,
+        mut probes: Vec<(ProbeId, Probe)>,
+        is_last: bool,
+    ) -> Result<()> {
+        let all: Vec<ProbeId> = probes.iter().map(|&(id, _)| id).collect();
+        let mut waiting = Vec::new();
+        if !is_last {
+            // Another module may get the same addresses.
+            probes.retain(|(_, probe)| !matches!(probe.place, Place::Address(_)));
+            let (ids, probes): (Vec<_>, Vec<_>) = probes.into_iter().unzip();
+            self.control.0.remove(&|probe| all.contains(&probe))?;
+            let options = PlanOptions {
+                force: Some(Mechanism::Kprobe),
+                ..PlanOptions::default()
+            };
+            let plan = plan(probes, self.control.0.tracefs.features(), options)?;
+            let mut arming = self.arming(&plan, &ids);
+            arming.keeps_apart = false;
+            waiting.extend(
+                arming
+                    .arm(&mut |_, _| ControlFlow::Continue(()))
+                    .into_iter()
+                    .flatten(),
+            );
+        }
+        let is_back = Modules::now().load(module).is_some();
+        let is_blind = |probe: &ProbeId| is_back || !is_last && !waiting.contains(probe);
+        self.outages.note(
+            all.into_iter().filter(is_blind).collect(),
+            format!("{module} was unloaded during the run, and hits after it is loaded again are not all seen"),
+        );
+        Ok(())
+    }
+
+    /// The outages that `read` has found since the last call.
+    pub fn take_outages(&mut self) -> Vec<Outage> {
+        self.outages.take()
+    }
+
+    /// Whether a thread that hits have named had not ended, as of the last `read`.
+    pub fn is_alive(&self, tid: u32) -> bool {
+        (self.decoder.tasks.as_ref()).is_some_and(|tasks| tasks.is_alive(tid))
+    }
+
     /// The running total of each probe that only counts, as of the last `read` at least.
     pub fn counts(&mut self) -> Result<Vec<(ProbeId, u64)>> {
         let mut armed = self.control.0.armed();
-        armed.read_tallies(&self.control.0.instance)?;
+        armed.read_tallies()?;
         let mut totals = self.decoder.seen.clone();
         for site in armed.sites().filter(|site| !site.records) {
-            totals[site.probe.index()] = site.tallied();
+            totals[site.probe.index()] += site.tallied();
         }
         Ok(self
             .count_only
@@ -354,31 +441,14 @@ impl Session {
 
     /// Exact once recording has stopped and all has been read.
     pub fn losses(&mut self) -> Result<Losses> {
-        let mut lost = self.lost_records()?;
-        if self.stacks.is_some() {
-            let halves: u64 = self
-                .merge
-                .buffers
-                .iter()
-                .map(|(_, buffer)| buffer.halves)
-                .sum();
-            lost = self.lost_singly + (lost - self.lost_singly + halves).div_ceil(2);
-        }
-        let mut armed = self.control.0.armed();
-        armed.read_profile(&self.control.0.tracefs)?;
-        Ok(Losses {
-            missed: armed.sites().map(|site| site.missed()).sum(),
-            lost: lost + armed.dropped(),
-        })
-    }
-
-    fn lost_records(&self) -> Result<u64> {
-        Ok(self
-            .instance()
-            .stats()?
-            .iter()
-            .map(|stats| stats.lost)
-            .sum())
+        let mut losses = losses::count(
+            &self.control.0,
+            &self.merge,
+            &self.decoder,
+            self.lost_before_stacks,
+        )?;
+        losses.gaps = losses.gaps.shifted(self.clock.offset);
+        Ok(losses)
     }
 
     pub fn control(&self) -> Control {

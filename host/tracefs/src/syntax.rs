@@ -168,6 +168,14 @@ impl Fetch {
         Self::new(&read.base, &read.hops, read.shape)
     }
 
+    /// The user string to which the word at the end of `hops` points, as an array of one.
+    pub fn pointed_to(base: &Base, hops: &[Hop]) -> Result<Self, Refusal> {
+        Ok(Self {
+            source: source(base, hops)?,
+            kind: "ustring[1]".into(),
+        })
+    }
+
     /// A string that takes up room in the record and can never fail.
     pub fn filler() -> Self {
         Self {

@@ -1,189 +1,272 @@
-//! Each thread's process and name at the time of a hit.
+//! Each thread's process and name at the time of a hit, and whether it was in the scope then.
 //!
-//! A record holds only a thread id, and by the time it is read the thread may be gone or renamed. So a
-//! snapshot of /proc is kept up to date by the kernel's own events, merged into the same timeline.
+//! A record holds only a thread id, and by the time it is read the thread may be gone, renamed or in
+//! another cgroup. So a snapshot of /proc is kept up to date by the kernel's own events, merged into the
+//! same timeline.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
 use foldhash::HashMap;
 
 use crate::buffer::Record;
-use crate::format::{Field, until_nul};
-use crate::instance::{Instance, number_after};
-use crate::mount;
+use crate::cgroup::Cgroup;
+use crate::clock::Clock;
+use crate::instance::Instance;
 use crate::pids::{Thread, listed_threads, numbered};
+use crate::scope;
+use crate::task_events::{TaskEvent, TaskEvents};
 
-/// Room for some thousands of new tasks on each CPU between two reads.
-const BUFFER_KB: u64 = 1024;
 const MAX_COMM: usize = 15;
 
-#[derive(Clone, Debug)]
-pub(crate) struct Task {
-    pub pid: u32,
-    pub comm: Arc<str>,
-    /// It is in the scope until this time: 0 if it never was.
-    pub inside_until: u64,
+struct Task {
+    pid: u32,
+    comm: Arc<str>,
+    /// Whether it is in the scope, unless that cannot be known.
+    is_inside: Option<bool>,
+    has_exited: bool,
+    /// The kernel frees a task some time after its id can be given out again.
+    unfreed_namesakes: u32,
+    /// The cgroup for a child that it is about to place.
+    placing: Option<u32>,
+}
+
+impl Task {
+    fn new(pid: u32, comm: Arc<str>, is_inside: Option<bool>) -> Self {
+        Self {
+            pid,
+            comm,
+            is_inside,
+            has_exited: false,
+            unfreed_namesakes: 0,
+            placing: None,
+        }
+    }
+}
+
+/// Who can tell which threads are in the scope now.
+pub(crate) enum Members {
+    Everyone,
+    /// The list of this instance.
+    Listed(Instance),
+    Of(Cgroup),
 }
 
 pub(crate) struct Tasks {
     known: HashMap<u32, Task>,
-    events: Events,
+    events: TaskEvents,
+    members: Members,
+    /// /proc knows threads by the numbers in records.
+    in_proc: bool,
+    clock: Clock,
     /// Earlier events may be older than what the snapshot saw.
     snapshot_time: u64,
-}
-
-struct Events {
-    born: u16,
-    child: Field,
-    child_name: Field,
-    clone_flags: Field,
-    renamed: u16,
-    /// Some kernels record only the thread that did the renaming.
-    renamed_task: Option<Field>,
-    new_name: Field,
-    freed: u16,
-    freed_task: Field,
+    /// When the latest gap in the events ended, or 0.
+    gap: u64,
 }
 
 impl Tasks {
-    /// Starts recording, in an instance of its own: there, a flood of hits cannot push these events out.
-    pub fn follow(instance: &Instance) -> Result<Self> {
-        instance.resize(BUFFER_KB)?;
-        let enable = |group, name| {
-            let (event, format) = instance.builtin(group, name)?;
-            instance.enable(&event, true).map(|()| format)
-        };
-        let born = enable("task", "task_newtask")?;
-        let renamed = enable("task", "task_rename")?;
-        let freed = enable("sched", "sched_process_free")?;
-        let events = Events {
-            born: born.id,
-            child: born.field("pid")?,
-            child_name: born.field("comm")?,
-            clone_flags: born.field("clone_flags")?,
-            renamed: renamed.id,
-            renamed_task: renamed.field("pid").ok(),
-            new_name: renamed.field("newcomm")?,
-            freed: freed.id,
-            freed_task: freed.field("pid")?,
-        };
-        Ok(Self {
+    /// `process` holds the threads of the traced process, if there is one.
+    pub fn new(events: TaskEvents, members: Members, process: &[Thread], in_proc: bool) -> Self {
+        let mut tasks = Self {
             known: HashMap::default(),
             events,
+            members,
+            in_proc,
+            clock: Clock::new(),
             snapshot_time: 0,
-        })
+            gap: 0,
+        };
+        tasks.add_process(process, true);
+        tasks.snapshot();
+        tasks
     }
 
-    /// Notes the threads of one process, leader first, as being in the scope.
-    pub fn add_process(&mut self, threads: &[Thread]) {
+    /// Brings every living thread up to date. Those that have ended keep what was known of them.
+    fn snapshot(&mut self) {
+        let listed = match &mut self.members {
+            Members::Everyone => BTreeSet::new(),
+            Members::Listed(instance) => scope::listed(instance).unwrap_or_default(),
+            Members::Of(cgroup) => cgroup.threads(),
+        };
+        let is_known = |tid| self.known.contains_key(tid);
+        let knows_enough = matches!(self.members, Members::Listed(_))
+            && self.gap == 0
+            && listed.iter().all(is_known);
+        if self.in_proc && !knows_enough {
+            let splits_processes = matches!(&self.members, Members::Of(it) if it.splits_processes);
+            for (pid, _) in numbered("/proc".into()) {
+                let threads = listed_threads(pid);
+                // A leader that has ended is in no cgroup's list, and an exec would bring its id back.
+                let is_inside = matches!(self.members, Members::Everyone)
+                    || !splits_processes && threads.iter().any(|it| listed.contains(&it.tid));
+                self.add_process(&threads, is_inside);
+            }
+        }
+        for tid in listed {
+            let unnamed = || Task::new(tid, "".into(), None);
+            self.known.entry(tid).or_insert_with(unnamed).is_inside = Some(true);
+        }
+        self.snapshot_time = self.clock.now();
+    }
+
+    /// The leader comes first.
+    fn add_process(&mut self, threads: &[Thread], is_inside: bool) {
         for thread in threads {
             if let Some(comm) = read_comm(&thread.folder) {
-                self.known.insert(
-                    thread.tid,
-                    Task {
-                        pid: threads[0].tid,
-                        comm,
-                        inside_until: u64::MAX,
-                    },
-                );
+                let task = Task::new(threads[0].tid, comm, Some(is_inside));
+                self.known.insert(thread.tid, task);
             }
         }
     }
 
-    pub fn add_every_process(&mut self) {
-        for (pid, _) in numbered("/proc".into()) {
-            self.add_process(&listed_threads(pid));
-        }
-    }
-
-    /// Notes threads as being in the scope. `in_proc` says that /proc knows them by these numbers.
-    pub fn admit(&mut self, tids: &BTreeSet<u32>, in_proc: bool) {
-        for &tid in tids {
-            self.known
-                .entry(tid)
-                .or_insert_with(|| look_up(tid, in_proc))
-                .inside_until = u64::MAX;
-        }
-    }
-
-    pub fn dismiss(&mut self, tids: &BTreeSet<u32>, now: u64) {
-        for tid in tids {
-            self.known
-                .entry(*tid)
-                .and_modify(|task| task.inside_until = now);
-        }
-    }
-
-    pub fn end_snapshot(&mut self, now: u64) {
-        self.snapshot_time = now;
-    }
-
     /// After events were lost, any entry may be out of date.
-    pub fn forget(&mut self) {
-        self.known.clear();
+    fn mend(&mut self, gap: u64) {
+        if gap > self.gap {
+            self.gap = gap;
+            self.snapshot();
+        }
     }
 
-    pub fn get(&self, tid: u32) -> Option<&Task> {
-        self.known.get(&tid)
+    /// A thread's process and name, and whether it is in the scope, for a record of this `time`.
+    #[inline]
+    pub fn identify(&mut self, tid: u32, time: u64, gap: u64) -> (u32, &str, Option<bool>) {
+        self.mend(gap);
+        match self.known.get(&tid) {
+            Some(task) => (task.pid, &task.comm, task.is_inside),
+            None => (tid, "", self.is_stranger_inside(time)),
+        }
     }
 
-    pub fn apply(&mut self, record: &Record) -> Option<()> {
-        let (events, bytes, actor) = (&self.events, record.bytes, record.common.tid);
-        let name = |field: Field| {
-            Some(Arc::from(String::from_utf8_lossy(until_nul(
-                field.bytes(bytes)?,
-            ))))
-        };
-        if record.common.event == events.born {
-            let tid = events.child.integer(bytes)? as u32;
-            let is_thread = events.clone_flags.integer(bytes)? & libc::CLONE_THREAD as u64 != 0;
-            let parent = self.known.get(&actor);
-            let seen = self
-                .known
-                .get(&tid)
-                .filter(|_| record.time < self.snapshot_time);
-            let inside = |task: &Task| task.inside_until > record.time;
-            let task = Task {
-                pid: if is_thread { parent.or(seen)?.pid } else { tid },
-                comm: name(events.child_name)?,
-                inside_until: if parent.is_some_and(inside) || seen.is_some_and(inside) {
-                    u64::MAX
-                } else {
-                    0
+    fn is_stranger_inside(&self, time: u64) -> Option<bool> {
+        match self.members {
+            Members::Everyone => Some(true),
+            // Its whole life may lie between the gap and the snapshot.
+            _ if self.gap != 0 && time < self.snapshot_time => None,
+            _ => Some(false),
+        }
+    }
+
+    pub fn is_alive(&self, tid: u32) -> bool {
+        tid == 0 || self.known.get(&tid).is_some_and(|task| !task.has_exited)
+    }
+
+    pub fn apply(&mut self, record: &Record, gap: u64) -> Option<()> {
+        self.mend(gap);
+        let actor = record.common.tid;
+        match (self.events.decode(record)?, &mut self.members) {
+            (
+                TaskEvent::Born {
+                    tid,
+                    name,
+                    is_thread,
+                    is_placed,
                 },
-            };
-            self.known.insert(tid, task);
-        } else if record.common.event == events.renamed {
-            let tid = events
-                .renamed_task
-                .map_or(Some(actor), |field| Some(field.integer(bytes)? as u32))?;
-            self.known.get_mut(&tid)?.comm = name(events.new_name)?;
-        } else if record.common.event == events.freed {
-            self.known
-                .remove(&(events.freed_task.integer(bytes)? as u32));
+                _,
+            ) => {
+                let parent = self.known.get(&actor).map(|parent| parent.pid);
+                let pid = if is_thread {
+                    parent.unwrap_or(actor)
+                } else {
+                    tid
+                };
+                let is_inside = self.is_child_inside(record, tid, is_placed);
+                let mut task = Task::new(pid, name, is_inside);
+                match self.known.get(&tid) {
+                    Some(seen)
+                        if record.time < self.snapshot_time && is_thread && parent.is_none() =>
+                    {
+                        task.pid = seen.pid
+                    }
+                    Some(old) if record.time >= self.snapshot_time => {
+                        task.unfreed_namesakes = old.unfreed_namesakes + 1
+                    }
+                    _ => {}
+                }
+                self.known.insert(tid, task);
+            }
+            (TaskEvent::Renamed { tid, name }, _) => {
+                let tid = tid.unwrap_or_else(|| self.renamed_by(actor, &name));
+                let task = self.known.get_mut(&tid)?;
+                task.comm = name;
+                // An exec from another thread ends the leader, and takes over its id.
+                task.has_exited &= tid != actor;
+            }
+            (TaskEvent::Exited, _) => self.known.get_mut(&actor)?.has_exited = true,
+            (TaskEvent::Freed { tid }, _) => match &mut self.known.get_mut(&tid)?.unfreed_namesakes
+            {
+                0 => drop(self.known.remove(&tid)),
+                namesakes => *namesakes -= 1,
+            },
+            (TaskEvent::Placing { id }, _) => self.known.get_mut(&actor)?.placing = Some(id),
+            (
+                TaskEvent::CgroupMade {
+                    hierarchy,
+                    id,
+                    path,
+                },
+                Members::Of(cgroup),
+            ) => cgroup.note_made(hierarchy, id, path),
+            (TaskEvent::Moved { hierarchy, id, tid }, Members::Of(cgroup)) => {
+                let is_inside = cgroup.holds(hierarchy, id)?;
+                let listed = cgroup.splits_processes.then(|| cgroup.threads());
+                let moved = self
+                    .known
+                    .iter_mut()
+                    .filter(|(other, task)| **other == tid || task.pid == tid);
+                for (other, task) in moved {
+                    // Whether a leader took its threads along shows only in where they are now.
+                    let is_there = || Path::new(&format!("/proc/{other}")).exists();
+                    let listed = listed.as_ref().filter(|_| *other != tid && is_there());
+                    task.is_inside = Some(listed.map_or(is_inside, |it| it.contains(other)));
+                }
+            }
+            _ => {}
         }
         Some(())
     }
-}
 
-/// What /proc says now. A thread that is not there is taken for a process, without a name.
-fn look_up(tid: u32, in_proc: bool) -> Task {
-    let folder = Path::new("/proc").join(tid.to_string());
-    let found = || {
-        let pid = number_after(&mount::read(&folder.join("status")).ok()?, "Tgid:")?;
-        Some((pid as u32, read_comm(&folder)?))
-    };
-    let (pid, comm) = in_proc
-        .then(found)
-        .flatten()
-        .unwrap_or_else(|| (tid, "".into()));
-    Task {
-        pid,
-        comm,
-        inside_until: 0,
+    fn is_child_inside(&mut self, birth: &Record, tid: u32, is_placed: bool) -> Option<bool> {
+        let as_stranger = self.is_stranger_inside(birth.time);
+        let seen = self.known.get(&tid).and_then(|task| task.is_inside);
+        let seen = seen.filter(|_| birth.time < self.snapshot_time);
+        let parent = self.known.get_mut(&birth.common.tid);
+        let (as_parent, placing) =
+            parent.map_or((as_stranger, None), |it| (it.is_inside, it.placing.take()));
+        match &mut self.members {
+            Members::Of(cgroup) if is_placed && cgroup.is_unified() => match placing {
+                Some(id) => cgroup.holds(0, id),
+                None if cgroup.threads().contains(&tid) => Some(true),
+                None => Path::new(&format!("/proc/{tid}")).exists().then_some(false),
+            },
+            // A child that was born while the snapshot was taken may be missing from its list.
+            _ if seen == Some(true) => seen,
+            _ => as_parent.or(seen),
+        }
+    }
+
+    /// Which thread `actor` gave a name to: itself, unless only another of its process has that name now.
+    fn renamed_by(&self, actor: u32, name: &Arc<str>) -> u32 {
+        let pid = self
+            .known
+            .get(&actor)
+            .filter(|_| self.in_proc)
+            .map(|it| it.pid);
+        let threads = pid.map(listed_threads).unwrap_or_default();
+        let is_news = |it: &&Thread| {
+            self.known
+                .get(&it.tid)
+                .is_some_and(|known| known.comm != *name)
+        };
+        let named = threads
+            .iter()
+            .filter(is_news)
+            .filter(|it| read_comm(&it.folder).as_ref() == Some(name));
+        named
+            .map(|it| it.tid)
+            .min_by_key(|&tid| tid != actor)
+            .unwrap_or(actor)
     }
 }
 

@@ -23,6 +23,14 @@ impl Tracer {
         functions: Vec<(ProbeId, Function, Listing)>,
         modules: Modules,
     ) -> Result<Self> {
+        // These are shared by all instances, so they are not ours to change.
+        for option in ["func-no-repeats", "func_stack_trace"] {
+            let state = instance.read(&format!("options/{option}"));
+            ensure!(
+                !state.is_ok_and(|it| it.starts_with('1')),
+                "{option} is set"
+            );
+        }
         let listings = || functions.iter().map(|(_, _, listing)| listing);
         instance.write("set_ftrace_filter", &numbers(listings()))?;
         let selected = instance.read("set_ftrace_filter")?;

@@ -31,7 +31,7 @@ pub fn add(args: &args::Add) -> Result<()> {
             ..Whose::default()
         }),
         grants: &grants,
-        mechanism: None,
+        options: Default::default(),
     };
     let mut printer = Printer::for_plan(Form::Text, args.strict.strict, &grants);
     let definition = args.definition.join(" ");
@@ -82,7 +82,7 @@ pub fn add(args: &args::Add) -> Result<()> {
 }
 
 pub fn list(format: &args::Format) -> Result<()> {
-    let sites = lasting::list(&Tracefs::find()?)?;
+    let sites = lasting::list(&Tracefs::open()?)?;
     let event = |site: &lasting::Site| format!("{GROUP}:{}", site.event);
     console::print(|out| {
         if format.json {
@@ -106,7 +106,7 @@ pub fn del(pattern: &str) -> Result<()> {
         .unwrap_or(pattern);
     let glob = globset::Glob::new(name).and_then(|glob| globset::GlobSet::new([glob]));
     let glob = glob.map_err(|error| Usage(error.to_string()))?;
-    let tracefs = Tracefs::find()?;
+    let tracefs = Tracefs::open()?;
     let events = lasting::list(&tracefs)?.into_iter().map(|site| site.event);
     let events: BTreeSet<_> = events.filter(|event| glob.is_match(event)).collect();
     if events.is_empty() {
@@ -124,7 +124,7 @@ pub fn del(pattern: &str) -> Result<()> {
 
 pub fn clean() -> Result<()> {
     console::waiting_for("removing probes");
-    let runs = probebox_tracefs::clean(&Tracefs::find()?)?;
+    let runs = probebox_tracefs::clean(&Tracefs::open()?)?;
     console::status(&match runs.len() {
         0 => "nothing was left behind".to_owned(),
         runs => format!("removed what {} left behind", counted(runs as u64, "run")),

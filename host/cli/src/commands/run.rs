@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use probebox_engine::{Command, Job, Probing, Programs, Recording, Subject, Tracing, Whose};
 use probebox_policy::{BudgetFlags, Grants, Policy, Recipe};
-use probebox_tracefs::{Features, Mechanism, Tracefs};
+use probebox_tracefs::{Features, Mechanism, PlanOptions, Tracefs};
 
 use crate::render::console;
 use crate::render::{Form, Printer};
@@ -26,7 +26,7 @@ pub fn run(args: &args::Run) -> Result<()> {
         target: &target::live(&args.files, &tracefs, &policy)?,
         programs: &programs(args, None),
         grants: &grants,
-        mechanism: mechanism(args.mechanism),
+        options: plan_options(args),
     };
     let tracing = Tracing {
         tracefs: &tracefs,
@@ -70,7 +70,7 @@ pub fn plan(
         target: &target,
         programs: &programs(args, root.root.clone()),
         grants: &grants,
-        mechanism: mechanism(args.mechanism),
+        options: plan_options(args),
     };
     let form = if *definitions {
         Form::Definitions
@@ -170,11 +170,15 @@ fn form(format: &args::Format) -> Form {
     if format.json { Form::Json } else { Form::Text }
 }
 
-fn mechanism(choice: args::Mechanism) -> Option<Mechanism> {
-    match choice {
-        args::Mechanism::Auto => None,
-        args::Mechanism::Kprobe => Some(Mechanism::Kprobe),
-        args::Mechanism::Fprobe => Some(Mechanism::Fprobe),
-        args::Mechanism::Ftrace => Some(Mechanism::Ftrace),
+fn plan_options(args: &args::Run) -> PlanOptions {
+    PlanOptions {
+        force: match args.mechanism {
+            args::Mechanism::Auto => None,
+            args::Mechanism::Kprobe => Some(Mechanism::Kprobe),
+            args::Mechanism::Fprobe => Some(Mechanism::Fprobe),
+            args::Mechanism::Ftrace => Some(Mechanism::Ftrace),
+        },
+        for_process: args.pid.is_some()
+            || args.command.is_some() && !args.all && args.cgroup.is_none(),
     }
 }

@@ -53,11 +53,8 @@ impl Finding {
     }
 
     fn failed(state: State, error: &Error) -> Self {
-        let message = format!("{error:#}");
-        match message.split_once("\nhelp: ") {
-            Some((cause, help)) => Self::new(state, cause, Some(Mend::anywhere(help))),
-            None => Self::new(state, message, None),
-        }
+        // An error's help is advice, and only a command can be a mend.
+        Self::new(state, format!("{error:#}").replace("\nhelp: ", "; "), None)
     }
 }
 
@@ -78,12 +75,14 @@ pub fn examine() -> Vec<(&'static str, Finding)> {
         ("privileges", privileges(tracefs.is_some())),
         ("lockdown", lockdown(obstacle, tracefs.is_some())),
         ("tracefs", mount(&opened)),
+        ("kprobes", tracefs.map_or_else(out_of_reach, |_| kprobes())),
     ];
     findings.extend(MECHANISMS.iter().map(|mechanism| {
         let finding = tracefs.map(|tracefs| mechanism.examine(tracefs.features()));
         (mechanism.name, finding.unwrap_or_else(out_of_reach))
     }));
     findings.extend([
+        ("pid-namespace", pid_namespace()),
         ("symbols", symbols()),
         ("btf", of_kernel(btf)),
         ("debug-info", of_kernel(debug_info)),
@@ -134,16 +133,14 @@ fn mount(opened: &Result<Tracefs>) -> Finding {
             "sudo mount -t tracefs tracefs /sys/kernel/tracing",
         )),
         Some(Obstacle::ReadOnly(mount)) => Some(Mend::remount(mount)),
-        Some(Obstacle::SwitchedOff(switch)) => {
-            Some(Mend::anywhere(&format!("echo 1 | sudo tee {switch}")))
-        }
         Some(Obstacle::NoKprobes(_)) => Some(Mend::stock_kernel()),
         Some(Obstacle::OldKernel) => Some(Mend::newer_kernel()),
     };
-    Finding {
-        mend,
-        ..Finding::failed(State::Blocked, error)
+    let mut finding = Finding::failed(State::Blocked, error);
+    if mend.is_some() {
+        finding.detail = error.to_string().lines().take(1).collect();
     }
+    Finding { mend, ..finding }
 }
 
 struct Mechanism {
@@ -153,14 +150,7 @@ struct Mechanism {
     mend: fn() -> Mend,
 }
 
-const MECHANISMS: [Mechanism; 6] = [
-    Mechanism {
-        name: "kprobes",
-        // Tracefs does not open without them.
-        is_there: |_| true,
-        gives: "probes in the kernel",
-        mend: Mend::stock_kernel,
-    },
+const MECHANISMS: [Mechanism; 5] = [
     Mechanism {
         name: "uprobes",
         is_there: |features| features.uprobes,
@@ -199,6 +189,29 @@ impl Mechanism {
             true => Finding::ok(self.gives),
             false => Finding::limited(format!("missing: no {}", self.gives), (self.mend)()),
         }
+    }
+}
+
+/// Tracefs does not open without them.
+fn kprobes() -> Finding {
+    match probebox_tracefs::switched_off() {
+        None => Finding::ok("probes in the kernel"),
+        Some(switch) => Finding::limited(
+            "switched off: only tracepoints and programs can be probed",
+            Mend::anywhere(&format!("echo 1 | sudo tee {switch}")),
+        ),
+    }
+}
+
+fn pid_namespace() -> Finding {
+    match probebox_tracefs::in_pid_namespace() {
+        Ok(false) => Finding::ok("the host's, so every process can be traced"),
+        Ok(true) => {
+            let detail = "not the host's: only -p, -c and plain counts work, without a program's stacks; \
+                          for the rest, share the host's pid namespace";
+            Finding::new(State::Limited, detail, None)
+        }
+        Err(error) => Finding::failed(State::Blocked, &error),
     }
 }
 
@@ -263,12 +276,10 @@ fn system_policy(policy: &Result<Policy>) -> Finding {
     match policy {
         Ok(policy) if policy.has_system_policy() => Finding::ok(SYSTEM_POLICY),
         Ok(_) => Finding::ok(format!("no {SYSTEM_POLICY}, so no ceiling on grants")),
-        Err(error) => {
-            let mut finding = Finding::failed(State::Blocked, error);
-            let edit = || Mend::anywhere(&format!("sudoedit {SYSTEM_POLICY}"));
-            finding.mend.get_or_insert_with(edit);
-            finding
-        }
+        Err(error) => Finding {
+            mend: Some(Mend::anywhere(&format!("sudoedit {SYSTEM_POLICY}"))),
+            ..Finding::failed(State::Blocked, error)
+        },
     }
 }
 

@@ -41,6 +41,8 @@ pub struct Account {
     pub hits: u64,
     pub missed: u64,
     pub lost: u64,
+    #[serde(default)]
+    pub unfinished: u64,
     pub stopped: Stopped,
 }
 

@@ -114,7 +114,11 @@ pub fn close(summary: &Summary) {
     };
     let Summary { missed, lost, .. } = summary;
     let hits = counted(summary.hits, "hit");
-    let mut text = format!("{sites}, {hits}, {missed} missed, {lost} lost; {why}");
+    let mut text = format!("{sites}, {hits}, {missed} missed, {lost} lost");
+    if summary.unfinished > 0 {
+        text += &format!(", {} unfinished", summary.unfinished);
+    }
+    text += &format!("; {why}");
     for (function, hits) in &summary.hottest {
         text += &format!("\nhot: {} ({})", escaped(function), counted(*hits, "hit"));
     }

@@ -186,6 +186,7 @@ pub fn summary(summary: &Summary) -> Json {
         "hits": summary.hits,
         "missed": summary.missed,
         "lost": summary.lost,
+        "unfinished": summary.unfinished,
         "stopped": summary.stopped.as_str(),
         "hottest": hottest.collect::<Vec<_>>(),
     })

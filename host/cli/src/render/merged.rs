@@ -49,8 +49,17 @@ pub fn write_json(out: &mut Results, merged: Merged, hosts: &[Host]) -> io::Resu
     Ok(())
 }
 
-const ACCOUNT: [&str; 9] = [
-    "host", "kernel", "state", "sites", "skipped", "hits", "missed", "lost", "stopped",
+const ACCOUNT: [&str; 10] = [
+    "host",
+    "kernel",
+    "state",
+    "sites",
+    "skipped",
+    "hits",
+    "missed",
+    "lost",
+    "unfinished",
+    "stopped",
 ];
 
 fn account(host: &Host) -> Vec<Value> {
@@ -61,7 +70,17 @@ fn account(host: &Host) -> Vec<Value> {
         text(host.trouble().map_or("ok", |(word, _)| word)),
     ];
     if let Some(it) = &host.account {
-        cells.extend([it.sites, it.skipped, it.hits, it.missed, it.lost].map(Value::Unsigned));
+        cells.extend(
+            [
+                it.sites,
+                it.skipped,
+                it.hits,
+                it.missed,
+                it.lost,
+                it.unfinished,
+            ]
+            .map(Value::Unsigned),
+        );
         cells.push(text(it.stopped.as_str()));
     }
     cells.resize(ACCOUNT.len(), Value::Null);

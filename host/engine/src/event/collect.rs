@@ -1,12 +1,13 @@
 //! Makes events of the kernel's hits.
 
+use foldhash::HashSet;
 use probebox_debuginfo::Target;
-use probebox_tracefs::{Hit, Value as Raw};
+use probebox_tracefs::{Half, Hit, Losses, Value as Raw};
 
 use crate::event::batch::{Batch, Datum, Head, Kind};
 use crate::event::decode::Decoder;
 use crate::event::kernel_stack::KernelStacks;
-use crate::event::pairing::{Frame, Pairing, Thread};
+use crate::event::pairing::{Call, Frame, Pairing, Thread};
 use crate::event::router::Router;
 use crate::program::Programs;
 use crate::request::check::{Checked, Origin};
@@ -18,8 +19,27 @@ pub(crate) struct Collector<'a> {
     /// Each open call keeps its entry's values, as a batch of one event.
     pairing: Pairing<Batch>,
     spare: Vec<Batch>,
+    unpaired: Unpaired,
     /// The kernel's time at which the run's is zero.
     pub zero_ns: u64,
+}
+
+/// Calls that were entered and gave no event.
+#[derive(Default)]
+struct Unpaired {
+    /// Records were lost while they ran.
+    lost: u64,
+    /// They are over, and the kernel did not report it.
+    unreported: u64,
+    /// They ended without returning, by an exception or with their thread.
+    left: u64,
+}
+
+/// What became of the calls that gave no event.
+#[derive(Clone, Copy)]
+pub(crate) struct Settled {
+    pub lost: u64,
+    pub unfinished: u64,
 }
 
 impl<'a> Collector<'a> {
@@ -30,13 +50,9 @@ impl<'a> Collector<'a> {
             programs,
             pairing: Pairing::default(),
             spare: Vec::new(),
+            unpaired: Unpaired::default(),
             zero_ns: 0,
         }
-    }
-
-    /// Calls that were entered, and forgotten before they returned.
-    pub fn dropped(&self) -> u64 {
-        self.pairing.dropped
     }
 
     /// Whether an address has been masked since the last call.
@@ -49,73 +65,223 @@ impl<'a> Collector<'a> {
         hit: &Hit<'_>,
         tap: u32,
         checked: &Checked,
-        at_exit: bool,
+        half: Option<Half>,
         router: &mut Router,
     ) {
         if checked.file().is_some() && self.programs.is_parser(hit) {
             return;
         }
-        let time_ns = hit.time_ns.saturating_sub(self.zero_ns);
         let head = Head {
             tap,
-            time_ns,
+            time_ns: hit.time_ns.saturating_sub(self.zero_ns),
             cpu: hit.cpu,
             pid: hit.pid,
             tid: hit.tid,
         };
-        if checked.exit().is_none() {
-            self.decode(hit, head, checked, &mut router.batch);
+        let Some(half) = half else {
+            self.decode(hit, head, checked, None, &mut router.batch);
             return router.route(1);
-        }
-        let Some(Raw::Int(stack_pointer)) = hit.value(checked.fetches(at_exit).count()) else {
+        };
+        let reads = match (checked.exit(), half) {
+            (Some(_), _) => checked.fetches(half == Half::Return).count(),
+            (None, Half::Entry) => 0,
+            (None, Half::Return) => checked.fetches(false).count(),
+        };
+        let Some(Raw::Int(stack_pointer)) = hit.value(reads) else {
             return;
         };
-        let thread = Thread::new(router.tap(tap).probe, hit.tid, hit.cpu);
-        if !at_exit {
-            let mut saved = self.spare.pop().unwrap_or_default();
-            self.decode(hit, head, checked, &mut saved);
-            return self.pairing.enter(
-                thread,
-                Frame {
-                    tap,
-                    time_ns: hit.time_ns,
-                    stack_pointer,
-                    saved,
-                },
-            );
+        let frame = Frame {
+            tap,
+            pid: hit.pid,
+            stack_pointer,
+            in_program: checked.file().is_some(),
+            return_address: match hit.value(reads + 1) {
+                Some(Raw::Int(address)) => address,
+                _ => 0,
+            },
+        };
+        match half {
+            Half::Entry => self.enter(hit, head, frame, checked, router),
+            Half::Return => self.leave(hit, head, frame, checked, router),
         }
-        let Some((mut entry, depth)) = self.pairing.leave(thread, tap, stack_pointer) else {
+    }
+
+    fn enter(
+        &mut self,
+        hit: &Hit<'_>,
+        head: Head,
+        frame: Frame,
+        checked: &Checked,
+        router: &mut Router,
+    ) {
+        let thread = Thread::new(router.tap(head.tap).probe, hit.tid, hit.cpu);
+        let mut saved = self.spare.pop().unwrap_or_default();
+        let stack = (!hit.stack.is_empty()).then(|| {
+            let outer = self
+                .pairing
+                .innermost(thread)
+                .and_then(|call| stack_of(&call.saved));
+            self.stacks
+                .at_entry(checked.site(), hit.stack, outer.map(|it| it.text))
+        });
+        if checked.exit().is_some() {
+            let stack = stack.map(|it| it.text.to_owned());
+            let stack = stack.as_deref().map(|it| Datum::text(Kind::Stack, it));
+            self.decode(hit, head, checked, stack, &mut saved);
+        } else {
+            saved.begin(head, "");
+            stack.into_iter().for_each(|stack| saved.push(stack));
+        }
+        if let Some(over) = self.pairing.enter(thread, frame, hit.stamp_ns, saved) {
+            let is_wanted =
+                self.is_unfinished(&over, checked, hit.gaps.returns, hit.stamp_ns, router);
+            self.unpaired.left += u64::from(is_wanted);
+            self.recycle(over);
+        }
+    }
+
+    fn leave(
+        &mut self,
+        hit: &Hit<'_>,
+        head: Head,
+        frame: Frame,
+        checked: &Checked,
+        router: &mut Router,
+    ) {
+        let Some(call) = self.pairing.leave(frame) else {
             return;
         };
-        // Across a loss, this may be the return of a later call whose entry was lost.
-        if entry.time_ns > hit.gap_until_ns {
-            router.batch.begin(head, hit.comm);
-            let mut reads = 0..;
-            for ((_, origin), at_entry) in checked.slots().iter().zip(entry.saved.row(0).data()) {
-                let unsigned = |number| Datum::number(Kind::Unsigned, number);
-                match origin {
-                    Origin::Fetch(fetch) if fetch.at_exit => {
-                        self.decoder.value(
-                            fetch,
-                            reads.next().and_then(|read| hit.value(read)),
-                            &mut router.batch,
-                        );
-                    }
-                    Origin::Duration => router
-                        .batch
-                        .push(unsigned(hit.time_ns.saturating_sub(entry.time_ns))),
-                    Origin::Depth => router.batch.push(unsigned(depth as u64)),
-                    _ => router.batch.push(at_entry),
-                }
+        if call.stamp_ns <= hit.gaps.hits {
+            // This may be the return of a later call, whose entry was lost.
+            self.unpaired.lost += 1;
+        } else {
+            if checked.exit().is_some() {
+                router.batch.begin(head, hit.comm);
+                self.push_call(&call, checked, Some(hit), hit.stamp_ns, &mut router.batch);
+            } else {
+                self.decode(hit, head, checked, stack_of(&call.saved), &mut router.batch);
             }
             router.route(1);
         }
-        entry.saved.clear();
-        self.spare.push(entry.saved);
+        self.recycle(call);
     }
 
-    /// Adds the event to `batch`, with null for what only a return can tell.
-    fn decode(&mut self, hit: &Hit<'_>, head: Head, checked: &Checked, batch: &mut Batch) {
+    fn recycle(&mut self, mut call: Call<Batch>) {
+        call.saved.clear();
+        self.spare.push(call.saved);
+    }
+
+    /// Adds the values of a paired call, which has lasted until `end_ns`, to an event that has been begun.
+    fn push_call(
+        &mut self,
+        call: &Call<Batch>,
+        checked: &Checked,
+        exit: Option<&Hit<'_>>,
+        end_ns: u64,
+        batch: &mut Batch,
+    ) {
+        let unsigned = |number| Datum::number(Kind::Unsigned, number);
+        let mut reads = 0..;
+        for ((_, origin), at_entry) in checked.slots().iter().zip(call.saved.row(0).data()) {
+            match origin {
+                Origin::Fetch(fetch) if fetch.at_exit => {
+                    let raw = reads.next().and_then(|read| exit?.value(read));
+                    self.decoder.value(fetch, raw, batch);
+                }
+                Origin::Duration => batch.push(unsigned(end_ns.saturating_sub(call.stamp_ns))),
+                Origin::Depth => batch.push(unsigned(call.depth as u64)),
+                _ => batch.push(at_entry),
+            }
+        }
+    }
+
+    /// Adds a call that has not returned to the batch, as an event at its entry.
+    fn push_open(&mut self, call: &Call<Batch>, checked: &Checked, end_ns: u64, batch: &mut Batch) {
+        let entry = call.saved.row(0);
+        batch.begin(entry.head(), entry.comm());
+        self.push_call(call, checked, None, end_ns, batch);
+    }
+
+    /// Whether a call without a return counts as unfinished. If it is lost instead, it is counted here.
+    fn is_unfinished(
+        &mut self,
+        call: &Call<Batch>,
+        checked: &Checked,
+        returns_gap: u64,
+        end_ns: u64,
+        router: &mut Router,
+    ) -> bool {
+        if call.stamp_ns <= returns_gap {
+            self.unpaired.lost += 1;
+        } else if call.is_replaced && !call.frame.in_program {
+            self.unpaired.unreported += 1;
+        } else if checked.exit().is_some() {
+            self.push_open(call, checked, end_ns, &mut router.batch);
+            return router.test_last();
+        }
+        false
+    }
+
+    /// Accounts for the calls that are open at the end of a run, and lists those that are still running.
+    pub fn settle(
+        &mut self,
+        checked: &[Checked],
+        losses: &Losses,
+        end_ns: u64,
+        is_alive: impl Fn(u32) -> bool,
+        router: &mut Router,
+    ) -> Settled {
+        let mut running = Vec::new();
+        for (call, is_inside) in self.pairing.take_open() {
+            let checked = &checked[call.frame.tap as usize];
+            match self.is_unfinished(&call, checked, losses.gaps.returns, end_ns, router) {
+                true if is_inside && is_alive(call.saved.row(0).head().tid) => running.push(call),
+                is_wanted => self.unpaired.left += u64::from(is_wanted),
+            }
+        }
+        // Those whose return was missed are counted already. Of running calls, it is the newest that find no room.
+        let mut missed = losses.missed_returns;
+        let mut without_missed = |calls: u64| {
+            let part = calls.min(missed);
+            missed -= part;
+            calls - part
+        };
+        let unreported = without_missed(self.unpaired.unreported);
+        let left = without_missed(self.unpaired.left);
+        running.truncate(without_missed(running.len() as u64) as usize);
+        for call in &running {
+            self.push_open(
+                call,
+                &checked[call.frame.tap as usize],
+                end_ns,
+                &mut router.batch,
+            );
+            router.keep_unfinished();
+        }
+        // Several probes may be waiting for one call.
+        let place = |call: &Call<Batch>| {
+            (
+                router.tap(call.frame.tap).site,
+                call.frame.pid,
+                call.frame.stack_pointer,
+            )
+        };
+        let running: HashSet<_> = running.iter().map(place).collect();
+        Settled {
+            lost: unreported + without_missed(self.unpaired.lost + self.pairing.dropped),
+            unfinished: left + running.len() as u64,
+        }
+    }
+
+    /// Adds the event to `batch`, with null for what only a return can tell. `stack` stands in for the hit's own.
+    fn decode(
+        &mut self,
+        hit: &Hit<'_>,
+        head: Head,
+        checked: &Checked,
+        stack: Option<Datum<'_>>,
+        batch: &mut Batch,
+    ) {
         batch.begin(head, hit.comm);
         let mut reads = 0..;
         for (_, origin) in checked.slots() {
@@ -133,9 +299,15 @@ impl<'a> Collector<'a> {
                             .map_or(Datum::NULL, |it| Datum::text(Kind::Stack, it)),
                     );
                 }
-                Origin::Callers => batch.push(self.stacks.name(checked.site(), hit.stack)),
+                Origin::Callers => {
+                    batch.push(stack.unwrap_or_else(|| self.stacks.at(checked.site(), hit.stack)))
+                }
                 _ => batch.push(Datum::NULL),
             }
         }
     }
+}
+
+fn stack_of(saved: &Batch) -> Option<Datum<'_>> {
+    saved.row(0).data().find(|datum| datum.kind == Kind::Stack)
 }

@@ -1,17 +1,21 @@
 //! Matches each return with its entry.
 //!
-//! The stack pointer tells calls apart, so recursion, interrupts, a move to another CPU and a
-//! return that the kernel missed cannot join a return to the wrong entry.
+//! A call is known by its process and its stack pointer, and not by its thread. So recursion, interrupts,
+//! coroutines and an exec that renumbers the thread cannot join a return to the wrong entry.
+
+use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
-/// Returning pops at most a return address and its padding.
-const RETURN_SLACK: u64 = 16;
-/// Two stacks have at least a guard page between them.
+/// How far the stack pointer has risen when the kernel reports a return, the likeliest first.
+const KERNEL_RETURNS: [u64; 3] = [8, 0, 16];
+/// Two of the kernel's stacks have at least a guard page between them.
 const SAME_STACK: u64 = 4096;
-const MAX_DEPTH: usize = 512;
-/// Threads that exit inside a call never return, so the oldest make way.
-const MAX_THREADS: usize = 1 << 18;
+/// How many enclosing calls an entry checks for being over.
+const LOOK_BACK: usize = 64;
+/// How many calls can wait at one stack pointer, each having come back to the function by a tail call.
+const MAX_TAIL_CALLS: usize = 16;
+const MAX_OPEN: usize = 1 << 18;
 
 /// Whose calls nest: one probe's, in one thread.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -32,15 +36,34 @@ impl Thread {
     }
 }
 
-pub(crate) struct Frame<T> {
+/// Where a call is, or a return.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Frame {
     pub tap: u32,
-    pub time_ns: u64,
+    pub pid: u32,
     pub stack_pointer: u64,
+    pub in_program: bool,
+    /// 0 in the kernel, whose return probe has replaced it.
+    pub return_address: u64,
+}
+
+pub(crate) struct Call<T> {
+    pub frame: Frame,
+    pub stamp_ns: u64,
+    /// How many calls enclose it.
+    pub depth: usize,
+    /// Another call has been entered in its place.
+    pub is_replaced: bool,
     pub saved: T,
+    thread: Thread,
+    /// The calls that it took the place of, the oldest first.
+    replaced: Vec<Self>,
 }
 
 pub(crate) struct Pairing<T> {
-    open: HashMap<Thread, Vec<Frame<T>>>,
+    open: HashMap<Frame, Call<T>>,
+    /// The calls that each thread seems to be inside, the outermost first.
+    nests: HashMap<Thread, Vec<Frame>>,
     /// Calls that were forgotten before they returned, to bound memory.
     pub dropped: u64,
 }
@@ -49,59 +72,119 @@ impl<T> Default for Pairing<T> {
     fn default() -> Self {
         Self {
             open: HashMap::default(),
+            nests: HashMap::default(),
             dropped: 0,
         }
     }
 }
 
 impl<T> Pairing<T> {
-    pub fn enter(&mut self, thread: Thread, frame: Frame<T>) {
-        if self.open.len() >= MAX_THREADS {
-            self.forget_oldest();
-        }
-        let frames = self.open.entry(thread).or_default();
-        // A call deeper in this stack is over. One at the same depth may have made a tail call.
-        let is_over = |open: &Frame<T>| match frame.stack_pointer.wrapping_sub(open.stack_pointer) {
-            0 => open.tap == frame.tap,
-            above => above < SAME_STACK,
-        };
-        if let Some(first_over) = frames.iter().position(is_over) {
-            frames.truncate(first_over);
-        }
-        if frames.len() == MAX_DEPTH {
-            frames.remove(0);
-            self.dropped += 1;
-        }
-        frames.push(frame);
-    }
-
-    /// The entry of the call that returns, and how many calls enclose it.
-    pub fn leave(
+    /// Returns an earlier call that this one shows to be over, without a return.
+    pub fn enter(
         &mut self,
         thread: Thread,
-        tap: u32,
-        stack_pointer: u64,
-    ) -> Option<(Frame<T>, usize)> {
-        let frames = self.open.get_mut(&thread)?;
-        let matches = |open: &Frame<T>| {
-            open.tap == tap && stack_pointer.wrapping_sub(open.stack_pointer) <= RETURN_SLACK
-        };
-        let depth = frames.iter().rposition(matches)?;
-        frames.truncate(depth + 1);
-        let frame = frames.pop()?;
-        if depth == 0 {
-            self.open.remove(&thread);
+        frame: Frame,
+        stamp_ns: u64,
+        saved: T,
+    ) -> Option<Call<T>> {
+        if self.open.len().max(self.nests.len()) >= MAX_OPEN {
+            self.forget_oldest();
         }
-        Some((frame, depth))
+        let nest = self.nests.entry(thread).or_default();
+        // A call deeper in the stack does not enclose this one. One at the same depth may have made a
+        // tail call. In the kernel, one on another stack has been interrupted.
+        let is_apart = |outer: &Frame| match frame.stack_pointer.checked_sub(outer.stack_pointer) {
+            None => false,
+            Some(0) => outer.tap == frame.tap,
+            Some(above) => frame.in_program || above < SAME_STACK,
+        };
+        let from = nest.len().saturating_sub(LOOK_BACK);
+        let depth = (nest[from..].iter().position(is_apart)).map_or(nest.len(), |at| from + at);
+        nest.truncate(depth);
+        nest.push(frame);
+        let call = Call {
+            frame,
+            stamp_ns,
+            depth,
+            is_replaced: false,
+            saved,
+            thread,
+            replaced: Vec::new(),
+        };
+        let current = match self.open.entry(frame) {
+            Entry::Vacant(free) => {
+                free.insert(call);
+                return None;
+            }
+            Entry::Occupied(taken) => taken.into_mut(),
+        };
+        let mut earlier = std::mem::replace(current, call);
+        earlier.is_replaced = true;
+        // Only the kernel reports a return for each of the calls that end together.
+        if frame.in_program {
+            return Some(earlier);
+        }
+        current.replaced = std::mem::take(&mut earlier.replaced);
+        current.replaced.push(earlier);
+        (current.replaced.len() > MAX_TAIL_CALLS).then(|| current.replaced.remove(0))
+    }
+
+    /// The call that returns.
+    pub fn leave(&mut self, at: Frame) -> Option<Call<T>> {
+        let rises: &[u64] = if at.in_program { &[0] } else { &KERNEL_RETURNS };
+        let entered = |rise: &u64| Frame {
+            stack_pointer: at.stack_pointer.wrapping_sub(*rise),
+            ..at
+        };
+        let mut call = rises
+            .iter()
+            .find_map(|rise| self.open.remove(&entered(rise)))?;
+        if let Some(mut earlier) = call.replaced.pop() {
+            earlier.replaced = std::mem::take(&mut call.replaced);
+            self.open.insert(call.frame, earlier);
+        }
+        if let Entry::Occupied(mut nest) = self.nests.entry(call.thread)
+            && nest.get().get(call.depth) == Some(&call.frame)
+        {
+            match call.depth {
+                0 => drop(nest.remove()),
+                depth => nest.get_mut().truncate(depth),
+            }
+        }
+        Some(call)
+    }
+
+    pub fn innermost(&self, thread: Thread) -> Option<&Call<T>> {
+        self.open.get(self.nests.get(&thread)?.last()?)
+    }
+
+    /// Every call that has not returned, the oldest first, and whether its thread seems to be inside it.
+    pub fn take_open(&mut self) -> Vec<(Call<T>, bool)> {
+        let mut calls = Vec::new();
+        for (frame, mut call) in self.open.drain() {
+            calls.extend(call.replaced.drain(..).map(|call| (call, false)));
+            let nested = self
+                .nests
+                .get(&call.thread)
+                .and_then(|it| it.get(call.depth));
+            let is_inside = !call.is_replaced && nested == Some(&frame);
+            calls.push((call, is_inside));
+        }
+        calls.sort_by_key(|(call, _)| call.stamp_ns);
+        calls
     }
 
     fn forget_oldest(&mut self) {
-        let latest = |frames: &Vec<Frame<T>>| frames.last().map_or(0, |frame| frame.time_ns);
-        let mut times: Vec<u64> = self.open.values().map(latest).collect();
-        let cut = *times.select_nth_unstable(MAX_THREADS / 4).1;
-        for (_, frames) in self.open.extract_if(|_, frames| latest(frames) <= cut) {
-            self.dropped += frames.len() as u64;
+        let mut times: Vec<u64> = self.open.values().map(|call| call.stamp_ns).collect();
+        if let Some(kept) = times.len().checked_sub(MAX_OPEN / 2 + 1) {
+            let cut = *times.select_nth_unstable(kept).1;
+            for (_, call) in self.open.extract_if(|_, call| call.stamp_ns <= cut) {
+                self.dropped += 1 + call.replaced.len() as u64;
+            }
         }
+        let is_open =
+            |thread: &Thread, frame| self.open.get(&frame).is_some_and(|it| it.thread == *thread);
+        (self.nests).retain(|thread, nest| nest.iter().any(|&frame| is_open(thread, frame)));
     }
 }
 
@@ -111,21 +194,29 @@ mod tests {
 
     const STACK: u64 = 0xffff_c900_0000_4000;
 
-    fn enter(pairing: &mut Pairing<()>, tap: u32, time_ns: u64, stack_pointer: u64) {
+    fn frame(tap: u32, stack_pointer: u64) -> Frame {
+        Frame {
+            tap,
+            pid: 7,
+            stack_pointer,
+            in_program: stack_pointer < 1 << 47,
+            return_address: 0,
+        }
+    }
+
+    fn enter(pairing: &mut Pairing<()>, tap: u32, stamp_ns: u64, stack_pointer: u64) {
         pairing.enter(
             Thread::new(0, 7, 0),
-            Frame {
-                tap,
-                time_ns,
-                stack_pointer,
-                saved: (),
-            },
+            frame(tap, stack_pointer),
+            stamp_ns,
+            (),
         );
     }
 
     fn leave(pairing: &mut Pairing<()>, tap: u32, stack_pointer: u64) -> Option<(u64, usize)> {
-        let left = pairing.leave(Thread::new(0, 7, 1), tap, stack_pointer + 8);
-        left.map(|(frame, depth)| (frame.time_ns, depth))
+        let mut at = frame(tap, stack_pointer);
+        at.stack_pointer += if at.in_program { 0 } else { 8 };
+        pairing.leave(at).map(|call| (call.stamp_ns, call.depth))
     }
 
     #[test]
@@ -153,5 +244,39 @@ mod tests {
         assert_eq!(leave(pairing, 0, STACK - 64), Some((3, 1)));
         enter(pairing, 0, 4, STACK - 64);
         assert_eq!(leave(pairing, 0, STACK), Some((1, 0)));
+        let open = pairing.take_open().into_iter();
+        let open: Vec<_> = open
+            .map(|(call, is_inside)| (call.stamp_ns, is_inside))
+            .collect();
+        assert_eq!(open, [(2, false), (4, false)]);
+    }
+
+    #[test]
+    fn coroutines_return_in_any_order_and_recursion_has_no_limit() {
+        let pairing = &mut Pairing::default();
+        let stacks = (1..2000).map(|n| 0x7000_0000 - (n << 16));
+        stacks
+            .clone()
+            .for_each(|stack| enter(pairing, 0, stack, stack));
+        for (depth, stack) in stacks.enumerate() {
+            assert_eq!(leave(pairing, 0, stack), Some((stack, depth)));
+        }
+        assert!(pairing.take_open().is_empty());
+    }
+
+    #[test]
+    fn every_call_is_open_or_counted_however_many_never_return() {
+        let pairing = &mut Pairing::default();
+        let calls = 2 * MAX_OPEN as u64;
+        for n in 0..calls {
+            pairing.enter(
+                Thread::new(0, n as u32 + 1, 0),
+                frame(0, STACK + (n << 15)),
+                n,
+                (),
+            );
+        }
+        assert!(pairing.nests.len() <= MAX_OPEN);
+        assert_eq!(pairing.dropped + pairing.take_open().len() as u64, calls);
     }
 }

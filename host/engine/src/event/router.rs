@@ -4,12 +4,14 @@ use anyhow::Result;
 use probebox_policy::Refusal;
 use probebox_sandbox::protocol::Group;
 
-use crate::event::batch::{Batch, Datum, Head};
+use crate::event::batch::{Batch, Datum, Head, Row};
 use crate::event::shown::{Cell, Event};
 use crate::event::tally::Tally;
 use crate::event::tap::{Selector, Tap};
 use crate::filter::Condition;
 use crate::request::spec::Spec;
+
+const MAX_UNFINISHED: usize = 1000;
 
 #[derive(Default)]
 pub(crate) struct Router {
@@ -30,10 +32,19 @@ struct Route {
     measure: Option<Selector>,
 }
 
+impl Route {
+    #[inline]
+    fn passes(&self, sink: &Sink, row: Row<'_>) -> bool {
+        let get = |field: usize| self.tap.get(row, self.condition[field]);
+        sink.condition.as_ref().is_none_or(|it| it.holds(get))
+    }
+}
+
 struct Sink {
     condition: Option<Condition>,
     tallies: Option<Tallies>,
     removed: bool,
+    unfinished: Batch,
 }
 
 #[derive(Default)]
@@ -71,6 +82,7 @@ impl Router {
             condition: spec.condition.clone(),
             tallies: tally.map(|_| Tallies::default()),
             removed: false,
+            unfinished: Batch::default(),
         });
     }
 
@@ -104,8 +116,7 @@ impl Router {
         let route = &self.routes[row.head().tap as usize];
         let sink = &mut self.sinks[route.tap.probe as usize];
         let get = |selector: Selector| route.tap.get(row, selector);
-        let wanted = |condition: &Condition| condition.holds(|field| get(route.condition[field]));
-        if !sink.removed && sink.condition.as_ref().is_none_or(wanted) {
+        if !sink.removed && route.passes(sink, row) {
             self.hits += count;
             let Some(Tallies { fresh, .. }) = &mut sink.tallies else {
                 return;
@@ -125,6 +136,33 @@ impl Router {
             }
         }
         self.batch.truncate(last);
+    }
+
+    /// Takes the last event off the batch, and says whether it passes its filter.
+    pub fn test_last(&mut self) -> bool {
+        let last = self.batch.len() - 1;
+        let row = self.batch.row(last);
+        let route = &self.routes[row.head().tap as usize];
+        let passes = route.passes(&self.sinks[route.tap.probe as usize], row);
+        self.batch.truncate(last);
+        passes
+    }
+
+    /// Moves the last event of the batch to its probe's list of calls that are still running.
+    pub fn keep_unfinished(&mut self) {
+        let last = self.batch.len() - 1;
+        let row = self.batch.row(last);
+        let sink = &mut self.sinks[self.routes[row.head().tap as usize].tap.probe as usize];
+        if !sink.removed && sink.unfinished.len() < MAX_UNFINISHED {
+            sink.unfinished.begin(row.head(), row.comm());
+            row.data().for_each(|datum| sink.unfinished.push(datum));
+        }
+        self.batch.truncate(last);
+    }
+
+    /// The oldest calls of a paired probe that were running when the run ended, the oldest first.
+    pub fn take_unfinished(&mut self, probe: u32) -> Batch {
+        std::mem::take(&mut self.sinks[probe as usize].unfinished)
     }
 
     /// Adds hits that the kernel counted.

@@ -9,6 +9,7 @@ use probebox_policy::Budgets;
 use probebox_tracefs::{Hit, Plan, ProbeId, Session, Tracefs, monotonic_ns};
 
 use crate::backend::Step;
+use crate::live::blocked_output::BlockedOutput;
 use crate::live::command::{Command, Held};
 use crate::live::opening::Opening;
 use crate::live::watchdog::{Watch, Watchdog, catch_signals};
@@ -41,7 +42,8 @@ pub(crate) struct Capture {
     pub command: Option<Held>,
     /// The kernel's time when recording began.
     pub zero_ns: u64,
-    now: u64,
+    /// How far the run has got.
+    pub now: u64,
     /// The last read left nothing behind.
     idle: bool,
 }
@@ -63,6 +65,7 @@ impl Capture {
         let watch = Watch {
             control: session.control(),
             signals,
+            output: BlockedOutput::watch()?,
             processes,
             time_limit,
             max_rate: budgets.max_rate,

@@ -4,9 +4,11 @@ use std::fs;
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{self, Child, ExitStatus};
-use std::thread::{self, JoinHandle};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
 
 use anyhow::{Context, Result};
+use probebox_tracefs::number_in_proc;
 use rustix::process::{Gid, Pid, Signal, Uid, WaitId, WaitIdOptions};
 use uzers::os::unix::UserExt;
 
@@ -23,7 +25,7 @@ pub struct Command {
 pub(crate) struct Held {
     pid: Pid,
     /// `spawn` returns only once the child has executed the shell.
-    spawning: Option<JoinHandle<io::Result<Child>>>,
+    spawning: Option<Receiver<io::Result<Child>>>,
     running: Option<Child>,
 }
 
@@ -50,10 +52,19 @@ impl Held {
         };
         // SAFETY: the closure only makes system calls; it takes no lock and allocates nothing.
         unsafe { shell.pre_exec(hold) };
-        let spawning = thread::spawn(move || shell.spawn());
+        let (spawned, spawning) = mpsc::channel();
+        thread::spawn(move || {
+            let child = shell.spawn();
+            drop(shell);
+            let _ = spawned.send(child);
+            // The run leaves out this thread's hits by its id, which must therefore never go to another.
+            loop {
+                thread::park();
+            }
+        });
         let mut pid = [0; 4];
         if let Err(error) = pid_reader.read_exact(&mut pid) {
-            let cause = spawning.join().ok().and_then(Result::err);
+            let cause = spawning.recv().ok().and_then(Result::err);
             return Err(cause.unwrap_or(error)).context("cannot start the command");
         }
         let pid = Pid::from_raw(i32::from_ne_bytes(pid)).context("the command has no pid")?;
@@ -75,7 +86,7 @@ impl Held {
     pub fn release(&mut self) -> Result<()> {
         if let Some(spawning) = self.spawning.take() {
             rustix::process::kill_process(self.pid, Signal::CONT)?;
-            let spawned = spawning.join().expect("spawning does not panic");
+            let spawned = spawning.recv().expect("spawning does not panic");
             self.running = Some(spawned.context("cannot run /bin/sh")?);
         }
         Ok(())
@@ -107,8 +118,8 @@ impl Drop for Held {
 
 fn children(pid: Pid) -> Vec<Pid> {
     // In the /proc of an outer pid namespace, these numbers are other processes'.
-    let own = process::id().to_string();
-    if !fs::read_link("/proc/self").is_ok_and(|shown| shown.as_os_str() == own.as_str()) {
+    let own = process::id();
+    if number_in_proc(own) != Some(own) {
         return Vec::new();
     }
     let threads = fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid()));

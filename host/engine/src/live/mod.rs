@@ -1,9 +1,11 @@
 //! A run on the kernel that we are running on.
 
 mod audit;
+mod blocked_output;
 pub mod capture;
 pub mod command;
 mod opening;
+mod placing;
 mod watchdog;
 
 use std::cmp::Reverse;
@@ -11,14 +13,15 @@ use std::cmp::Reverse;
 use anyhow::{Result, ensure};
 use probebox_policy::{Budgets, Refusal};
 use probebox_sandbox::protocol::{Answer, Group, Lookup};
-use probebox_tracefs::{self as tracefs, Plan, ProbeId};
+use probebox_tracefs::{self as tracefs, Half, Losses, Plan, ProbeId};
 
 use crate::backend::{Backend, Notice, Source, Step};
 use crate::error::{Reply, reply};
-use crate::event::collect::Collector;
+use crate::event::batch::Batch;
+use crate::event::collect::{Collector, Settled};
 use crate::event::router::Router;
 use crate::guest::driver::{Driver, spawn_worker};
-use crate::live::capture::{Capture, Tracing};
+use crate::live::capture::{Capture, Subject, Tracing};
 use crate::live::opening::Opening;
 use crate::recording::Writer;
 use crate::report::{Phase, Report, RunInfo, Stopped, Summary};
@@ -52,6 +55,7 @@ pub fn run(
         roles: Vec::new(),
         has_totals: false,
         ever_armed: 0,
+        settled: None,
     };
     let traced = match &tracing.record {
         None => Driver::new(job, worker, &mut live, report).trace(),
@@ -61,10 +65,16 @@ pub fn run(
             traced.and_then(|summary| writer.close().map(|()| summary))
         }
     };
+    let was_blocked =
+        (live.capture.iter()).any(|it| it.watchdog.state.output_given_up.get().is_some());
     let closed = live.capture.map_or(Ok(()), |capture| capture.close(report));
     report.phase(Phase::Done);
     let summary = traced?;
     closed?;
+    ensure!(
+        !was_blocked,
+        "nothing was reading the output when the signal came, so the rest of it was not written"
+    );
     ensure!(
         summary.stopped != Stopped::Failed,
         "the janitor process was killed, so the run ended early"
@@ -107,12 +117,15 @@ struct Live<'a> {
     /// The kernel's counts have been routed since the last step.
     has_totals: bool,
     ever_armed: u64,
+    /// Set once recording has ended.
+    settled: Option<(Losses, Settled)>,
 }
 
 /// What a kernel probe is for.
 struct Role {
     tap: u32,
-    at_exit: bool,
+    half: Option<Half>,
+    is_hidden: bool,
     armed: bool,
     /// Of the kernel's running total, what has been routed; `None` when its hits come one by one.
     counted: Option<u64>,
@@ -123,7 +136,7 @@ impl Live<'_> {
     fn plan(&self) -> Result<Option<Plan>> {
         let probes = || self.pending.iter().map(|it| it.probe.clone()).collect();
         let features = self.tracing.tracefs.features();
-        let plan = || tracefs::plan(probes(), features, self.probing.mechanism);
+        let plan = || tracefs::plan(probes(), features, self.probing.options);
         (!self.pending.is_empty()).then(plan).transpose()
     }
 
@@ -155,7 +168,8 @@ impl Live<'_> {
         let first = self.roles.len();
         let role = |lowered: Lowered| Role {
             tap: lowered.tap,
-            at_exit: lowered.at_exit,
+            half: lowered.probe.half,
+            is_hidden: lowered.is_hidden,
             armed: false,
             counted: lowered.probe.count_only.then_some(0),
         };
@@ -175,10 +189,26 @@ impl Live<'_> {
                 self.leaving.extend(outcomes.iter().flatten());
             } else {
                 halves.iter_mut().for_each(|half| half.armed = true);
-                self.ever_armed += halves.len() as u64;
+                self.ever_armed += halves.iter().filter(|half| !half.is_hidden).count() as u64;
             }
         }
         self.resolver.refuse(refused, self.ever_armed == 0)
+    }
+
+    /// Counts, once, the calls that gave no event.
+    fn settle(&mut self, router: &mut Router) -> Result<(Losses, Settled)> {
+        if let Some(settled) = self.settled {
+            return Ok(settled);
+        }
+        let capture = self.capture.as_mut().expect("the end follows `begin`");
+        let losses = capture.session.losses()?;
+        let (end_ns, is_alive) = (capture.zero_ns + capture.now, |tid| {
+            capture.session.is_alive(tid)
+        });
+        let settled = self
+            .collector
+            .settle(&self.checked, &losses, end_ns, is_alive, router);
+        Ok(*self.settled.insert((losses, settled)))
     }
 
     /// Routes what the kernel has counted since the last time.
@@ -217,7 +247,8 @@ impl Backend for Live<'_> {
     fn attach(&mut self, spec: &Spec, router: &mut Router) -> Reply<()> {
         reply(self.resolver.attach(spec, router).map(|taps| {
             for (tap, checked) in taps {
-                self.pending.extend(lower(spec, tap, &checked));
+                let features = self.tracing.tracefs.features();
+                self.pending.extend(lower(spec, tap, &checked, features));
                 self.checked.push(checked);
             }
         }))
@@ -240,6 +271,10 @@ impl Backend for Live<'_> {
     fn gained(&mut self, probe: u32, router: &mut Router) -> Result<Vec<Group>> {
         self.fetch_totals(router)?;
         Ok(router.take_fresh(probe))
+    }
+
+    fn unfinished(&mut self, probe: u32, router: &mut Router) -> Result<Batch> {
+        Ok(router.take_unfinished(probe))
     }
 
     fn notices(&mut self) -> Vec<Notice> {
@@ -268,7 +303,13 @@ impl Source for Live<'_> {
         // The kernel may still be making the instance, so this takes no time of its own.
         let plan = self.plan()?;
         let capture = Capture::open(opening, self.tracing, &self.job.budgets)?;
-        self.capture.insert(capture).session.ignore(self.worker);
+        let session = &mut self.capture.insert(capture).session;
+        session.ignore(self.worker);
+        if let Subject::Cgroup(_) = self.tracing.subject
+            && let Some(probe) = placing::probe(self.probing.target)
+        {
+            session.follow_placing(probe);
+        }
         self.apply(plan, router, &mut |phase| report.phase(phase))?;
         if let Some(capture) = &mut self.capture {
             run.start_unix_ns = capture.start()?;
@@ -282,7 +323,10 @@ impl Source for Live<'_> {
     }
 
     fn armed(&self) -> usize {
-        self.roles.iter().filter(|role| role.armed).count()
+        self.roles
+            .iter()
+            .filter(|role| role.armed && !role.is_hidden)
+            .count()
     }
 
     fn step(&mut self, until: u64, router: &mut Router) -> Result<Step> {
@@ -291,17 +335,31 @@ impl Source for Live<'_> {
         let step = capture.step(until, |hit| {
             if let &Role {
                 tap,
-                at_exit,
+                half,
                 armed: true,
                 ..
             } = &self.roles[hit.probe.index()]
             {
                 self.collector
-                    .take(hit, tap, &self.checked[tap as usize], at_exit, router);
+                    .take(hit, tap, &self.checked[tap as usize], half, router);
             }
         })?;
         for warning in self.probing.programs.catch_up(capture.zero_ns + step.now) {
             self.resolver.warn(warning);
+        }
+        // Their counts are too low by an unknown number, so they go with the sites that were never armed.
+        for outage in capture.session.take_outages() {
+            let site = |probe: &ProbeId| router.tap(self.roles[probe.index()].tap).site;
+            let skips = outage
+                .probes
+                .iter()
+                .map(|it| (site(it), outage.why.clone()));
+            self.resolver.refuse(skips.collect(), false)?;
+            self.resolver
+                .warn(format!("some hits are not counted: {}", outage.why));
+        }
+        if step.stopped.is_some() {
+            self.settle(router)?;
         }
         Ok(step)
     }
@@ -315,8 +373,8 @@ impl Source for Live<'_> {
 
     fn account(&mut self, stopped: Stopped, router: &mut Router) -> Result<Summary> {
         self.fetch_totals(router)?;
+        let (losses, settled) = self.settle(router)?;
         let capture = self.capture.as_mut().expect("an account follows `begin`");
-        let losses = capture.session.losses()?;
         if let Some(status) = capture
             .command
             .as_mut()
@@ -325,6 +383,11 @@ impl Source for Live<'_> {
         {
             self.resolver
                 .warn(format!("the command ended with {status}"));
+        }
+        if losses.missed_may_be_faults && losses.missed > 0 {
+            let text =
+                "this kernel counts each failed read as a missed hit, though the hit is reported";
+            self.resolver.warn(text.into());
         }
         // A function's sites, and its entry and return, are named once.
         let mut hottest = Vec::<(String, u64)>::new();
@@ -341,7 +404,8 @@ impl Source for Live<'_> {
             skipped: self.resolver.skipped(),
             hits: router.hits,
             missed: losses.missed,
-            lost: losses.lost + self.collector.dropped(),
+            lost: losses.lost + settled.lost,
+            unfinished: settled.unfinished,
             // A budget that stopped recording is the news, whatever became of the recipe afterwards.
             stopped: capture
                 .stopped()

@@ -3,9 +3,10 @@
 
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::thread::{self, JoinHandle};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use probebox_tracefs::{Scope, Session, SessionOptions};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
@@ -79,10 +80,14 @@ impl Subject {
             Self::Process(pid) => {
                 let number = i32::try_from(pid).ok().and_then(Pid::from_raw);
                 let pidfd = number.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
-                ensure!(
-                    pidfd.is_some(),
-                    "there is no process {pid}\nhelp: give the id of a process, not of one of its threads"
-                );
+                let is_thread = || Path::new(&format!("/proc/{pid}")).exists();
+                match pidfd {
+                    None if is_thread() => bail!(
+                        "{pid} is a thread, and not a process\nhelp: give the Tgid in /proc/{pid}/status"
+                    ),
+                    None => bail!("there is no process {pid}"),
+                    Some(_) => {}
+                }
                 Ok((Scope::Process(pid), pidfd))
             }
         }

@@ -13,6 +13,7 @@ use probebox_tracefs::{Control, ProbeId};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
+use crate::live::blocked_output::BlockedOutput;
 use crate::report::Stopped;
 
 const SAMPLE: Duration = Duration::from_millis(200);
@@ -35,6 +36,7 @@ pub(crate) fn catch_signals() -> Result<UnixStream> {
 pub(crate) struct Watch {
     pub control: Control,
     pub signals: UnixStream,
+    pub output: BlockedOutput,
     /// Descriptors that tell of a process's end, each with what that means.
     pub processes: Vec<(OwnedFd, Stopped)>,
     pub time_limit: Option<(Duration, Stopped)>,
@@ -49,6 +51,7 @@ pub(crate) struct State {
     pub hottest: OnceLock<Vec<(ProbeId, u64)>>,
     /// The results are out, and the probes are being removed.
     pub closing: OnceLock<()>,
+    pub output_given_up: OnceLock<()>,
 }
 
 pub(crate) struct Watchdog {
@@ -59,7 +62,7 @@ pub(crate) struct Watchdog {
 }
 
 impl Watchdog {
-    pub fn start(watch: Watch) -> Result<Self> {
+    pub fn start(mut watch: Watch) -> Result<Self> {
         let state = Arc::new(State::default());
         let (stopped, announce) = io::pipe()?;
         let (quitting, quit) = io::pipe()?;
@@ -165,7 +168,7 @@ impl Watch {
     }
 
     /// Armed probes cost time even with recording off, and a stuck output must not keep them.
-    fn until_quit(&self, state: &State, reason: Stopped, quitting: &PipeReader) {
+    fn until_quit(&mut self, state: &State, reason: Stopped, quitting: &PipeReader) {
         let stopped = Instant::now();
         let mut signalled = None;
         let mut disarm_after = Some(if reason == Stopped::MaxRate {
@@ -184,6 +187,10 @@ impl Watch {
                 && state.closing.get().is_none()
             {
                 let _ = self.control.disarm();
+            }
+            if self.output.is_stuck() {
+                let _ = state.output_given_up.set(());
+                let _ = self.output.give_up();
             }
             match first_ready(&mut fds, SAMPLE) {
                 Some(0) => return,

@@ -1,7 +1,9 @@
 //! Says a checked site in the words of tracefs.
 
-use probebox_debuginfo::{Format, Placement, Site};
-use probebox_tracefs::{Base, Function, Place, Probe, ProgramFile, Read, Shape};
+use probebox_debuginfo::{Access, Format, Placement, Site};
+use probebox_tracefs::{
+    Base, Features, Function, Half, Hop, Place, Probe, ProgramFile, Read, Shape,
+};
 
 use crate::request::check::{Checked, Fetch, Origin};
 use crate::request::prefilter;
@@ -10,62 +12,114 @@ use crate::request::spec::Spec;
 /// One probe for the kernel, and the tap that it serves.
 pub(crate) struct Lowered {
     pub tap: u32,
-    pub at_exit: bool,
+    /// It is no site of the recipe's: the entry that a return needs in order to be understood.
+    pub is_hidden: bool,
     pub probe: Probe,
 }
 
-/// The site's probe, then that of its paired return.
-pub(crate) fn lower(spec: &Spec, tap: u32, checked: &Checked) -> Vec<Lowered> {
-    let paired = checked.exit().is_some();
-    let halves = [(checked.site(), false)]
-        .into_iter()
-        .chain(checked.exit().map(|exit| (exit, true)));
-    let lower_half = |(site, at_exit): (&Site, bool)| {
-        let mut probe = at(site, checked.file());
-        probe.reads = checked
-            .fetches(at_exit)
-            .map(|(field, fetch)| read(&field.name, fetch))
-            .collect();
-        let wants_stack = !at_exit
-            && checked
-                .slots()
-                .iter()
-                .any(|(_, origin)| matches!(origin, Origin::Callers));
-        if checked.file().is_some() {
-            probe.user_stack = wants_stack;
-            // A uprobe reads nothing else, and needs no mark for it.
-            let hops = probe.reads.iter_mut().flat_map(|read| &mut read.hops);
-            hops.for_each(|hop| hop.user = false);
-        } else {
-            probe.stack = wants_stack;
-        }
-        probe.count_only = spec.needs_only_totals();
-        if paired {
-            probe.reads.push(Read {
-                name: "sp".into(),
-                base: Base::Stack,
-                hops: Vec::new(),
-                shape: Shape::POINTER,
-                user_too: false,
-            });
-        } else {
-            // Half of a pair cannot be left out: the other half, and the depth of the rest, need it.
-            probe.filter = spec
-                .condition
-                .as_ref()
-                .and_then(|condition| prefilter::of(condition, checked));
-        }
-        Lowered {
+impl Lowered {
+    /// Whether it is the return of a paired call.
+    pub fn is_exit(&self, checked: &Checked) -> bool {
+        checked.exit().is_some() && self.probe.half == Some(Half::Return)
+    }
+}
+
+/// The site's probe, or its entry's and then its return's.
+pub(crate) fn lower(spec: &Spec, tap: u32, checked: &Checked, features: &Features) -> Vec<Lowered> {
+    let site = checked.site();
+    let mut own = with_values(site, checked, false);
+    let mut halves = if let Some(exit) = checked.exit() {
+        [own, with_values(exit, checked, true)]
+    } else if let Some(entry) = hidden_entry(site, &mut own, features) {
+        [entry, own]
+    } else {
+        own.count_only = spec.needs_only_totals();
+        // Half of a pair has no filter: the other half, and the depth of the rest, need every hit.
+        own.filter = (spec.condition.as_ref()).and_then(|it| prefilter::of(it, checked));
+        return vec![Lowered {
             tap,
-            at_exit,
-            probe,
-        }
+            is_hidden: false,
+            probe: own,
+        }];
     };
-    halves.map(lower_half).collect()
+    for (probe, half) in halves.iter_mut().zip([Half::Entry, Half::Return]) {
+        probe.half = Some(half);
+        let word = |name: &str, hops| Read {
+            name: name.into(),
+            base: Base::Stack,
+            hops,
+            shape: Shape::POINTER,
+            user_too: false,
+        };
+        probe.reads.push(word("sp", Vec::new()));
+        // After an exception, another call can come to return at the same stack pointer.
+        let top = Hop {
+            offset: 0,
+            user: false,
+            certain: true,
+        };
+        (probe.reads).extend(checked.file().map(|_| word("caller", vec![top])));
+    }
+    let lowered = |probe: Probe| Lowered {
+        tap,
+        is_hidden: checked.exit().is_none() && probe.half == Some(Half::Entry),
+        probe,
+    };
+    halves.map(lowered).into()
+}
+
+/// The entry that a return needs, to tell it from other functions' or to record its stack for it.
+fn hidden_entry(site: &Site, exit: &mut Probe, features: &Features) -> Option<Probe> {
+    let mut entry = Probe::new(&exit.name, exit.place.clone());
+    match (&site.placement, &mut entry.place) {
+        (Ok(Placement::File { entry: at, .. }), Place::File { offsets, .. }) => {
+            *offsets = vec![(*at)?]
+        }
+        _ if exit.returns && exit.stack && !features.unwinds_through_returns => {
+            (entry.stack, exit.stack) = (true, false);
+            entry.function.clone_from(&exit.function);
+        }
+        _ => return None,
+    }
+    Some(entry)
+}
+
+fn with_values(site: &Site, checked: &Checked, at_exit: bool) -> Probe {
+    let mut probe = at(site, checked.file());
+    let fetches = checked.fetches(at_exit);
+    probe.reads = fetches
+        .map(|(field, fetch)| read(&field.name, fetch))
+        .collect();
+    let mut origins = checked.slots().iter().map(|(_, origin)| origin);
+    let wants_stack = !at_exit && origins.any(|origin| matches!(origin, Origin::Callers));
+    if checked.file().is_some() {
+        probe.user_stack = wants_stack;
+        // A uprobe reads nothing else, and needs no mark for it.
+        let hops = probe.reads.iter_mut().flat_map(|read| &mut read.hops);
+        hops.for_each(|hop| hop.user = false);
+    } else {
+        probe.stack = wants_stack;
+    }
+    probe
+}
+
+/// A probe of the host's own, on one value in the kernel.
+pub(crate) fn internal(site: &Site, access: Access) -> Probe {
+    let read = Read {
+        name: "value".into(),
+        base: access.base,
+        hops: access.hops,
+        shape: access.shape,
+        user_too: false,
+    };
+    Probe {
+        reads: vec![read],
+        ..at(site, None)
+    }
 }
 
 fn at(site: &Site, file: Option<&ProgramFile>) -> Probe {
-    let mut returns = site.is_return;
+    let returns = site.is_return && file.is_none();
     let placement = site
         .placement
         .clone()
@@ -98,7 +152,6 @@ fn at(site: &Site, file: Option<&ProgramFile>) -> Probe {
         Placement::File {
             offsets, semaphore, ..
         } => {
-            returns = false;
             let file = file
                 .expect("a checked site in a program has its file")
                 .clone();

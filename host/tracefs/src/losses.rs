@@ -1,0 +1,86 @@
+//! Counts, in calls, the hits that were neither delivered nor tallied.
+
+use std::fs::File;
+
+use anyhow::Result;
+
+use crate::control::Shared;
+use crate::decoder::Decoder;
+use crate::events::Site;
+use crate::merge::{Gaps, Merge};
+use crate::mount::Features;
+use crate::probe::{Half, Probe};
+
+/// Hits that happened and were not delivered or counted. A paired call is one hit.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Losses {
+    /// The kernel could not run the probe. It does not note whose hit that was.
+    pub missed: u64,
+    /// Of the missed, the paired calls whose entry was recorded.
+    pub missed_returns: u64,
+    /// The record was overwritten before it was read, or was too large to write. The returns of paired
+    /// calls are left out: the caller sees those as entries that lack one.
+    pub lost: u64,
+    pub gaps: Gaps,
+    /// This kernel has counted any failed read among the missed.
+    pub missed_may_be_faults: bool,
+}
+
+/// What the kernel's count of a site's missed hits holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Misses {
+    Real,
+    RealAndFaults,
+    /// Code that is handed user memory runs in no interrupt, and so never inside another probe.
+    Faults,
+}
+
+impl Misses {
+    pub fn of(probe: &Probe, features: &Features) -> Self {
+        let mut hops = probe.reads.iter().flat_map(|read| &read.hops);
+        match hops.clone().any(|hop| !hop.certain) && features.counts_faults_as_misses {
+            false => Self::Real,
+            true if !probe.returns && hops.any(|hop| hop.user) => Self::Faults,
+            true => Self::RealAndFaults,
+        }
+    }
+}
+
+/// `before_stacks` is how many records had been lost when each hit came to have two, if it has.
+pub(crate) fn count(
+    shared: &Shared,
+    merge: &Merge<File>,
+    decoder: &Decoder,
+    before_stacks: Option<u64>,
+) -> Result<Losses> {
+    let mut lost = shared.instances.hits.totals()?.lost;
+    if let Some(single) = before_stacks {
+        let halves: u64 = merge.buffers.iter().map(|(_, it)| it.halves).sum();
+        lost = single + (lost - single + halves).div_ceil(2);
+    }
+    if let Some(twins) = shared.instances.twins.get() {
+        // What only the twins saw was too large, or else is among the overwritten.
+        let read = decoder.twinned.values().sum();
+        lost = lost.max(twins.totals()?.written.saturating_sub(read));
+    }
+    let mut armed = shared.armed();
+    armed.read_profile(&shared.tracefs)?;
+    let sum = |counts: &dyn Fn(&Site) -> bool| -> u64 {
+        armed
+            .sites()
+            .filter(|it| counts(it))
+            .map(Site::missed)
+            .sum()
+    };
+    // Whatever the kernel counts against an entry's probe, it counts against its return's too.
+    let missed_returns = sum(&|site| site.half == Some(Half::Return))
+        .saturating_sub(sum(&|site| site.half == Some(Half::Entry)));
+    let others = sum(&|site| site.half != Some(Half::Return) && site.misses != Misses::Faults);
+    Ok(Losses {
+        missed: others + missed_returns,
+        missed_returns,
+        missed_may_be_faults: sum(&|site| site.misses == Misses::RealAndFaults) > 0,
+        lost: lost + armed.dropped() + decoder.doubtful,
+        gaps: merge.gaps,
+    })
+}
