@@ -7,6 +7,7 @@ use std::os::unix::fs::chown;
 use std::path::Path;
 
 use rustix::mount::{MountFlags, mount, mount_bind};
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::{Kernel, command, wait_until, write};
 
@@ -41,6 +42,16 @@ pub fn hide(path: &str) {
         mount_bind("/dev/null", path)
     };
     covered.expect("the path can be covered");
+}
+
+/// Kills the processes of a cgroup as systemd does, and says whether there were none.
+pub fn kill_cgroup(folder: &str) -> bool {
+    for pid in crate::read(format!("{folder}/cgroup.procs")).lines() {
+        let pid = pid.parse().ok().and_then(Pid::from_raw);
+        // It may have just ended.
+        let _ = pid.map(|pid| kill_process(pid, Signal::KILL));
+    }
+    crate::read(format!("{folder}/cgroup.events")).contains("populated 0")
 }
 
 /// As if the kernel's debug package were not installed. Symbols and BTF remain.

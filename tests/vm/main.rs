@@ -1,5 +1,6 @@
 //! Tests that need a real kernel. `tests/run` boots one and runs them there, each in its own process.
 
+mod conformance;
 mod doctor;
 mod end_to_end;
 mod events;

@@ -1,4 +1,4 @@
-//! Whatever happens, delivered + lost + missed = calls.
+//! Whatever happens, hits + lost + missed = calls.
 
 use std::thread;
 
@@ -6,11 +6,15 @@ use probebox_tests::{Signal, read, vm, wait_until, workload};
 
 use super::*;
 
-/// Has `threads` threads asleep inside flock at once, and returns the account of its return probe.
 fn returns_of_sleepers(threads: usize) -> [u64; 3] {
+    account(&sleepers("count __x64_sys_flock%return", threads))
+}
+
+/// Makes a run while `threads` threads come to be asleep inside flock at once.
+pub fn sleepers(words: &str, threads: usize) -> Output {
     let gate = Gate::closed();
     let waiting = gate.reopen();
-    let run = run("count __x64_sys_flock%return").spawn().armed();
+    let run = run(words).spawn().armed();
     thread::scope(|scope| {
         for _ in 0..threads {
             let small = thread::Builder::new().stack_size(1 << 16);
@@ -24,11 +28,11 @@ fn returns_of_sleepers(threads: usize) -> [u64; 3] {
         // Closing unlocks it with no further call of flock.
         drop(gate);
     });
-    account(&run.stop())
+    run.stop()
 }
 
 /// Makes `calls` calls on one CPU while the run cannot read, and none afterwards.
-fn overrun(words: &str, calls: u64) -> Output {
+fn overrun(words: &str, calls: u64) {
     vm::load_test_module();
     let run = run(&format!(
         "--max-rate 1000000000 {words} pbtest:pbtest_plain"
@@ -46,59 +50,11 @@ fn overrun(words: &str, calls: u64) -> Output {
     let [hits, lost, missed] = account(&output);
     assert!(hits > 0 && lost > 0, "{output}");
     assert_eq!(hits + lost + missed, calls, "{output}");
-    output
 }
 
 #[test]
 fn a_return_probe_has_room_for_hundreds_of_sleepers() {
     assert_eq!(returns_of_sleepers(300), [300, 0, 0]);
-}
-
-#[test]
-fn a_burst_that_overruns_the_buffer_is_counted_or_reported_lost() {
-    let output = overrun("--mechanism ftrace count", 500_000);
-    assert_eq!(output.count("pbtest_plain"), account(&output)[0]);
-}
-
-#[test]
-fn a_hit_with_a_string_too_long_for_the_buffer_is_reported_lost() {
-    let [short, long] = [100, 4090].map(|length| "/".repeat(length));
-    let opens = format!("workload opens 3 {short}; workload opens 5 {long}");
-    let user = "do_sys_openat2 path=filename:ustring";
-    let mut cases = vec![
-        ("auto", user),
-        ("auto", "do_filp_open path=pathname->name:string"),
-        (
-            "auto",
-            "tracepoint:syscalls:sys_enter_openat path=filename:ustring",
-        ),
-    ];
-    cases.extend(super::mechanisms::has_fprobes().then_some(("fprobe", user)));
-    for (mechanism, definition) in cases {
-        let gate = Gate::closed();
-        let subject = gate.spawn(&opens);
-        let words = format!("--mechanism {mechanism} -p {} trace", subject.pid());
-        let run = run(&words).args([definition]).spawn().armed();
-        workload(&format!("opens 7 {long}"));
-        gate.open();
-        let output = run.wait().exited(0);
-        let events = output.json("event");
-        let is_short = |event: &&Value| event["values"]["path"] == short;
-        assert_eq!(events.iter().filter(is_short).count(), 3, "{output}");
-        assert_eq!(account(&output)[1..], [5, 0], "{output}");
-    }
-}
-
-#[test]
-fn hits_that_are_filtered_out_or_probeboxs_own_are_not_taken_for_too_long() {
-    let run = run("trace --filter path==\"/nowhere\"")
-        .args(["do_sys_openat2 path=filename:ustring"])
-        .spawn()
-        .armed();
-    workload("opens 3 /nowhere");
-    workload("opens 50 /elsewhere");
-    workload(&format!("opens 2 {}", "/".repeat(4090)));
-    assert_eq!(account(&run.stop()), [3, 2, 0]);
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn children(run: &Running, word: &str) -> Vec<u32> {
 }
 
 /// Kills all of a run's processes, so that none can clean up after another.
-fn kill_all(run: Running) {
+pub fn kill_all(run: Running) {
     signal(&[run.pid()], Signal::STOP, 'T');
     signal(&children(&run, ""), Signal::KILL, 'Z');
     signal(&[run.pid()], Signal::KILL, 'Z');

@@ -1,9 +1,9 @@
 //! Whose hits are delivered, and under which name.
 
-use std::{fs, process, thread};
+use std::{process, thread};
 
 use probebox_tests::tracefs;
-use probebox_tests::{read, wait_until, workload, write};
+use probebox_tests::{read, wait_until};
 
 use super::*;
 
@@ -48,40 +48,6 @@ fn each_hit_names_its_task_as_it_was_then_though_it_is_gone_or_renamed() {
             .collect::<Vec<_>>(),
         expected
     );
-}
-
-#[test]
-fn a_cgroup_takes_in_its_subgroups_and_those_who_join_later() {
-    count_in_a_cgroup("ftrace", "set_ftrace_pid");
-    count_in_a_cgroup("kprobe", "set_event_pid");
-}
-
-fn count_in_a_cgroup(mechanism: &str, list: &str) {
-    let group = "/sys/fs/cgroup/traced";
-    let below = format!("{group}/below");
-    fs::create_dir_all(&below).unwrap();
-    let gate = Gate::closed();
-    let [early, late] = [1, 10].map(|calls| gate.spawn(&format!("workload getsids {calls}; true")));
-    write(format!("{below}/cgroup.procs"), early.pid().to_string());
-    let run = run(&format!(
-        "--mechanism {mechanism} --cgroup {group} count {GETSID}"
-    ))
-    .spawn()
-    .armed();
-    write(format!("{group}/cgroup.procs"), late.pid().to_string());
-    let list = tracefs::path(&format!("instances/{}/{list}", tracefs::instances()[0]));
-    wait_until("the newcomer is noticed", || {
-        read(&list).lines().any(|pid| pid == late.pid().to_string())
-    });
-    workload("getsids 100");
-    gate.open();
-    early.wait();
-    late.wait();
-    let output = run.stop();
-    fs::remove_dir(below)
-        .and_then(|()| fs::remove_dir(group))
-        .unwrap();
-    assert_eq!(output.count(GETSID), 11, "{output}");
 }
 
 #[test]

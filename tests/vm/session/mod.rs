@@ -8,7 +8,7 @@ use std::process::Command;
 
 use probebox_tests::symbols::kallsyms;
 use probebox_tracefs::{
-    Base, Function, Hit, Hop, Mechanism, Place, Probe, ProbeId, Read, Scope, Session,
+    Base, Function, Hit, Hop, Mechanism, Place, PlanOptions, Probe, ProbeId, Read, Scope, Session,
     SessionOptions, Shape, Tracefs, Value, plan,
 };
 
@@ -33,7 +33,15 @@ fn try_arm(
     probes: Vec<Probe>,
     force: Option<Mechanism>,
 ) -> Vec<Result<ProbeId, String>> {
-    let plan = plan(probes, Tracefs::open().unwrap().features(), force).unwrap();
+    let plan = plan(
+        probes,
+        Tracefs::open().unwrap().features(),
+        PlanOptions {
+            force,
+            for_process: false,
+        },
+    )
+    .unwrap();
     session
         .arm(plan, &mut |_, _| ControlFlow::Continue(()))
         .unwrap()

@@ -10,7 +10,10 @@ use probebox_tests::tracefs::{self, Snapshot};
 use probebox_tests::{read, wait_until, write};
 
 /// Settings that a test may change without putting them back.
-const SYSCTLS: [&str; 2] = [
+const SYSCTLS: [&str; 5] = [
+    "/proc/sys/kernel/ftrace_enabled",
+    "/sys/kernel/debug/kprobes/enabled",
+    "/proc/sys/kernel/pid_max",
     "/proc/sys/kernel/kptr_restrict",
     "/proc/sys/kernel/perf_event_paranoid",
 ];
@@ -107,7 +110,7 @@ impl KernelLog {
 
 pub fn tells_of_a_fault(messages: &str) -> bool {
     // `[#1]` numbers the first oops of any kind.
-    ["WARNING: CPU", "BUG: ", "kernel BUG", " [#"]
+    ["WARNING: ", "BUG: ", "kernel BUG", " [#"]
         .iter()
         .any(|mark| messages.contains(mark))
 }

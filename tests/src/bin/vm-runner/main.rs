@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
-use probebox_tests::{command, read, vm, wait_until, write};
+use probebox_tests::{command, vm, wait_until, write};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::mount::{MountFlags, mount};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -107,16 +107,23 @@ fn run(binary: &str, test: &str, limit: Duration) -> Result<Option<String>> {
         println!("{test} hangs; the kernel's messages will show what is blocked");
         write("/proc/sysrq-trigger", "w");
     }
-    write(format!("{CGROUP}/cgroup.kill"), "1");
-    let status = child.wait()?;
     wait_until(&format!("the processes of {test} die"), || {
-        read(format!("{CGROUP}/cgroup.events")).contains("populated 0")
+        vm::kill_cgroup(CGROUP)
     });
+    let status = child.wait()?;
+    // A janitor leaves the cgroup, and would race with the search for leftovers.
+    wait_until("the janitors end", || !has_janitor());
     Ok(if hung {
         Some(format!("killed after {limit:?}"))
     } else {
         (!status.success()).then(|| status.to_string())
     })
+}
+
+fn has_janitor() -> bool {
+    let mut processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let is_janitor = |line: String| line.starts_with("probebox\0__janitor");
+    processes.any(|it| fs::read_to_string(it.path().join("cmdline")).is_ok_and(is_janitor))
 }
 
 /// Gives the calling process the cgroup, mounts of its own, and no system policy.

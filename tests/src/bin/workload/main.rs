@@ -1,6 +1,8 @@
 //! Makes the kernel do a known thing a known number of times. `tests/README.md` lists the workloads.
 
 mod conntrack;
+mod coroutines;
+mod mix;
 
 use std::fs::{self, File};
 use std::hint::black_box;
@@ -63,6 +65,16 @@ fn run(args: &[&str]) -> Result<()> {
         }
         ["syns", n] => conntrack::invalid_syns(n.parse()?),
         ["connections", n] => conntrack::connections(n.parse()?),
+        ["tees", n] => n.parse().map(mix::tees).map_err(Into::into),
+        ["forks", n] => repeat(n, |_| mix::fork(None, || mix::tees(1))),
+        ["thread-exec", ref rest @ ..] => mix::thread_exec(rest),
+        ["mix", seed, inside, outside] => {
+            mix::mix(seed.parse()?, inside.as_ref(), outside.as_ref())
+        }
+        ["coroutines"] => {
+            coroutines::run();
+            Ok(())
+        }
         ["traffic"] => conntrack::traffic(),
         _ => bail!("no such workload: {args:?}"),
     }
