@@ -1,11 +1,14 @@
 //! Each architecture's registers, and where its calls put parameters and results.
 
+mod x86_64;
+
 use anyhow::Result;
 
 use super::Base;
 use super::storage::{Storage, Word};
 use crate::types::{Node, Signature, Type};
 use crate::{Arch, Target};
+use x86_64::{Class, Passing};
 
 pub(super) struct Convention {
     arch: Arch,
@@ -138,19 +141,6 @@ impl Convention {
         })
     }
 
-    /// Whether it goes in a vector register of its own, and leaves the words to the rest.
-    fn is_float(&self, ty: &Type) -> Result<bool> {
-        let node = ty.peel()?.node;
-        Ok(self.arch == Arch::X86_64
-            && matches!(
-                node,
-                Node::Other {
-                    name: "float" | "double",
-                    ..
-                }
-            ))
-    }
-
     fn in_words(&self, bases: impl Iterator<Item = Base>) -> Storage {
         Storage::Pieces(
             bases
@@ -159,14 +149,34 @@ impl Convention {
         )
     }
 
+    /// Takes the next of `words` for each eight bytes that are of the integer class.
+    fn in_classes(&self, classes: &[Class], mut words: impl Iterator<Item = Base>) -> Storage {
+        let unreadable = || Storage::missing("it is in a register that probes cannot read");
+        let piece = |class: &Class| {
+            let word = (*class == Class::Integer).then(|| words.next()).flatten();
+            (
+                64,
+                word.map_or_else(unreadable, |base| Storage::Word(self.whole(base))),
+            )
+        };
+        match classes {
+            [] => Storage::missing("it is empty, so calls do not pass it"),
+            _ if !classes.contains(&Class::Integer) => unreadable(),
+            _ => Storage::Pieces(classes.iter().map(piece).collect()),
+        }
+    }
+
     /// Where a function's result is as it returns.
     pub fn result(&self, ty: &Type) -> Result<Storage> {
+        let words = [Base::Retval, Base::Register(self.second_result)].into_iter();
+        if self.arch == Arch::X86_64
+            && let Some(Passing::Registers(classes)) = x86_64::classify(ty)?.map(|it| it.passing)
+            && classes.contains(&Class::Integer)
+        {
+            return Ok(self.in_classes(&classes, words));
+        }
         Ok(match self.words(ty)? {
-            Some(words) => self.in_words(
-                [Base::Retval, Base::Register(self.second_result)]
-                    .into_iter()
-                    .take(words),
-            ),
+            Some(count) => self.in_words(words.take(count)),
             None if matches!(ty.peel()?.node, Node::Void) => {
                 Storage::missing("the function returns nothing")
             }
@@ -176,6 +186,9 @@ impl Convention {
 
     /// Where each parameter is at a function's entry, up to the first whose place is not certain.
     pub fn parameters(&self, signature: &Signature) -> Result<Vec<Storage>> {
+        if self.arch == Arch::X86_64 {
+            return self.x86_64_parameters(signature);
+        }
         let (word, mut places) = (self.word(), Vec::new());
         let mut registers = self.arguments;
         let result = &signature.result;
@@ -184,7 +197,6 @@ impl Convention {
             let largest = if self.arch == Arch::Arm { 4 } else { 16 };
             match result.peel()?.node {
                 Node::Void => {}
-                _ if self.is_float(result)? => {}
                 Node::Record {
                     bytes: Some(bytes), ..
                 } if bytes > largest => registers = &registers[1..],
@@ -192,14 +204,7 @@ impl Convention {
             }
         }
         let mut stack = self.entry_frame + self.stack_arguments;
-        let mut vectors = 0..8;
         for (_, ty) in &signature.parameters {
-            if self.is_float(ty)? && vectors.next().is_some() {
-                places.push(Storage::missing(
-                    "it is in a register that probes cannot read",
-                ));
-                continue;
-            }
             let Some(words) = self.words(ty)? else { break };
             if self.arch == Arch::Arm && words == 2 {
                 registers = &registers[registers.len() % 2..];
@@ -214,6 +219,71 @@ impl Convention {
             } else {
                 break;
             }
+        }
+        Ok(places)
+    }
+
+    fn x86_64_parameters(&self, signature: &Signature) -> Result<Vec<Storage>> {
+        let (mut places, mut vectors, mut stack) = (Vec::new(), 8, 0_u64);
+        let mut registers = self.arguments.iter().map(|name| Base::Register(name));
+        let result = signature.result.peel()?.node;
+        if !matches!(result, Node::Void) {
+            match x86_64::classify(&signature.result)?.map(|it| it.passing) {
+                None if !matches!(
+                    result,
+                    Node::Record {
+                        bytes: Some(17..),
+                        ..
+                    }
+                ) =>
+                {
+                    return Ok(places);
+                }
+                // The address to write it to comes as a hidden first parameter.
+                None | Some(Passing::Memory | Passing::Address) => drop(registers.next()),
+                Some(Passing::Registers(_) | Passing::X87) => {}
+            }
+        }
+        for (_, ty) in &signature.parameters {
+            let Some(found) = x86_64::classify(ty)? else {
+                break;
+            };
+            let classes = match &found.passing {
+                Passing::Registers(classes) => Some(&classes[..]),
+                Passing::Address => Some(&[Class::Integer][..]),
+                Passing::Memory | Passing::X87 => None,
+            };
+            let count = |class| {
+                classes
+                    .into_iter()
+                    .flatten()
+                    .filter(|it| **it == class)
+                    .count()
+            };
+            let fits = count(Class::Integer) <= registers.len() && count(Class::Sse) <= vectors;
+            let place = match classes {
+                Some(classes) if fits => {
+                    vectors -= count(Class::Sse);
+                    self.in_classes(classes, &mut registers)
+                }
+                // Compilers disagree on an `__int128` that the registers have no room for.
+                Some([_, _]) if found.alignment == 16 => break,
+                _ => {
+                    let at = stack.next_multiple_of(found.alignment);
+                    stack = at + found.bytes;
+                    Storage::on_stack(self.stack_pointer, self.entry_frame + at as i64)
+                }
+            };
+            places.push(match found.passing {
+                Passing::Address => place
+                    .pointer(0, 8)
+                    .map_or_else(Storage::Missing, |address| Storage::Memory {
+                        address,
+                        user: false,
+                        certain: false,
+                    }),
+                _ => place,
+            });
         }
         Ok(places)
     }
