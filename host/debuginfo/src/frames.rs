@@ -47,15 +47,12 @@ pub(crate) fn frame_address(
     Ok(rules_at(image, pc, word)?.and_then(|rules| rules.frame))
 }
 
-/// The described code at an address, and `count` ranges on each side of it.
-pub(crate) fn around(image: &Image, pc: u64, count: usize) -> Result<Vec<Range<u64>>> {
-    rules_at(image, pc, 8)?;
-    let indexes = image.frames.0.iter().filter_map(OnceLock::get);
-    let near = indexes.flat_map(|index| {
-        let at = index.partition_point(|entry| entry.code.start < pc);
-        index[at.saturating_sub(count)..].iter().take(2 * count + 1)
-    });
-    Ok(near.map(|entry| entry.code.clone()).collect())
+/// Each function and fragment that the tables describe.
+pub(crate) fn described(image: &Image) -> Result<Vec<Range<u64>>> {
+    // No code is at 0, so this indexes both tables.
+    rules_at(image, 0, 8)?;
+    let entries = image.frames.0.iter().filter_map(OnceLock::get).flatten();
+    Ok(entries.map(|entry| entry.code.clone()).collect())
 }
 
 pub(crate) fn rules_at(image: &Image, pc: u64, word: u8) -> Result<Option<Rules>> {

@@ -145,6 +145,11 @@ pub enum Placement {
     },
 }
 
+impl Placement {
+    /// How many instructions one site in a program may have.
+    pub const MAX_OFFSETS: usize = 1024;
+}
+
 /// What the mechanisms that attach to whole functions need to know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Entry {
@@ -177,7 +182,8 @@ pub enum Reason {
     Livepatched,
     /// The kernel patches this instruction itself, or cannot step over it.
     Instruction,
-    /// Nothing that the kernel understands tells this function from another of its name.
+    /// Nothing that the kernel understands tells this function from another of its name, or nothing
+    /// tells which instructions count a line.
     Ambiguous,
 }
 

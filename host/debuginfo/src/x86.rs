@@ -48,6 +48,8 @@ pub(crate) struct Instruction {
     pub rex: u8,
     /// It has a VEX or an EVEX prefix.
     pub is_vector: bool,
+    /// It has the prefix `f2` or `f3`, by itself or within one of those.
+    is_scalar: bool,
     /// 0 for the one-byte opcodes, then those after `0f`, `0f 38` and `0f 3a`.
     pub map: u8,
     pub opcode: u8,
@@ -80,6 +82,11 @@ impl Instruction {
         (self.modrm() & 0xc7 == 5).then(|| next.wrapping_add_signed(signed(&self.addressing[1..])))
     }
 
+    /// Whether the other operand's address has an index register.
+    pub fn has_index(&self) -> bool {
+        matches!(self.addressing, [modrm, sib, ..] if modrm & 7 == 4 && (sib & 0x38 != 0x20 || self.rex & 2 != 0))
+    }
+
     /// The fixed address of the table of words that the other operand is an item of.
     pub fn indexed_table(&self) -> Option<u64> {
         match self.addressing {
@@ -93,6 +100,17 @@ impl Instruction {
     pub fn is_nop(&self) -> bool {
         !self.is_vector && (self.map, self.opcode) == (1, 0x1f)
             || (self.map, self.opcode, self.rex) == (0, 0x90, 0)
+    }
+
+    /// Whether it adds, multiplies or the like several numbers at once.
+    pub fn is_packed_arithmetic(&self) -> bool {
+        match (self.map, self.opcode) {
+            (1, 0x58 | 0x59 | 0x5c..=0x5f) => !self.is_scalar,
+            // The rest of these move data, or clear a register.
+            (1, 0xd1..=0xfe) => !matches!(self.opcode, 0xd6 | 0xd7 | 0xe6 | 0xe7 | 0xef | 0xf0),
+            (1, 0x71..=0x73) | (2, 0x38..=0x40) => true,
+            _ => false,
+        }
     }
 
     /// False for what is no instruction, and for the extensions whose lengths are not decoded.
@@ -233,6 +251,10 @@ pub(crate) fn decode(code: &'static [u8]) -> Option<Instruction> {
         prefixes,
         rex,
         is_vector: escape > 0 && rest[0] != 0x0f,
+        is_scalar: match *rest {
+            [0xc5, bits, ..] | [0xc4 | 0x62, _, bits, ..] => bits & 2 != 0,
+            _ => prefixes.contains(&0xf2) || prefixes.contains(&0xf3),
+        },
         map,
         opcode,
         addressing,

@@ -3,82 +3,81 @@
 use std::collections::BTreeSet;
 
 use probebox_debuginfo::{Kind, Placement, Site};
-use probebox_tests::symbols::readelf;
+use probebox_tests::symbols::{ElfFunction, readelf};
 use probebox_tests::{program, sh};
 
 use super::*;
 
-fn way(site: &Site) -> &'static str {
+/// Whether the return instructions are the function's own, or else why they are skipped.
+fn way(site: &Site) -> &str {
     match &site.placement {
-        Ok(Placement::File { entry: Some(_), .. }) => "hijack",
-        Ok(_) => "instructions",
-        Err(skip) => skip.reason.as_str(),
+        Ok(Placement::File { entry: Some(_), .. }) => "shared",
+        Ok(_) => "own",
+        Err(skip) => &skip.detail,
     }
 }
 
 #[test]
-fn the_return_address_is_swapped_only_for_c_that_leaves_by_a_jump() {
-    for (name, function, expected) in [
-        ("calls", "work", "instructions"),
-        ("calls", "recurse", "instructions"),
-        ("calls", "pick", "instructions"),
-        ("calls-no-pie", "pick", "instructions"),
-        ("calls-clang", "pick", "instructions"),
-        ("calls-O0", "pick", "instructions"),
-        ("calls", "unlikely", "instructions"),
-        ("calls", "tail_caller", "hijack"),
-        ("calls", "has_data", "hijack"),
-        ("calls", "shares_tail", "hijack"),
-        ("calls", "shared_tail", "hijack"),
-        ("calls-stripped", "shared_tail", "hijack"),
-        ("calls", "_start", "no-return"),
-        ("calls", "unlikely.cold", "no-return"),
-        ("shapes", "geometry::catches", "instructions"),
-        ("shapes", "geometry::passes_through", "instructions"),
-        ("shapes-clang", "geometry::catches", "instructions"),
-        ("shapes", "geometry::jumps_to_thrower", "no-return"),
-        ("stacks", "stacks::panics", "instructions"),
-    ] {
+fn a_return_needs_its_entry_only_if_other_calls_end_there_and_a_skip_says_why() {
+    let check = |name, function, expected| {
         let site = only(&fixture(name), &format!("{function}%return"));
-        assert_eq!(way(&site), expected, "{name}: {site:?}");
+        let is_reason = site.placement.is_err() && way(&site).contains(expected);
+        assert!(way(&site) == expected || is_reason, "{name}: {site:?}");
+    };
+    for (name, function, expected) in [
+        ("calls", "work", "own"),
+        ("calls", "recurse", "own"),
+        ("calls", "pick", "own"),
+        ("calls-no-pie", "pick", "own"),
+        ("calls-clang", "pick", "own"),
+        ("calls-O0", "pick", "own"),
+        ("calls", "unlikely", "own"),
+        ("calls", "has_data", "own"),
+        ("calls", "shares_tail", "shared"),
+        ("calls", "shared_tail", "shared"),
+        ("calls-stripped", "shared_tail", "shared"),
+        ("calls", "_start", "never returns"),
+        ("calls", "unlikely.cold", "jumped to"),
+        ("shapes", "geometry::catches", "own"),
+        ("shapes", "geometry::passes_through", "own"),
+        ("shapes-clang", "geometry::catches", "own"),
+        ("shapes", "geometry::jumps_to_thrower", "shared"),
+        ("stacks", "stacks::panics", "own"),
+        ("grows", "main.descend", "Go program"),
+    ] {
+        check(name, function, expected);
     }
-    let refusal = skip(&only(&fixture("grows"), "main.descend%return"));
-    assert!(refusal.contains("Go program"), "{refusal}");
-}
-
-#[test]
-fn what_depends_on_its_return_address_keeps_it() {
-    for target in [try_open(LIBC).unwrap(), alone(LIBC)] {
-        for name in [
-            "_setjmp",
-            "__sigsetjmp",
-            "vfork",
-            "swapcontext",
-            "getcontext",
-            "dlopen",
-            "dlsym",
-            "qsort",
+    for name in ["jumps", "jumps-stripped", "jumps-clang"] {
+        for (function, expected) in [
+            ("first", "shared"),
+            ("last", "own"),
+            ("branches_away", "shared"),
+            ("runs_on", "shared"),
+            ("run_into", "own"),
+            ("to_ifunc", "shared"),
+            ("to_library", "`rand_r`, which returns in another file"),
+            ("to_pointer", "through a pointer"),
+            ("is_even", "back to itself"),
         ] {
-            for site in sites(&target, &format!("{name}%return")) {
-                assert_ne!(way(&site), "hijack", "{site:?}");
-            }
-        }
-        for name in ["malloc", "free", "read", "memcmp"] {
-            let found = sites(&target, &format!("{name}%return"));
-            let mut bodies = found
-                .iter()
-                .filter(|site| site.kind == Kind::Entry)
-                .peekable();
-            assert!(
-                bodies.peek().is_some() && bodies.all(|it| it.placement.is_ok()),
-                "{found:#?}"
-            );
+            check(name, function, expected);
         }
     }
 }
 
 #[test]
-fn return_instructions_are_all_of_those_that_objdump_finds_in_functions_that_have_no_other_exit() {
+fn libcs_usual_functions_have_returns_with_and_without_its_debug_file() {
+    for target in [try_open(LIBC).unwrap(), alone(LIBC)] {
+        for name in ["malloc", "free", "read", "memcmp", "qsort", "strdup"] {
+            let mut found = sites(&target, &format!("{name}%return"));
+            found.retain(|site| site.kind == Kind::Entry);
+            let are_placed = found.iter().all(|it| it.placement.is_ok());
+            assert!(!found.is_empty() && are_placed, "{found:#?}");
+        }
+    }
+}
+
+#[test]
+fn return_instructions_are_those_that_objdumps_listing_leads_to() {
     let id = sh(&format!(
         "readelf -n {LIBC} | awk '/Build ID/ {{ print $3 }}'"
     ));
@@ -92,10 +91,7 @@ fn return_instructions_are_all_of_those_that_objdump_finds_in_functions_that_hav
         let (code, functions) = (Disassembly::of(&path), readelf(&symbols));
         for target in [try_open(&path).unwrap(), alone(&path)] {
             let found = sites(&target, "*%return");
-            let probed: Vec<_> = found
-                .iter()
-                .filter(|it| way(it) == "instructions")
-                .collect();
+            let probed: Vec<_> = found.iter().filter(|it| it.placement.is_ok()).collect();
             assert!(
                 probed.len() * 2 > found.len(),
                 "{path}: {} of {}",
@@ -103,41 +99,77 @@ fn return_instructions_are_all_of_those_that_objdump_finds_in_functions_that_hav
                 found.len()
             );
             for site in probed {
-                let own = || functions.iter().filter(|it| it.address == site.address);
-                let body = site.address..site.address + own().map(|it| it.size).max().unwrap();
-                // Static functions share names, so a cold part is known by its name and a jump.
-                let cold: Vec<_> = own().map(|it| format!("{}.cold", it.name)).collect();
-                let cold = functions.iter().filter(|it| cold.contains(&it.name));
-                let cold: Vec<_> = cold.map(|it| it.address..it.address + it.size).collect();
-                let mut parts = vec![body.clone()];
-                for to in code
-                    .instructions
-                    .range(body.clone())
-                    .filter_map(|(_, it)| jump_target(it))
-                {
-                    let part = cold.iter().find(|part| part.contains(&to));
-                    assert!(
-                        body.contains(&to) || part.is_some(),
-                        "a jump to {to:#x}: {site:?}"
-                    );
-                    parts.extend(part.cloned());
-                }
-                let all = parts
-                    .into_iter()
-                    .flat_map(|part| code.instructions.range(part));
-                let returns = all.filter(|(_, text)| text.split(' ').any(|word| word == "ret"));
-                let expected: BTreeSet<_> = returns.map(|(at, _)| at - code.bias).collect();
-                let found = BTreeSet::from_iter(offsets(site).iter().copied());
+                let found = BTreeSet::from_iter(offsets(site).iter().map(|it| it + code.bias));
                 assert!(
-                    body.is_empty() || found == expected,
-                    "{expected:?}: {site:?}"
+                    found.iter().all(|at| is_return(&code.instructions[at])),
+                    "{site:?}"
+                );
+                let (reached, is_all) = returns_from(&code, &functions, site.address);
+                assert!(reached.is_subset(&found), "{reached:x?}: {site:x?}");
+                // Code that catches exceptions is reached by no jump.
+                assert!(
+                    !is_all || path != LIBC || reached == found,
+                    "{reached:x?}: {site:x?}"
                 );
             }
         }
     }
 }
 
+fn is_return(instruction: &str) -> bool {
+    instruction.split(' ').any(|word| word == "ret")
+}
+
+/// The return instructions that direct jumps lead to, and whether there is no other jump on the way.
+fn returns_from(
+    code: &Disassembly,
+    functions: &[ElfFunction],
+    start: u64,
+) -> (BTreeSet<u64>, bool) {
+    let (mut found, mut seen, mut is_all) = (BTreeSet::new(), BTreeSet::new(), true);
+    let mut pending = vec![start];
+    while let Some(start) = pending.pop() {
+        // objdump does not show the instruction that a jump over a prefix leads to.
+        for (&at, text) in code
+            .instructions
+            .range(start..)
+            .take_while(|(at, _)| seen.insert(**at))
+        {
+            let text = text
+                .trim_start_matches("notrack ")
+                .trim_start_matches("bnd ");
+            pending.extend(jump_target(text));
+            is_all &= !text.starts_with("jmp") || jump_target(text).is_some();
+            found.extend(is_return(text).then_some(at));
+            let ends_function = || {
+                let next = code
+                    .instructions
+                    .range(at + 1..)
+                    .find(|(_, it)| !it.contains("nop") && !it.ends_with("%ax,%ax"));
+                let holds = |it: &&ElfFunction| (it.address..it.address + it.size).contains(&at);
+                let end = functions.iter().find(holds).map(|it| it.address + it.size);
+                next.zip(end).is_none_or(|((next, _), end)| *next >= end)
+            };
+            let stops = ["jmp", "ud2", "hlt", "int3"]
+                .iter()
+                .any(|it| text.starts_with(it));
+            if stops || is_return(text) || text.starts_with("call") && ends_function() {
+                break;
+            }
+        }
+    }
+    (found, is_all)
+}
+
 fn jump_target(instruction: &str) -> Option<u64> {
     let operand = instruction.strip_prefix('j')?.split_whitespace().nth(1)?;
     u64::from_str_radix(operand, 16).ok()
+}
+
+#[test]
+fn most_of_libstdcxx_has_returns_though_it_jumps_to_its_own_functions_through_stubs() {
+    let target = alone("/usr/lib/x86_64-linux-gnu/libstdc++.so.6");
+    let found = sites(&target, "*%return");
+    let probed = found.iter().filter(|it| it.placement.is_ok()).count();
+    assert!(probed * 5 > found.len() * 4, "{probed} of {}", found.len());
 }

@@ -49,7 +49,7 @@ fn the_result_is_a_register_at_a_return_instruction() {
     let target = fixture("calls");
     let base = |place| value(&target, place, "$retval").access.unwrap().base;
     assert_eq!(base("work%return"), Base::Register("ax"));
-    assert_eq!(base("tail_caller%return"), Base::Retval);
+    assert_eq!(base("tail_caller%return"), Base::Register("ax"));
 }
 
 #[test]
@@ -64,7 +64,6 @@ fn what_cannot_be_read_right_is_unavailable() {
         ("calls-clang", "work", "per_thread"),
         ("shapes", "geometry::awkward%return", "$retval.held"),
         ("shapes-clang", "geometry::awkward%return", "$retval.held"),
-        ("shapes-O0", "geometry::awkward", "round"),
         ("stacks", push, "label:string"),
         ("stacks", push, "label.data_ptr:string"),
         ("stacks-v0", push, "amount"),

@@ -14,13 +14,14 @@ use crate::glob::Glob;
 use crate::{Source, try_once};
 
 #[derive(Clone, Copy)]
-pub(super) struct Row {
-    address: u64,
-    file: u64,
-    line: u32,
-    column: u32,
+pub(crate) struct Row {
+    pub address: u64,
+    pub file: u64,
+    /// 0 for code that belongs to no one line.
+    pub line: u32,
+    pub column: u32,
     /// Whether a statement starts here.
-    is_statement: bool,
+    pub is_statement: bool,
 }
 
 /// Where one of a unit's functions is written.
@@ -129,19 +130,16 @@ impl<'a> Die<'a> {
         let rows = try_once(&self.unit.rows, || {
             let mut found = Vec::new();
             self.each_row(|row| {
-                if let Some(line) = row.line() {
-                    let (address, file) = (row.address(), row.file_index());
-                    found.push(Row {
-                        address,
-                        file,
-                        line: line.get() as u32,
-                        column: match row.column() {
-                            gimli::ColumnType::LeftEdge => 0,
-                            gimli::ColumnType::Column(column) => column.get() as u32,
-                        },
-                        is_statement: row.is_stmt(),
-                    });
-                }
+                found.push(Row {
+                    address: row.address(),
+                    file: row.file_index(),
+                    line: row.line().map_or(0, |line| line.get() as u32),
+                    column: match row.column() {
+                        gimli::ColumnType::LeftEdge => 0,
+                        gimli::ColumnType::Column(column) => column.get() as u32,
+                    },
+                    is_statement: row.is_stmt(),
+                });
             })?;
             found.sort_by_key(|row| row.address);
             Ok(found)
@@ -150,15 +148,20 @@ impl<'a> Die<'a> {
     }
 
     /// Optimising gcc marks where each statement starts. Other compilers mark each return to a line.
-    fn marks_each_statement_once(self) -> Result<bool> {
+    pub fn marks_each_statement_once(self) -> Result<bool> {
         let is_gcc = self.producer()?.starts_with(b"GNU");
         Ok(is_gcc && self.rows()?.iter().any(|row| !row.is_statement))
     }
 
+    /// The rows that start at or before an address. The last is that of its instruction.
+    pub fn rows_up_to(self, address: u64) -> Result<&'a [Row]> {
+        let rows = self.rows()?;
+        Ok(&rows[..rows.partition_point(|row| row.address <= address)])
+    }
+
     /// The line that the instruction at an address was compiled from.
     pub fn source_at(self, address: u64) -> Result<Option<Source>> {
-        let rows = self.rows()?;
-        let Some(row) = rows[..rows.partition_point(|row| row.address <= address)].last() else {
+        let Some(row) = self.rows_up_to(address)?.iter().rfind(|row| row.line != 0) else {
             return Ok(None);
         };
         Ok(self.file(row.file)?.map(|file| Source {
@@ -202,41 +205,19 @@ impl<'a> Die<'a> {
 }
 
 impl Instance<'_> {
-    /// Each line that has code in this instance, with the addresses that together see every pass once.
-    pub fn lines(&self, extent: &Extent) -> Result<BTreeMap<u32, Vec<u64>>> {
-        let mut statements = BTreeMap::<u32, Vec<Row>>::new();
-        for row in self.rows(extent)? {
-            statements
-                .entry(row.line)
-                .or_default()
-                .extend(row.is_statement.then_some(row));
-        }
-        let is_exact = self.die.marks_each_statement_once()?;
-        let starts = |mut rows: Vec<Row>| {
-            if let Some(column) = rows.iter().map(|row| row.column).min().filter(|_| is_exact) {
-                rows.retain(|row| row.column == column);
+    /// clang describes a function's calls only when it optimises.
+    pub fn is_optimised(&self) -> Result<bool> {
+        let has = |name| anyhow::Ok(self.die.attr(name)?.is_some());
+        Ok(match self.die.producer()?.starts_with(b"GNU") {
+            true => self.die.marks_each_statement_once()?,
+            false => {
+                self.inlined || has(dw::DW_AT_call_all_calls)? || has(dw::DW_AT_GNU_all_call_sites)?
             }
-            // Further marks of one statement are its duplicates, each on another path; unless it
-            // is a macro, whose own statements all have its column, and start together.
-            let is_macro = rows
-                .windows(2)
-                .any(|pair| pair[0].address == pair[1].address);
-            let has_column = rows.iter().all(|row| row.column != 0);
-            rows.truncate(if is_exact && has_column && !is_macro {
-                usize::MAX
-            } else {
-                1
-            });
-            rows.iter().map(|row| row.address).collect()
-        };
-        Ok(statements
-            .into_iter()
-            .map(|(line, rows)| (line, starts(rows)))
-            .collect())
+        })
     }
 
     /// The rows of this instance that are lines of its own function, its likely code first.
-    fn rows(&self, extent: &Extent) -> Result<Vec<Row>> {
+    pub fn rows(&self, extent: &Extent) -> Result<Vec<Row>> {
         let rows = self.die.rows()?;
         let mut is_own_file = BTreeMap::new();
         let mut found = Vec::new();
@@ -248,7 +229,7 @@ impl Instance<'_> {
             for row in rest
                 .iter()
                 .take_while(|row| row.address < range.end)
-                .filter(|row| extent.lines.contains(&row.line))
+                .filter(|row| row.line != 0 && extent.lines.contains(&row.line))
             {
                 let is_own = match is_own_file.entry(row.file) {
                     Entry::Occupied(known) => *known.get(),

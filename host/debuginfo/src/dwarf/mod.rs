@@ -18,9 +18,9 @@ use gimli::{AttributeValue, Section as _};
 use rayon::prelude::*;
 
 pub(crate) use die::{Die, DieId};
-use function::Instance;
+pub(crate) use function::Instance;
 use index::Index;
-pub(crate) use lines::Extent;
+pub(crate) use lines::{Extent, Row};
 pub(crate) use outline::Language;
 
 use crate::elf::{Elf, damaged};

@@ -10,6 +10,7 @@ use crate::dwarf::{Debug, Die, DieId, Named};
 use crate::glob::Glob;
 use crate::image::{Image, Origin};
 use crate::program::names::{Parts, is_mangled};
+use crate::program::thunks;
 use crate::symbols::Symbol;
 use crate::{Invalid, Kind, Reason, Site, Skip};
 
@@ -44,6 +45,14 @@ impl Search<'_> {
                 sites.extend(found);
             }
         }
+        // Where the DWARF does describe the body in a thunk, it is an inlined copy.
+        let start_of = |site: &Site| Some((site.code.as_ref()?.start, site.function.clone()));
+        let copies = sites.iter().filter(|site| site.kind == Kind::Inline);
+        let mut copies: Vec<_> = copies.filter_map(start_of).collect();
+        copies.retain(|(start, _)| thunks::method_of(image, *start).is_some());
+        sites.retain(|site| {
+            site.kind == Kind::Inline || start_of(site).is_none_or(|it| !copies.contains(&it))
+        });
         // Only some calls reach a split-off tail, so it stands in only for want of anything better.
         for part in parts {
             let mut site = self.target.entry_site(image, part)?;
@@ -238,6 +247,10 @@ impl Search<'_> {
     /// An offset counts from one symbol: the one of that very name, or else its clones.
     pub(super) fn offsets(&self, image: &Arc<Image>, offset: u64) -> Result<Vec<Site>> {
         let mut symbols = self.symbols(image);
+        // A thunk has its method's name, but other instructions.
+        symbols.retain(|it| {
+            thunks::method_of(image, it.address).is_none_or(|method| method.name != it.name)
+        });
         match symbols.iter().any(|symbol| self.name.is(symbol)) {
             true => symbols.retain(|symbol| self.name.is(symbol)),
             false => symbols.retain(|symbol| !symbol.is_fragment()),

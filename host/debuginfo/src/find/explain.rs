@@ -7,6 +7,7 @@ use crate::dwarf::Named;
 use crate::error::{clauses, did_you_mean};
 use crate::image::Image;
 use crate::place::Point;
+use crate::program::thunks;
 use crate::symbols::Symbol;
 use crate::{NotFound, Site};
 
@@ -47,7 +48,8 @@ impl Search<'_> {
             return Ok(None);
         };
         for code in sites.iter().filter_map(|site| site.code.as_ref()) {
-            if debug.reading(|| debug.body_of(code))?.is_none() {
+            let is_thunk = thunks::method_of(image, code.start).is_some();
+            if !is_thunk && debug.reading(|| debug.body_of(code))?.is_none() {
                 return Ok(Some(format!(" for {name}")));
             }
         }

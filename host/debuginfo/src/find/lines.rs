@@ -6,12 +6,18 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use rayon::prelude::*;
 
+use super::passes::Passes;
 use super::{Names, Search, Spot};
 use crate::dwarf::{Debug, Die, DieId, Extent};
 use crate::glob::Glob;
 use crate::image::Image;
 use crate::place::{Point, What};
-use crate::{Invalid, Kind, Lines, NotFound, Query, Site, Target};
+use crate::program::thunks;
+use crate::symbols::Symbol;
+use crate::{Invalid, Kind, Lines, NotFound, Query, Reason, Site, Skip, Target};
+
+const IN_THUNK: &str =
+    "the compiler has copied the function into this thunk, and recorded no lines for the copy";
 
 impl Target {
     /// The lines of each function that a place names or is in.
@@ -119,34 +125,52 @@ impl Search<'_> {
                 continue;
             };
             let copy = instance.inlined.then(|| instance.die.id());
-            let mut lines = instance.lines(extent)?;
-            last = lines.keys().copied().fold(last, u32::max);
+            let passes = Passes::new(image, &instance, extent)?;
+            last = passes.lines().fold(last, u32::max);
             // The declaration stands for the entry, which a split-off tail is not.
             let entry = match instance.inlined {
                 true => Some(instance.entry),
                 false => (!entered.is_fragment()).then(|| entered.entry()),
             };
-            lines.insert(first, Vec::from_iter(entry));
-            lines.retain(|line, _| wanted(*line));
-            for (line, pc) in lines
-                .iter()
-                .flat_map(|(line, starts)| starts.iter().map(|pc| (*line, *pc)))
+            // Each is a line, an address, and why it is not to be probed there.
+            let mut points =
+                Vec::from_iter(entry.filter(|_| wanted(first)).map(|pc| (first, pc, None)));
+            for line in passes
+                .lines()
+                .filter(|line| *line != first && wanted(*line))
             {
+                match passes.starts(line)? {
+                    Ok(starts) => points.extend(starts.into_iter().map(|pc| (line, pc, None))),
+                    Err((pc, why)) => points.push((line, pc, Some(why))),
+                }
+            }
+            if !instance.inlined {
+                let lines = BTreeSet::from_iter(points.iter().map(|(line, ..)| *line));
+                for thunk in undescribed_thunks(image, definition.debug, entered)? {
+                    points.extend(
+                        lines
+                            .iter()
+                            .map(|&line| (line, thunk, (line != first).then_some(IN_THUNK))),
+                    );
+                }
+            }
+            for (line, pc, objection) in points {
                 let Some(symbol) = image.symbols.containing(pc) else {
                     continue;
                 };
-                sites.push(self.target.site(
-                    image,
-                    symbol,
-                    Spot {
-                        function,
-                        aliases,
-                        kind: Kind::Line,
-                        pc,
-                        copy,
-                        line: Some(line),
-                    },
-                )?);
+                let spot = Spot {
+                    function,
+                    aliases,
+                    kind: Kind::Line,
+                    pc,
+                    copy,
+                    line: Some(line),
+                };
+                let mut site = self.target.site(image, symbol, spot)?;
+                if let Some(why) = objection {
+                    site.placement = Err(Skip::new(Reason::Ambiguous, why));
+                }
+                sites.push(site);
             }
         }
         Ok((sites, last))
@@ -272,4 +296,20 @@ impl Search<'_> {
         };
         Ok(Some(NotFound(message).into()))
     }
+}
+
+/// Where the thunks start that hold a method's body without DWARF for it.
+fn undescribed_thunks(image: &Image, debug: &Debug, method: &Symbol) -> Result<Vec<u64>> {
+    let mut found = Vec::new();
+    if !method.name.starts_with("_Z") {
+        return Ok(found);
+    }
+    for copy in image.symbols.named(method.name) {
+        let is_thunk =
+            thunks::method_of(image, copy.address).is_some_and(|it| it.address == method.address);
+        if is_thunk && debug.function_at(copy.address)?.is_none() {
+            found.push(copy.address);
+        }
+    }
+    Ok(found)
 }

@@ -304,6 +304,8 @@ fn download(id: &str) -> Result<Result<PathBuf, String>> {
     let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
     Ok(if output.status.success() {
         Ok(text(&output.stdout).into())
+    } else if std::env::var_os("DEBUGINFOD_URLS").is_none_or(|urls| urls.is_empty()) {
+        Err("DEBUGINFOD_URLS names no server, and sudo drops it unless it is run as `sudo --preserve-env=DEBUGINFOD_URLS`".into())
     } else {
         Err(text(&output.stderr))
     })

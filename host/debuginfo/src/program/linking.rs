@@ -1,12 +1,17 @@
 //! What the dynamic linker is told about a file.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
+use foldhash::HashMap;
+use object::read::elf::{Rela, SectionHeader};
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, elf};
 use serde::{Deserialize, Serialize};
 
-use super::{File, Program, file};
+use super::{File, Program, file, indirect};
 use crate::elf::Elf;
+use crate::image::Image;
+use crate::x86::{Effect, Instruction};
 
 /// How a program or a library finds its libraries.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,5 +83,78 @@ impl Program {
         let mut slots = self.slots(binary).iter();
         let slot = slots.find(|slot| slot.symbol.contains(&address))?;
         Some((slot.address, address - slot.symbol.start))
+    }
+}
+
+/// Where a jump or a call leads that goes through a word which the dynamic linker fills.
+pub(super) enum Binding {
+    /// To this file's function, or to one of the implementations of its IFUNC. A file that is searched
+    /// earlier may have a function of that name, and then the call never comes back to this one.
+    Own(BTreeSet<u64>),
+    Imported(&'static str),
+    Unknown,
+}
+
+/// What the dynamic linker stores in such a word.
+#[derive(Clone, Copy)]
+pub(super) enum Relocation {
+    /// The result of the resolver at this address.
+    Indirect(u64),
+    Symbol(object::SymbolIndex),
+}
+
+/// By the word's address. A static program has some too, though it has no dynamic section.
+fn relocations(file: &File) -> HashMap<u64, Relocation> {
+    let endian = file.endian();
+    let tables = file.elf_section_table().iter();
+    let tables = tables.filter_map(|section| section.rela(endian, file.data()).ok().flatten());
+    let relocation = |entry: &elf::Rela64<_>| {
+        let relocation = match entry.r_type(endian, false) {
+            elf::R_X86_64_IRELATIVE => Relocation::Indirect(entry.r_addend(endian) as u64),
+            elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => {
+                Relocation::Symbol(entry.symbol(endian, false)?)
+            }
+            _ => return None,
+        };
+        Some((entry.r_offset(endian), relocation))
+    };
+    tables
+        .flat_map(|(entries, _)| entries)
+        .filter_map(relocation)
+        .collect()
+}
+
+impl Program {
+    /// That of the indirect jump or call at `pc`, if it goes through such a word.
+    pub(super) fn binding(&self, image: &Image, pc: u64) -> Option<Binding> {
+        let (binary, instruction) = (image.binary()?, self.instruction(pc)?);
+        let word = instruction.relative_operand(pc + instruction.length as u64)?;
+        let all = self.relocations.get_or_init(|| relocations(file(binary)));
+        let chosen_by = |resolver| {
+            indirect::choices(binary, self, resolver).map_or(Binding::Unknown, Binding::Own)
+        };
+        let symbol = match *all.get(&word)? {
+            Relocation::Indirect(resolver) => return Some(chosen_by(resolver)),
+            Relocation::Symbol(index) => file(binary)
+                .dynamic_symbol_table()?
+                .symbol_by_index(index)
+                .ok()?,
+        };
+        Some(match symbol.elf_symbol().st_type() {
+            _ if symbol.is_undefined() => Binding::Imported(symbol.name().ok()?),
+            elf::STT_GNU_IFUNC => chosen_by(symbol.address()),
+            _ => Binding::Own([symbol.address()].into()),
+        })
+    }
+
+    /// That of the linker's stub at an address, if one is there.
+    pub(super) fn stub(&self, image: &Image, address: u64) -> Option<Binding> {
+        if super::symbols::section_at(image.binary()?, address, true).is_some() {
+            return None;
+        }
+        // `endbr64` may come first, and mold loads the stub's number.
+        let code = address..address.saturating_add(16);
+        let is_jump = |(pc, it): &(u64, Instruction)| it.effect(*pc) != Effect::Next;
+        self.binding(image, self.sweep(&code).find(is_jump)?.0)
     }
 }

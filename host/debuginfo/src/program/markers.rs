@@ -40,7 +40,7 @@ impl Program {
             let why = "its note points at something other than a no-op";
             Some(pc).filter(is_nop).ok_or(why)
         });
-        let mut placement = self.place(pc.map(|pc| vec![pc]));
+        let mut placement = self.place(pc);
         if let (Ok(Placement::File { semaphore, .. }), Some(address)) =
             (&mut placement, marker.semaphore)
         {

@@ -1,5 +1,7 @@
 //! A user program or a library: how its file is mapped, and where a uprobe may go in it.
 
+mod crossings;
+mod exits;
 mod flow;
 mod indirect;
 mod linking;
@@ -8,6 +10,7 @@ pub(crate) mod names;
 mod placement;
 mod returns;
 pub(crate) mod symbols;
+pub(crate) mod thunks;
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -32,9 +35,11 @@ pub(crate) struct Program {
     segments: Vec<Segment>,
     pub linking: Linking,
     pub is_go: bool,
-    /// It defines or calls C++ or Rust functions, so its stack may be unwound.
+    /// It defines or calls C++ or Rust functions.
     pub has_mangled_names: bool,
     slots: OnceLock<Vec<linking::Slot>>,
+    relocations: OnceLock<HashMap<u64, linking::Relocation>>,
+    crossings: OnceLock<crossings::Crossings>,
     markers: OnceLock<Vec<markers::Marker>>,
     /// By their start, the functions that have had a site past their entry.
     flows: Mutex<HashMap<u64, Arc<flow::Flow>>>,
@@ -94,6 +99,8 @@ impl Program {
                 .any(has_bytes),
             has_mangled_names: symbols.any(|symbol| symbol.name().is_ok_and(names::is_mangled)),
             slots: OnceLock::new(),
+            relocations: OnceLock::new(),
+            crossings: OnceLock::new(),
             markers: OnceLock::new(),
             flows: Mutex::default(),
         })

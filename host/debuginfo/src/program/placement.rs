@@ -30,17 +30,13 @@ impl Program {
             true => self.entry(image, pc)?,
             false => self.inner(image, kind, pc)?,
         };
-        Ok(self.place(pc.map(|pc| vec![pc])))
+        Ok(self.place(pc))
     }
 
-    pub(super) fn place(
-        &self,
-        addresses: Result<Vec<u64>, &'static str>,
-    ) -> Result<Placement, Skip> {
-        let offset = |pc| self.file_offset(pc).ok_or(NO_CODE);
-        let offsets = addresses.and_then(|all| all.into_iter().map(offset).collect());
+    pub(super) fn place(&self, pc: Result<u64, &'static str>) -> Result<Placement, Skip> {
+        let offset = pc.and_then(|pc| self.file_offset(pc).ok_or(NO_CODE));
         Ok(Placement::File {
-            offsets: offsets.map_err(|why| Skip::new(Reason::Instruction, why))?,
+            offsets: vec![offset.map_err(|why| Skip::new(Reason::Instruction, why))?],
             semaphore: None,
             entry: None,
         })

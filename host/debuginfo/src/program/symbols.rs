@@ -131,7 +131,8 @@ fn sort(symbols: &mut Symbols) {
     });
 }
 
-/// Moves each IFUNC's names from its resolver to its implementations, and returns those that have none.
+/// Puts each name on the code that its calls run: an IFUNC's on its implementations, and a method's also on
+/// the thunks that hold its body. Returns the IFUNCs that have no implementations too.
 pub(crate) fn resolve_indirect(image: &Image, program: &Program) -> Result<(Symbols, Vec<Symbol>)> {
     let (mut symbols, mut unresolved) = (Symbols::default(), Vec::new());
     symbols.data = image.symbols.data.clone();
@@ -165,6 +166,7 @@ pub(crate) fn resolve_indirect(image: &Image, program: &Program) -> Result<(Symb
                 }));
         }
     }
+    symbols.functions.extend(program.copies_in_thunks(image));
     sort(&mut symbols);
     Ok((symbols, unresolved))
 }

@@ -6,9 +6,9 @@ use super::check::Checker;
 use super::convention::Convention;
 use super::object::Object;
 use super::{AddressRisk, Base, Format, Hop, Use, Value};
+use crate::Site;
 use crate::dwarf::Language;
 use crate::types::{Node, Type};
-use crate::{Placement, Site};
 
 /// Puts a value in a uprobe's terms. All memory is the process's, and none of it holds a kernel address.
 pub(super) fn adapt(site: &Site, value: &mut Value) {

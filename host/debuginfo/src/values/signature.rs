@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::storage::Available;
 use crate::dwarf::{Die, Language};
 use crate::namesakes::base_name;
+use crate::program::thunks;
 use crate::site::Code;
 use crate::types::{Btf, Catalog, Signature, Type};
 
@@ -148,11 +149,25 @@ fn is_across_a_boundary(btf: &Btf, code: &Code, name: &str) -> bool {
             })
 }
 
-/// The signature of a function that has no DWARF body, because it was folded into a copy of an identical one.
+/// The signature of a function that has no DWARF body, because it is a thunk or was folded into a copy of an identical one.
 pub(super) fn of_folded<'a>(code: &'a Code, function: &str) -> Result<Option<Signature<'a>>> {
     let Some(debug) = code.image.debug() else {
         return Ok(None);
     };
+    if let Some(method) = thunks::method_of(&code.image, code.start) {
+        return debug.reading(|| {
+            let mut signature = debug
+                .function_at(method.address)?
+                .map(of_entry)
+                .transpose()?
+                .flatten();
+            // A thunk's `this` points to a base class, so it goes unnamed.
+            if let Some((this, _)) = signature.as_mut().and_then(|it| it.parameters.first_mut()) {
+                *this = None;
+            }
+            Ok(signature)
+        });
+    }
     debug.reading(|| match debug.definitions(function)?[..] {
         [only] if code.image.symbols.named(function).count() == 1 => of_entry(debug.die(only)?),
         _ => Ok(None),

@@ -1,0 +1,311 @@
+//! The instructions that together see each pass of a source line once.
+//!
+//! The line table marks a line at several addresses. Some are duplicates, each on a path of its own, and
+//! the rest only go on with a pass that has begun. The ways through the code tell which.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+
+use super::paths::{Paths, Step};
+use crate::dwarf::{Extent, Instance, Row};
+use crate::image::Image;
+use crate::x86::Effect;
+
+const VECTORISED: &str =
+    "the compiler has vectorised its loop, so one hit would stand for several passes";
+const UNCLEAR: &str =
+    "the compiler has spread or repeated its code, and no instructions run once for each pass";
+
+/// The addresses, or one of them and why there are none that count rightly.
+pub(super) type Starts = Result<Vec<u64>, (u64, &'static str)>;
+
+/// The lines of one body or inlined copy.
+pub(super) struct Passes<'a> {
+    image: &'a Image,
+    instance: &'a Instance<'a>,
+    /// The rows that start a statement, by line. The likely code comes first.
+    marks: BTreeMap<u32, Vec<Row>>,
+    /// The same by address, in the order of the table.
+    marks_at: BTreeMap<u64, Vec<Row>>,
+    marks_each_statement_once: bool,
+    is_optimised: bool,
+    paths: OnceCell<Option<Paths>>,
+}
+
+impl<'a> Passes<'a> {
+    pub fn new(image: &'a Image, instance: &'a Instance<'a>, extent: &Extent) -> Result<Self> {
+        let (mut marks, mut marks_at) =
+            (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+        for row in instance.rows(extent)? {
+            let of_line = marks.entry(row.line).or_default();
+            if row.is_statement {
+                of_line.push(row);
+                marks_at.entry(row.address).or_default().push(row);
+            }
+        }
+        Ok(Self {
+            image,
+            instance,
+            marks,
+            marks_at,
+            marks_each_statement_once: instance.die.marks_each_statement_once()?,
+            is_optimised: instance.is_optimised()?,
+            paths: OnceCell::new(),
+        })
+    }
+
+    /// Those that have code, in order.
+    pub fn lines(&self) -> impl Iterator<Item = u32> {
+        self.marks.keys().copied()
+    }
+
+    fn paths(&self) -> Option<&Paths> {
+        let build = || {
+            let starts = self.instance.ranges.iter().map(|range| range.start);
+            let symbols = [self.instance.entry].into_iter().chain(starts);
+            let symbols = symbols.filter_map(|address| self.image.symbols.containing(address));
+            Paths::new(
+                self.image,
+                &symbols.map(|it| it.range()).collect::<Vec<_>>(),
+            )
+        };
+        self.paths.get_or_init(build).as_ref()
+    }
+
+    pub fn starts(&self, line: u32) -> Result<Starts> {
+        let marks = &self.marks[&line];
+        let Some(first) = marks.first().map(|row| row.address) else {
+            return Ok(Ok(Vec::new()));
+        };
+        if self.is_vectorised(line)? {
+            return Ok(Err((first, VECTORISED)));
+        }
+        if self.marks_each_statement_once && marks.iter().all(|row| row.column != 0) {
+            return Ok(self.of_first_statement(marks).ok_or((first, UNCLEAR)));
+        }
+        let starts = match self.paths() {
+            Some(paths) => self.by_paths(paths, marks)?,
+            None => Some(vec![first]),
+        };
+        Ok(starts.ok_or((first, UNCLEAR)))
+    }
+
+    /// The row of an instruction, if it is of that line in this instance.
+    fn row_of(&self, pc: u64, line: u32) -> Result<Option<Row>> {
+        let is_inside = self.instance.ranges.iter().any(|range| range.contains(&pc));
+        let file = self.marks[&line].first().map(|row| row.file);
+        let row = self.instance.die.rows_up_to(pc)?.last().copied();
+        Ok(row.filter(|row| is_inside && row.line == line && Some(row.file) == file))
+    }
+
+    /// Kernels are built without vector instructions.
+    fn is_vectorised(&self, line: u32) -> Result<bool> {
+        let may_be = self.is_optimised && self.image.program.is_some();
+        let Some(paths) = may_be.then(|| self.paths()).flatten() else {
+            return Ok(false);
+        };
+        for (at, step) in paths
+            .steps
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.is_packed)
+        {
+            if self.row_of(step.pc, line)?.is_some() && paths.loop_around(at).is_some() {
+                // Vectors that the source itself uses leave no second copy for the odd passes.
+                return Ok(self.marks[&line].iter().any(|row| {
+                    paths
+                        .at(row.address)
+                        .is_some_and(|mark| paths.loop_around(mark) != paths.loop_around(at))
+                }));
+            }
+        }
+        Ok(false)
+    }
+
+    /// Further marks of the line's first statement are its duplicates, unless it is a macro: all the
+    /// statements in one have its column. So a mark must follow some other statement.
+    fn of_first_statement(&self, marks: &[Row]) -> Option<Vec<u64>> {
+        let column = marks.iter().map(|row| row.column).min();
+        let mut marks: Vec<_> = marks
+            .iter()
+            .filter(|row| Some(row.column) == column)
+            .collect();
+        let count = marks.len();
+        marks.dedup_by_key(|row| row.address);
+        // Several statements start together.
+        let is_macro = marks.len() < count;
+        let paths = (marks.len() > 1).then(|| self.paths()).flatten();
+        let begins_a_pass = |mark: &Row| {
+            let Some(previous) = paths.and_then(|paths| self.previous(paths, mark)) else {
+                return !is_macro;
+            };
+            match is_macro {
+                // A later line leads back only into a loop of the macro's.
+                true => {
+                    previous.iter().any(|it| it.line < mark.line)
+                        && previous.iter().all(|it| it.line != mark.line)
+                }
+                false => previous
+                    .iter()
+                    .any(|it| (it.line, it.column) != (mark.line, mark.column)),
+            }
+        };
+        let rest = marks[1..].iter().filter(|mark| begins_a_pass(mark));
+        let starts: Vec<_> = marks[..1]
+            .iter()
+            .chain(rest)
+            .map(|row| row.address)
+            .collect();
+        let overlap = paths
+            .is_some_and(|paths| is_macro && self.jumps_between(paths, &starts, marks[0].line));
+        (!overlap).then_some(starts)
+    }
+
+    /// Whether a pass that begins at one start can jump to another, as when copies share their rest.
+    fn jumps_between(&self, paths: &Paths, starts: &[u64], line: u32) -> bool {
+        let starts: Vec<_> = starts.iter().filter_map(|pc| paths.at(*pc)).collect();
+        let leaves_line = |step: usize| {
+            let marks = self.marks_at.get(&paths.steps[step].pc);
+            marks
+                .and_then(|rows| rows.last())
+                .is_some_and(|row| row.line != line)
+        };
+        starts.iter().any(|&start| {
+            let reached = paths.reached(start, leaves_line);
+            let is_jumped_to = |&other: &usize| {
+                let mut before = paths.steps[other].before.iter();
+                other != start
+                    && reached[other]
+                    && before.any(|&from| from + 1 != other && reached[from] && !leaves_line(from))
+            };
+            starts.iter().any(is_jumped_to)
+        })
+    }
+
+    /// The statements that may be the last to start before a mark, if any is known.
+    fn previous(&self, paths: &Paths, mark: &Row) -> Option<Vec<Row>> {
+        let here = self.marks_at[&mark.address].iter();
+        if let Some(row) = here
+            .take_while(|it| (it.line, it.column) != (mark.line, mark.column))
+            .last()
+        {
+            return Some(vec![*row]);
+        }
+        let last_at = |step: usize| self.marks_at.get(&paths.steps[step].pc)?.last().copied();
+        let found = paths.preceding(paths.at(mark.address)?, |step| last_at(step).is_some());
+        (!found.is_empty()).then(|| found.into_iter().filter_map(last_at).collect())
+    }
+
+    /// Where each return to a line is marked, a pass begins at the first mark on its way.
+    fn by_paths(&self, paths: &Paths, rows: &[Row]) -> Result<Option<Vec<u64>>> {
+        let mut marks: BTreeSet<_> = rows
+            .iter()
+            .filter_map(|row| paths.at(row.address))
+            .collect();
+        // A jump from another line may lead past the mark.
+        for (at, step) in paths.steps.iter().enumerate() {
+            let is_jumped_to = step.before.iter().any(|from| from + 1 != at);
+            if is_jumped_to && self.is_optimised && self.row_of(step.pc, rows[0].line)?.is_some() {
+                marks.insert(at);
+            }
+        }
+        let reached = paths.reached(paths.entry, |step| {
+            marks.contains(&step) || paths.may_be_dead_end(step)
+        });
+        let firsts: Vec<_> = marks
+            .iter()
+            .copied()
+            .filter(|mark| reached[*mark])
+            .collect();
+        let Some(&first) = firsts.first() else {
+            return Ok(Some(vec![rows[0].address]));
+        };
+        let calls = self.copies_of_call(paths, first, rows[0].line)?;
+        let starts = match calls.len() {
+            0 | 1 => without_early_parts(paths, &firsts),
+            _ => calls
+                .iter()
+                .map(|call| mark_before(paths, *call, &marks, &calls))
+                .collect(),
+        };
+        Ok(starts.map(|steps| steps.into_iter().map(|step| paths.steps[step].pc).collect()))
+    }
+
+    /// The call that the line makes straight after a mark, and its duplicates, as in an unrolled loop.
+    fn copies_of_call(&self, paths: &Paths, mark: usize, line: u32) -> Result<Vec<usize>> {
+        let identity = |step: usize| {
+            let step = &paths.steps[step];
+            let is_call = self.is_optimised && matches!(step.effect, Effect::Call(_));
+            let row = is_call
+                .then(|| self.row_of(step.pc, line))
+                .transpose()?
+                .flatten();
+            anyhow::Ok(row.map(|row| (row.column, step.effect)))
+        };
+        let straight = (mark..paths.steps.len()).take_while(|step| is_straight(paths, *step));
+        let Some(call) = straight
+            .map(identity)
+            .find_map(Result::transpose)
+            .transpose()?
+        else {
+            return Ok(Vec::new());
+        };
+        let copy = |step| {
+            identity(step)
+                .map(|it| (it == Some(call)).then_some(step))
+                .transpose()
+        };
+        (0..paths.steps.len()).filter_map(copy).collect()
+    }
+}
+
+fn is_straight(paths: &Paths, step: usize) -> bool {
+    matches!(paths.steps[step].effect, Effect::Next | Effect::Call(_))
+}
+
+/// The earliest mark from which control runs straight to one of the calls, past none of the others.
+fn mark_before(
+    paths: &Paths,
+    call: usize,
+    marks: &BTreeSet<usize>,
+    calls: &[usize],
+) -> Option<usize> {
+    let back = |&step: &usize| match paths.steps[step].before[..] {
+        [only] if only < step && is_straight(paths, only) && !calls.contains(&only) => Some(only),
+        _ => None,
+    };
+    std::iter::successors(Some(call), back)
+        .filter(|step| marks.contains(step))
+        .last()
+}
+
+/// Leaves out each first mark that always leads on to another. `None` if one only sometimes does.
+fn without_early_parts(paths: &Paths, firsts: &[usize]) -> Option<Vec<usize>> {
+    let mut starts = Vec::new();
+    for &first in firsts {
+        let is_other = |step| step != first && firsts.contains(&step);
+        let reached = paths.reached(first, |step| is_other(step) || paths.may_be_dead_end(step));
+        let mut later = firsts
+            .iter()
+            .filter(|&&step| is_other(step) && reached[step])
+            .peekable();
+        if later.peek().is_none() {
+            starts.push(first);
+            continue;
+        }
+        let escapes = |(at, step): (usize, &Step)| {
+            let leaves =
+                step.after.is_empty() && !matches!(step.effect, Effect::Call(_) | Effect::Stop);
+            leaves && reached[at] && !is_other(at)
+        };
+        let around = paths.loop_around(first);
+        if later.any(|step| paths.loop_around(*step) != around)
+            || paths.steps.iter().enumerate().any(escapes)
+        {
+            return None;
+        }
+    }
+    Some(starts)
+}

@@ -1,0 +1,241 @@
+//! The ways in which control can pass through a function's instructions.
+
+use std::ops::Range;
+
+use crate::Arch;
+use crate::image::Image;
+use crate::types::extend;
+use crate::x86::{self, Effect};
+
+/// A function past this size is not followed.
+const MAX_INSTRUCTIONS: usize = 1 << 18;
+
+pub(super) struct Step {
+    pub pc: u64,
+    pub effect: Effect,
+    /// It computes with several numbers at once.
+    pub is_packed: bool,
+    pub before: Vec<usize>,
+    pub after: Vec<usize>,
+}
+
+/// Steps go by their index.
+pub(super) struct Paths {
+    /// By address.
+    pub steps: Vec<Step>,
+    pub entry: usize,
+    /// The jumps that close a loop, each as its source and its target.
+    back_edges: Vec<(usize, usize)>,
+}
+
+/// The length of the instruction at an address, its effect, and whether it is packed.
+fn decode(code: &'static [u8], pc: u64, arch: Arch) -> Option<(usize, Effect, bool)> {
+    match arch {
+        Arch::X86_64 => {
+            x86::decode(code).map(|it| (it.length, it.effect(pc), it.is_packed_arithmetic()))
+        }
+        Arch::Arm64 => Some((
+            4,
+            arm64_effect(u32::from_le_bytes(*code.first_chunk()?), pc),
+            false,
+        )),
+        Arch::Arm | Arch::Ppc64le => None,
+    }
+}
+
+fn arm64_effect(word: u32, pc: u64) -> Effect {
+    let target =
+        |shift: u32, bits| pc.wrapping_add(extend((word >> shift).into(), bits, true) << 2);
+    match word >> 24 {
+        0x14..=0x17 => Effect::Jump(target(0, 26)),
+        0x94..=0x97 => Effect::Call(Some(target(0, 26))),
+        0x54 | 0x34 | 0x35 | 0xb4 | 0xb5 => Effect::Branch(target(5, 19)),
+        0x36 | 0x37 | 0xb6 | 0xb7 => Effect::Branch(target(5, 14)),
+        0xd6 | 0xd7 => match word >> 21 & 7 {
+            0 => Effect::IndirectJump,
+            1 => Effect::Call(None),
+            _ => Effect::Return,
+        },
+        _ => Effect::Next,
+    }
+}
+
+impl Paths {
+    /// Of the parts of a function, the entered one first. `None` if their code cannot be decoded.
+    pub fn new(image: &Image, parts: &[Range<u64>]) -> Option<Self> {
+        let binary = image.binary()?;
+        let (mut steps, mut ends) = (Vec::new(), Vec::new());
+        let mut sorted = parts.to_vec();
+        sorted.sort_by_key(|part| part.start);
+        sorted.dedup_by(|next, kept| next.start < kept.end);
+        for part in sorted {
+            let (mut pc, mut code) = (part.start, binary.bytes_at(part.start)?);
+            while pc < part.end {
+                let (length, effect, is_packed) =
+                    decode(code, pc, binary.arch).filter(|_| steps.len() < MAX_INSTRUCTIONS)?;
+                let next = pc.checked_add(length as u64)?;
+                // A module's jumps and calls out of their section are still to be relocated.
+                let is_blank = |to| binary.is_module() && (to == next || to == pc);
+                let effect = match effect {
+                    Effect::Jump(to) if is_blank(to) => Effect::Stop,
+                    Effect::Call(Some(to)) if is_blank(to) => Effect::Call(None),
+                    effect => effect,
+                };
+                steps.push(Step {
+                    pc,
+                    effect,
+                    is_packed,
+                    before: Vec::new(),
+                    after: Vec::new(),
+                });
+                ends.push(next);
+                (pc, code) = (next, &code[length..]);
+            }
+        }
+        let mut paths = Self {
+            steps,
+            entry: 0,
+            back_edges: Vec::new(),
+        };
+        paths.entry = paths.at(parts.first()?.start)?;
+        for (from, next) in ends.into_iter().enumerate() {
+            let effect = paths.steps[from].effect;
+            for to in effect
+                .target()
+                .into_iter()
+                .chain(effect.goes_on().then_some(next))
+            {
+                if let Some(to) = paths.at(to) {
+                    paths.join(from, to);
+                }
+            }
+        }
+        paths.join_cases();
+        paths.find_back_edges();
+        Some(paths)
+    }
+
+    pub fn at(&self, pc: u64) -> Option<usize> {
+        self.steps.binary_search_by_key(&pc, |step| step.pc).ok()
+    }
+
+    fn join(&mut self, from: usize, to: usize) {
+        self.steps[from].after.push(to);
+        self.steps[to].before.push(from);
+    }
+
+    /// Code that no direct jump leads to is taken for a case of the nearest indirect jump before it.
+    fn join_cases(&mut self) {
+        let mut switch = None;
+        for at in 0..self.steps.len() {
+            if let Some(switch) =
+                switch.filter(|_| self.steps[at].before.is_empty() && at != self.entry)
+            {
+                self.join(switch, at);
+            }
+            if self.steps[at].effect == Effect::IndirectJump {
+                switch = Some(at);
+            }
+        }
+    }
+
+    fn find_back_edges(&mut self) {
+        let (mut seen, mut is_on_path) =
+            (vec![false; self.steps.len()], vec![false; self.steps.len()]);
+        let mut path = vec![(self.entry, 0)];
+        while let Some((from, done)) = path.pop() {
+            let next = self.steps[from].after.get(done);
+            (seen[from], is_on_path[from]) = (true, next.is_some());
+            let Some(&to) = next else { continue };
+            path.push((from, done + 1));
+            if is_on_path[to] {
+                self.back_edges.push((from, to));
+            } else if !seen[to] {
+                path.push((to, 0));
+            }
+        }
+        self.back_edges.sort_unstable();
+    }
+
+    fn is_back_edge(&self, from: usize, to: usize) -> bool {
+        self.back_edges.binary_search(&(from, to)).is_ok()
+    }
+
+    /// Whether it is a call that may never return, since a jump explains the code that follows it.
+    pub fn may_be_dead_end(&self, step: usize) -> bool {
+        let Step { effect, after, .. } = &self.steps[step];
+        let is_jumped_to = |&next: &usize| {
+            let mut before = self.steps[next].before.iter();
+            before.any(|&from| from != step && !self.is_back_edge(from, next))
+        };
+        matches!(effect, Effect::Call(_)) && after.iter().all(is_jumped_to)
+    }
+
+    /// Which steps control reaches from `start` without going round a loop, or on from a step that `stops`.
+    pub fn reached(&self, start: usize, stops: impl Fn(usize) -> bool) -> Vec<bool> {
+        let (mut seen, mut pending) = (vec![false; self.steps.len()], vec![start]);
+        while let Some(from) = pending.pop() {
+            if !std::mem::replace(&mut seen[from], true) && !stops(from) {
+                let is_forward = |to: &&usize| !self.is_back_edge(from, **to);
+                pending.extend(self.steps[from].after.iter().filter(is_forward));
+            }
+        }
+        seen
+    }
+
+    /// The steps that `stop` the ways back from one.
+    pub fn preceding(&self, step: usize, stops: impl Fn(usize) -> bool) -> Vec<usize> {
+        let (mut seen, mut found) = (foldhash::HashSet::default(), Vec::new());
+        let mut pending = self.steps[step].before.clone();
+        while let Some(at) = pending.pop() {
+            match seen.insert(at) {
+                true if stops(at) => found.push(at),
+                true => pending.extend(&self.steps[at].before),
+                false => {}
+            }
+        }
+        found
+    }
+
+    /// The head of the innermost loop around a step.
+    pub fn loop_around(&self, step: usize) -> Option<usize> {
+        let mut loops: Vec<_> = self.back_edges.iter().map(|&(_, head)| head).collect();
+        if loops.is_empty() {
+            return None;
+        }
+        let ahead = self.reached(step, |_| false);
+        // Of the loops that it goes on to close, it is in those whose head it is, or has passed.
+        loops.retain(|head| {
+            let closes = |&(from, to): &(usize, usize)| to == *head && ahead[from];
+            (*head == step || !ahead[*head]) && self.back_edges.iter().any(closes)
+        });
+        if loops.contains(&step) {
+            return Some(step);
+        }
+        self.preceding(step, |at| loops.contains(&at))
+            .into_iter()
+            .min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn arm64_branches_lead_where_the_assembler_aimed_them() {
+        for (word, expected) in [
+            (0x17ff_fffe, Effect::Jump(0xff8)),
+            (0x9400_0004, Effect::Call(Some(0x1010))),
+            (0x54ff_ffc1, Effect::Branch(0xff8)),
+            (0xb400_0040, Effect::Branch(0x1008)),
+            (0x3707_ffe0, Effect::Branch(0xffc)),
+            (0xd61f_0200, Effect::IndirectJump),
+            (0xd63f_0020, Effect::Call(None)),
+            (0xd65f_03c0, Effect::Return),
+            (0xd503_201f, Effect::Next),
+        ] {
+            assert_eq!(arm64_effect(word, 0x1000), expected, "{word:#x}");
+        }
+    }
+}

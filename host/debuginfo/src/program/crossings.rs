@@ -1,0 +1,55 @@
+//! The jumps and calls by which one range of a program's code enters another.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::Program;
+use crate::image::Image;
+use crate::x86::Effect;
+use crate::{frames, try_once};
+
+pub(super) struct Crossing {
+    pub from: u64,
+    pub to: u64,
+}
+
+/// By where they lead. Ordinary calls, which lead to a function's start, are left out.
+pub(super) struct Crossings(Vec<Crossing>);
+
+impl Crossings {
+    pub fn leading_into(&self, code: &Range<u64>) -> &[Crossing] {
+        let at = |address| self.0.partition_point(|it| it.to < address);
+        &self.0[at(code.start)..at(code.end)]
+    }
+}
+
+impl Program {
+    pub(super) fn crossings(&self, image: &Image) -> Result<&Crossings> {
+        try_once(&self.crossings, || {
+            let mut ranges = frames::described(image)?;
+            ranges.extend(image.symbols.functions.iter().map(|it| it.range()));
+            ranges.sort_unstable_by_key(|code| (code.start, !code.end));
+            // What lies within other code is decoded with that.
+            ranges.dedup_by(|next, kept| {
+                next.start = next.start.max(kept.end);
+                next.is_empty()
+            });
+            let is_start = |to| ranges.binary_search_by_key(&to, |code| code.start).is_ok();
+            let leaving = |code: &Range<u64>| {
+                let crossing = |(from, instruction): (u64, crate::x86::Instruction)| {
+                    let to = match instruction.effect(from) {
+                        Effect::Call(to) => to.filter(|to| !is_start(*to)),
+                        effect => effect.target(),
+                    }?;
+                    (!code.contains(&to)).then_some(Crossing { from, to })
+                };
+                self.sweep(code).filter_map(crossing).collect::<Vec<_>>()
+            };
+            let mut found: Vec<_> = ranges.par_iter().flat_map_iter(leaving).collect();
+            found.sort_unstable_by_key(|it| it.to);
+            Ok(Crossings(found))
+        })
+    }
+}
