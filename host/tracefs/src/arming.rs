@@ -330,8 +330,13 @@ impl Arming<'_> {
                     let is_alone =
                         self.keeps_apart || matches!(probe.place, Place::Tracepoint { .. });
                     let alone = is_alone.then_some(index);
+                    // A file that is about to be overwritten must lose all of its probes at once.
+                    let file = match &probe.place {
+                        Place::File { file, .. } => Some(file.path.clone()),
+                        _ => None,
+                    };
                     let key = (
-                        matches!(probe.place, Place::File { .. }),
+                        file,
                         // Of two probes at one instruction, the later runs first. An entry must see
                         // the stack before a return probe has changed it.
                         !probe.returns,

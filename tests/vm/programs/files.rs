@@ -172,7 +172,7 @@ fn a_parser_has_no_privileges_and_truncation_ends_nothing_else() {
     }
     assert!(!status.contains("Uid:\t0"), "{status}");
 
-    sh(&format!("truncate -s 100 {library}; workload getsids 1"));
+    sh(&format!(": >{library}; workload getsids 1"));
     run.wait()
         .exited(1)
         .said(&["cut short while it was being read"]);

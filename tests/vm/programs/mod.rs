@@ -1,6 +1,9 @@
 //! Probes in user programs.
 
+mod changes;
+mod copies;
 mod debian;
+mod ends;
 mod files;
 mod fixtures;
 mod places;

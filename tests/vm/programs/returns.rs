@@ -4,6 +4,7 @@ use probebox_tests::{Output, probebox, program};
 use serde_json::{Value, json};
 
 use super::fixtures::{ROUNDS, assert_rounds, probed};
+use super::values_of;
 
 /// How many calls of each function were timed.
 fn timed(run: &Output) -> Value {
@@ -45,6 +46,70 @@ fn every_way_out_of_a_c_function_is_one_return() {
     check("has_data", &|_| 0x90c3_9090_u32.cast_signed().into());
 }
 
+const JUMPS: [&str; 3] = ["jumps", "jumps-stripped", "jumps-clang"];
+
+#[test]
+fn a_call_that_leaves_by_jumps_has_one_return_with_its_result_and_the_globals() {
+    let results: [(_, fn(i64) -> i64); 6] = [
+        ("first", |n| (n + 110) * 3),
+        ("middle", |n| (n + 110) * 3),
+        ("to_ifunc", |n| n * 2 + 7),
+        ("branches_away", |n| if n % 2 == 1 { n * 3 } else { n + 50 }),
+        ("runs_on", |n| n + 1001),
+        ("above", |n| (n + 110) * 3),
+    ];
+    let places =
+        results.map(|(name, _)| format!("{name}%return $retval:s32 done=@rounds_done:s64"));
+    let run = probed(
+        &JUMPS,
+        &["--allow", "raw", "trace"],
+        &places.each_ref().map(|it| &**it),
+    );
+    for (function, result) in results {
+        assert_rounds(
+            &run,
+            &JUMPS,
+            function,
+            |round| json!({"retval": result(round), "done": round}),
+        );
+    }
+}
+
+#[test]
+fn coroutines_run_on_and_each_of_their_calls_is_timed() {
+    let run = probed(&JUMPS, &["latency"], &["step", "yield", "last"]);
+    // `last` is called once in a round, jumped to once, and jumped to again in odd rounds.
+    let expected =
+        json!({"step": 3 * 2 * ROUNDS, "yield": 3 * 2 * ROUNDS, "last": 3 * ROUNDS * 5 / 2});
+    assert_eq!(timed(&run), expected, "{run}");
+}
+
+#[test]
+fn stacks_are_whole_at_and_below_a_return_in_another_functions_code() {
+    let run = probed(&["jumps"], &["trace", "--stack"], &["first%return", "last"]);
+    let stacks = values_of(&run, "$callers");
+    for (stack, innermost) in stacks.iter().zip(["last", "first"]) {
+        let stack = stack.as_array().unwrap();
+        assert_eq!(stack[..3], [innermost, "above", "main"], "{run}");
+        assert_eq!(stack.last().unwrap(), "_start", "{run}");
+    }
+    assert_eq!(stacks.len() as i64, ROUNDS * 7 / 2, "{run}");
+}
+
+#[test]
+fn a_return_after_an_exception_is_not_taken_for_that_of_the_call_which_threw() {
+    let run = probed(
+        &["shapes"],
+        &["count"],
+        &["geometry::jumps_to_thrower%return"],
+    );
+    assert_eq!(
+        run.counts().values().sum::<u64>() as i64,
+        ROUNDS / 2,
+        "{run}"
+    );
+}
+
 #[test]
 fn recursion_is_timed_past_the_depth_at_which_the_kernel_gives_up() {
     let run = probed(
@@ -82,7 +147,25 @@ fn a_go_program_has_its_calls_counted_and_its_returns_refused() {
     let place = format!("{}:main.descend", program("grows"));
     let refused = probebox(["run", "-c", &program("grows"), "latency", &place]).output();
     assert!(
-        !refused.status.success() && refused.stderr.contains("kill a Go program"),
+        !refused.status.success() && refused.stderr.contains("Go program moves its stacks"),
         "{refused}"
     );
+}
+
+#[test]
+fn qsort_which_is_only_a_jump_has_a_return_for_each_call() {
+    let count = |place| {
+        let run = probebox([
+            "run",
+            "--json",
+            "-c",
+            "bash -c 'echo /etc/* /usr/*'",
+            "count",
+            place,
+        ]);
+        run.succeeds().counts().values().sum::<u64>()
+    };
+    let calls = count("libc:qsort");
+    assert!(calls >= 2);
+    assert_eq!(count("libc:qsort%return"), calls);
 }

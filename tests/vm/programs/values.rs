@@ -3,7 +3,8 @@
 use probebox_tests::program;
 use serde_json::json;
 
-use super::fixtures::{assert_rounds, probed};
+use super::fixtures::{assert_rounds, hits, probed};
+use super::values_of;
 
 #[test]
 fn c_parameters_fields_strings_globals_and_results_are_right() {
@@ -108,4 +109,38 @@ fn rust_values_are_where_the_dwarf_says() {
         |round| json!({"depth": round + 1, "length": 5}),
     );
     assert_rounds(&run, &names, push, |round| json!({"retval": round + 6}));
+}
+
+#[test]
+fn an_unoptimised_parameter_is_right_whatever_is_passed_before_it() {
+    let names = ["passing", "passing-clang"];
+    let places = [
+        "after_* n",
+        "returns_* n",
+        "after_mixed mixed.whole",
+        "after_copied copied.whole",
+        "returns_mixed%return whole=$retval.whole",
+    ];
+    let run = probed(&names, &["trace"], &places);
+    assert_eq!(
+        values_of(&run, "n")
+            .into_iter()
+            .filter(|n| *n == 42)
+            .count(),
+        2 * 17,
+        "{run}"
+    );
+    for name in names {
+        for (function, whole) in [
+            ("after_mixed", 7),
+            ("after_copied", 5),
+            ("returns_mixed", 7),
+        ] {
+            assert_eq!(
+                hits(&run, name, function, "whole"),
+                [json!({"whole": whole})],
+                "{run}"
+            );
+        }
+    }
 }

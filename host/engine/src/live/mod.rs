@@ -195,6 +195,23 @@ impl Live<'_> {
         self.resolver.refuse(refused, self.ever_armed == 0)
     }
 
+    /// Reports the programs that have changed, and takes the probes out of those that are to be overwritten.
+    fn check_programs(&mut self, is_last: bool) -> Result<()> {
+        let capture = self.capture.as_mut().expect("checks follow `begin`");
+        for rewritten in self.resolver.check_programs(is_last)? {
+            let is_in_it = |tap: u32| self.checked[tap as usize].file() == Some(&rewritten.file);
+            self.pending.retain(|lowered| !is_in_it(lowered.tap));
+            // The roles stay armed, for the hits that are still to be read.
+            let roles = (0..)
+                .zip(&self.roles)
+                .filter(|(_, role)| is_in_it(role.tap));
+            capture
+                .session
+                .remove(&roles.map(|(id, _)| ProbeId(id)).collect::<Vec<_>>())?;
+        }
+        Ok(())
+    }
+
     /// Counts, once, the calls that gave no event.
     fn settle(&mut self, router: &mut Router) -> Result<(Losses, Settled)> {
         if let Some(settled) = self.settled {
@@ -358,6 +375,7 @@ impl Source for Live<'_> {
             self.resolver
                 .warn(format!("some hits are not counted: {}", outage.why));
         }
+        self.check_programs(false)?;
         if step.stopped.is_some() {
             self.settle(router)?;
         }
@@ -374,6 +392,7 @@ impl Source for Live<'_> {
     fn account(&mut self, stopped: Stopped, router: &mut Router) -> Result<Summary> {
         self.fetch_totals(router)?;
         let (losses, settled) = self.settle(router)?;
+        self.check_programs(true)?;
         let capture = self.capture.as_mut().expect("an account follows `begin`");
         if let Some(status) = capture
             .command

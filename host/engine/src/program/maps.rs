@@ -38,10 +38,34 @@ impl Mapping {
     }
 }
 
-/// A process's folder in /proc.
+/// A process's folder in /proc. Once its first thread has ended, only the others' say what it maps.
 pub(super) fn folder(pid: u32) -> io::Result<PathBuf> {
     let number = number_in_proc(pid).ok_or(io::ErrorKind::NotFound)?;
-    Ok(format!("/proc/{number}").into())
+    // Only at the top of /proc does a thread's folder have `map_files`.
+    let thread = (!is_alive(number))
+        .then(|| threads(number).next())
+        .flatten();
+    Ok(format!("/proc/{}", thread.unwrap_or(number)).into())
+}
+
+fn is_alive(thread: u32) -> bool {
+    let root = fs::read_link(format!("/proc/{thread}/root"));
+    !root.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+}
+
+fn numbers_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+pub(super) fn processes() -> impl Iterator<Item = u32> {
+    numbers_in("/proc")
+}
+
+/// Those that have not ended. Like [`processes`], it goes by the numbers in /proc.
+pub(super) fn threads(process: u32) -> impl Iterator<Item = u32> {
+    numbers_in(&format!("/proc/{process}/task"))
+        .filter(move |&thread| thread != process || is_alive(thread))
 }
 
 pub(super) fn of_process(pid: u32) -> io::Result<Vec<Mapping>> {

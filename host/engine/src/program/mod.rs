@@ -3,7 +3,10 @@
 //! Anyone may have written such a file. The supervisor only opens it, once, and that open file is what
 //! the policy names, what a confined process parses and what the kernel probes.
 
+mod changes;
 mod files;
+mod homes;
+mod identity;
 mod libraries;
 mod maps;
 mod parsed;
@@ -21,7 +24,10 @@ use probebox_debuginfo::{NotFound, Site};
 use probebox_policy::Grants;
 use probebox_tracefs::{Hit, ProgramFile, in_pid_namespace};
 
+pub(crate) use changes::Rewritten;
+use changes::{Change, Watched};
 use files::{Opened, Root};
+use identity::Identity;
 use libraries::Guess;
 use parsed::Program;
 pub use parsed::parser_main;
@@ -57,6 +63,7 @@ pub struct Programs {
 struct State {
     by_prefix: HashMap<String, Arc<Program>>,
     by_path: HashMap<Arc<str>, Arc<Program>>,
+    watched: Vec<Watched>,
     prefixes: usize,
     guesses: Vec<Guess>,
     spaces: Option<Spaces>,
@@ -116,17 +123,32 @@ impl Programs {
         if !prefix.contains('/') && self.whose.pid.is_none() {
             state.guesses.push(Guess::new(prefix, &opened));
         }
-        let program = match state.by_path.get(&opened.file.path) {
-            Some(known) => known.clone(),
-            None => {
-                ensure!(
-                    state.by_path.len() < MAX_PROGRAMS,
-                    "a run is limited to {MAX_PROGRAMS} programs and libraries"
-                );
-                Arc::new(Program::parse(opened, parsed::PATIENCE)?)
-            }
+        let given = if prefix.contains('/') {
+            prefix
+        } else {
+            &opened.file.path
         };
-        (state.by_path).insert(program.file().path.clone(), program.clone());
+        let given = PathBuf::from(given);
+        // Hard links and overlays give one file several paths, and it must be probed once.
+        let identity = Identity::of(&opened.file.file)?;
+        let is_it =
+            |it: &Watched| it.program.file().path == opened.file.path || it.identity.is(&identity);
+        let at = state
+            .watched
+            .iter()
+            .position(is_it)
+            .unwrap_or(state.watched.len());
+        if at == state.watched.len() {
+            ensure!(
+                at < MAX_PROGRAMS,
+                "a run is limited to {MAX_PROGRAMS} programs and libraries"
+            );
+            let program = Arc::new(Program::parse(opened, parsed::PATIENCE)?);
+            (state.by_path).insert(program.file().path.clone(), program.clone());
+            state.watched.push(Watched::new(program, identity));
+        }
+        state.watched[at].add_path(&given);
+        let program = state.watched[at].program.clone();
         state.by_prefix.insert(prefix.to_owned(), program.clone());
         Ok(program)
     }
@@ -162,20 +184,38 @@ impl Programs {
         self.of(site).map(|program| program.file().clone())
     }
 
-    /// Starts watching what processes map, if stacks or a short name need that. `traced` is the
-    /// command or the process.
+    /// Starts watching the files, and what processes map if stacks or a short name need that. `traced` is
+    /// the command or the process.
     pub(crate) fn follow(&self, for_stacks: bool, traced: Option<u32>) -> Result<()> {
         // A hit's pid would be taken for another process's.
         ensure!(
             !(for_stacks && in_pid_namespace()?),
             "from inside a pid namespace, a program's stacks cannot be named\nhelp: run probebox on the host"
         );
-        let mut state = self.state();
+        let state = &mut *self.state();
+        state.watched.iter_mut().for_each(Watched::guard);
         if state.spaces.is_none() && (for_stacks || !state.guesses.is_empty()) {
             let spaces = Spaces::follow(traced.or(self.whose.pid));
             state.spaces = Some(spaces.context("cannot watch which files processes map")?);
         }
+        if let Some(spaces) = state.spaces.as_mut().filter(|_| for_stacks) {
+            let probed = state
+                .watched
+                .iter()
+                .map(|it| it.program.opened.metadata.clone());
+            spaces.expect_hits_in(probed.collect());
+        }
         Ok(())
+    }
+
+    /// What has happened to the files since the last time.
+    pub(crate) fn changes(&self) -> Vec<Change> {
+        let state = &mut *self.state();
+        state
+            .watched
+            .iter_mut()
+            .filter_map(Watched::check)
+            .collect()
     }
 
     /// Says that every hit up to this time has been taken, and gives what the operator should know.
@@ -194,10 +234,11 @@ impl Programs {
     pub(crate) fn stack(&self, hit: &Hit<'_>, site: &Site) -> Option<String> {
         let state = &mut *self.state();
         let probed = state.by_path.get(site.module.as_str())?;
-        let space = state.spaces.as_mut()?.at(hit.pid, hit.time_ns);
+        let process = state.spaces.as_mut()?.at(hit.pid, hit.time_ns);
         let thread = stacks::Thread {
             pid: hit.pid,
-            space,
+            space: &process.space,
+            home: process.home.as_ref().map(|home| &home.root),
             root: self.root.get()?,
             stack: hit.user_stack()?,
         };

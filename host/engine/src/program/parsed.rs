@@ -25,8 +25,6 @@ use crate::error::for_recipe;
 
 /// How long one question may take.
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
-/// Of one site: a function's return instructions.
-const MAX_OFFSETS: usize = 1024;
 
 /// Sites go by their handles.
 #[derive(Serialize, Deserialize)]
@@ -163,7 +161,7 @@ impl Program {
     /// Holds a site to this file.
     fn adopt(&self, site: &mut Site) -> Result<()> {
         site.module = self.file().path.to_string();
-        let is_here = |placement: &Placement| matches!(placement, Placement::File { offsets, .. } if (1..=MAX_OFFSETS).contains(&offsets.len()));
+        let is_here = |placement: &Placement| matches!(placement, Placement::File { offsets, .. } if (1..=Placement::MAX_OFFSETS).contains(&offsets.len()));
         ensure!(
             site.placement.iter().all(is_here),
             "cannot use {}: it is damaged at {}",

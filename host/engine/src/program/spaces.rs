@@ -4,14 +4,17 @@
 //! event for mapping a file, so perf's records are merged into the same timeline.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fs::Metadata;
 use std::io;
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use perf_event::data::Record;
 use perf_event::events::Software;
 use perf_event::{Builder, Clock, SampleFlag, Sampler};
-use probebox_tracefs::monotonic_ns;
+use probebox_tracefs::{monotonic_ns, number_in_proc};
 
+use super::homes::{Home, Homes};
 use super::maps::{self, Mapping};
 
 /// Room for some hundreds of new programs on each CPU between two reads.
@@ -24,17 +27,30 @@ const COMM_EXEC: u16 = 1 << 13;
 /// A process's mappings, by where they start.
 pub(super) type Space = BTreeMap<u64, Mapping>;
 
+#[derive(Default)]
+pub(super) struct Process {
+    pub space: Space,
+    /// Kept only once it has mapped a probed file, as it keeps a container's mounts busy.
+    pub home: Option<Arc<Home>>,
+    /// It ends with the last of them, which need not be the first.
+    threads: HashSet<u32>,
+}
+
 enum Change {
     Mapped(u32, Mapping),
     Forked { child: u32, parent: u32 },
     Executed(u32),
-    Ended(u32),
+    ThreadStarted { pid: u32, tid: u32 },
+    ThreadEnded { pid: u32, tid: u32 },
     Lost,
 }
 
 pub(super) struct Spaces {
     buffers: Vec<Sampler>,
-    known: HashMap<u32, Space>,
+    known: HashMap<u32, Process>,
+    homes: Homes,
+    /// The files in which hits have stacks.
+    probed: Vec<Metadata>,
     /// The traced process and its descendants.
     traced: HashSet<u32>,
     /// By time.
@@ -45,9 +61,22 @@ pub(super) struct Spaces {
     mapped: Vec<Mapping>,
 }
 
-fn load(pid: u32) -> Space {
+fn load(pid: u32) -> Process {
     let mappings = maps::of_process(pid).into_iter().flatten();
-    mappings.map(|it| (it.range.start, it)).collect()
+    // The /proc of an outer pid namespace numbers threads otherwise than perf does.
+    let threads = match number_in_proc(pid) == Some(pid) {
+        true => maps::threads(pid).collect(),
+        false => HashSet::from_iter([pid]),
+    };
+    Process {
+        space: mappings.map(|it| (it.range.start, it)).collect(),
+        home: None,
+        threads,
+    }
+}
+
+fn is_among(mapping: &Mapping, files: &[Metadata]) -> bool {
+    files.iter().any(|file| mapping.is_of(file))
 }
 
 impl Spaces {
@@ -74,11 +103,27 @@ impl Spaces {
         Ok(Self {
             buffers,
             known: traced.iter().map(|&pid| (pid, load(pid))).collect(),
+            homes: Homes::default(),
+            probed: Vec::new(),
             traced: traced.into_iter().collect(),
             pending: VecDeque::new(),
             read_at: 0,
             mapped: Vec::new(),
         })
+    }
+
+    /// Learns of the processes that map these files now, as one may be gone by the time that its hit is read.
+    pub fn expect_hits_in(&mut self, probed: Vec<Metadata>) {
+        if probed.len() == self.probed.len() {
+            return;
+        }
+        self.probed = probed;
+        for pid in maps::processes() {
+            let process = load(pid);
+            if process.space.values().any(|it| is_among(it, &self.probed)) {
+                self.known.entry(pid).or_insert(process).home = self.homes.of(pid);
+            }
+        }
     }
 
     fn read(&mut self) {
@@ -107,9 +152,12 @@ impl Spaces {
                     if self.traced.contains(&pid) {
                         self.mapped.push(mapping.clone());
                     }
-                    let Some(space) = self.known.get_mut(&pid) else {
+                    let Some(Process { space, home, .. }) = self.known.get_mut(&pid) else {
                         continue;
                     };
+                    if is_among(&mapping, &self.probed) {
+                        *home = self.homes.of(pid).or(home.take());
+                    }
                     // Nothing announces an unmapping, so what this lies over is dropped now.
                     let over = space.extract_if(mapping.range.clone(), |_, _| true);
                     over.for_each(drop);
@@ -119,17 +167,43 @@ impl Spaces {
                 }
                 Change::Forked { child, parent } => {
                     match self.known.get(&parent) {
-                        Some(space) => self.known.insert(child, space.clone()),
+                        Some(Process { space, home, .. }) => {
+                            let (space, home, threads) =
+                                (space.clone(), home.clone(), HashSet::from_iter([child]));
+                            self.known.insert(
+                                child,
+                                Process {
+                                    space,
+                                    home,
+                                    threads,
+                                },
+                            )
+                        }
                         None => self.known.remove(&child),
                     };
                     if self.traced.contains(&parent) {
                         self.traced.insert(child);
                     }
                 }
-                Change::Executed(pid) => self.known.entry(pid).or_default().clear(),
-                Change::Ended(pid) => {
-                    self.known.remove(&pid);
-                    self.traced.remove(&pid);
+                Change::Executed(pid) => {
+                    let process = self.known.entry(pid).or_default();
+                    process.space.clear();
+                    process.threads = HashSet::from_iter([pid]);
+                }
+                Change::ThreadStarted { pid, tid } => {
+                    self.known
+                        .entry(pid)
+                        .and_modify(|it| it.threads.extend([tid]));
+                }
+                Change::ThreadEnded { pid, tid } => {
+                    let was_last = self.known.get_mut(&pid).map(|process| {
+                        process.threads.remove(&tid);
+                        process.threads.is_empty()
+                    });
+                    if was_last.unwrap_or(pid == tid) {
+                        self.known.remove(&pid);
+                        self.traced.remove(&pid);
+                    }
                 }
                 Change::Lost => self.known.clear(),
             }
@@ -141,20 +215,21 @@ impl Spaces {
     }
 
     /// Times must not go back.
-    pub fn at(&mut self, pid: u32, time: u64) -> &Space {
+    pub fn at(&mut self, pid: u32, time: u64) -> &Process {
         if time >= self.read_at {
             self.read();
         }
         self.apply(time);
         if !self.known.contains_key(&pid) {
-            let mut space = load(pid);
+            let mut process = load(pid);
+            process.home = self.homes.of(pid);
             self.read();
             // /proc tells of the present.
-            let replaces = |(_, change): &(u64, Change)| matches!(*change, Change::Executed(it) | Change::Ended(it) if it == pid);
+            let replaces = |(_, change): &(u64, Change)| matches!(*change, Change::Executed(it) | Change::Forked { child: it, .. } if it == pid);
             if self.pending.iter().any(replaces) {
-                space.clear();
+                process.space.clear();
             }
-            self.known.insert(pid, space);
+            self.known.insert(pid, process);
         }
         &self.known[&pid]
     }
@@ -173,8 +248,15 @@ fn change(record: &perf_event::Record<'_>) -> Option<Change> {
             child: it.pid,
             parent: it.ppid,
         },
+        Record::Fork(it) => Change::ThreadStarted {
+            pid: it.pid,
+            tid: it.tid,
+        },
         Record::Comm(it) if record.misc() & COMM_EXEC != 0 => Change::Executed(it.pid),
-        Record::Exit(it) if it.pid == it.tid => Change::Ended(it.pid),
+        Record::Exit(it) => Change::ThreadEnded {
+            pid: it.pid,
+            tid: it.tid,
+        },
         Record::Lost(_) => Change::Lost,
         _ => return None,
     })

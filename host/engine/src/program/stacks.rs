@@ -12,7 +12,8 @@ use probebox_debuginfo::{Kind, Placement, Site, Unwind};
 use probebox_sandbox::Parser;
 use probebox_tracefs::UserStack;
 
-use super::files::Root;
+use super::files::{Opened, Root};
+use super::homes::roots_in_use;
 use super::maps::Mapping;
 use super::parsed::Program;
 use super::spaces::Space;
@@ -30,8 +31,20 @@ const MAX_TEXT: usize = 16 << 10;
 pub(super) struct Thread<'a> {
     pub pid: u32,
     pub space: &'a Space,
+    /// That of the run's places.
     pub root: &'a Arc<Root>,
+    /// The process's own, if that is not ours.
+    pub home: Option<&'a Arc<Root>>,
     pub stack: UserStack<'a>,
+}
+
+impl Thread<'_> {
+    /// A process that came and went between two looks may have left others behind in its container.
+    fn open(&self, mapping: &Mapping) -> Option<Opened> {
+        let open = |root: &Arc<Root>| root.open_mapped(self.pid, mapping).ok();
+        let known = self.home.into_iter().chain([self.root]).find_map(open);
+        known.or_else(|| roots_in_use().find_map(|root| open(&root)))
+    }
 }
 
 /// An inode and its path.
@@ -153,13 +166,13 @@ impl Unwinder {
                 if self.files.len() >= MAX_FILES {
                     self.files.clear();
                 }
-                let opened = thread.root.open_mapped(thread.pid, mapping);
-                let parse = |file| {
+                let opened = thread.open(mapping);
+                let mut parse = |file| {
                     let parser = Parser::spawn()?;
                     self.parsers.insert(parser.pid());
                     Program::parse_in(parser, file, PATIENCE)
                 };
-                let program = opened.and_then(parse).ok();
+                let program = opened.and_then(|file| parse(file).ok());
                 self.files.insert(id.clone(), program);
             }
             let program = if is_probed {

@@ -1,5 +1,7 @@
 //! Turns a recipe's requests into checked sites, within the site budget.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Result, bail};
 use foldhash::HashSet;
 use probebox_debuginfo::Site;
@@ -11,7 +13,7 @@ use crate::backend::Notice;
 use crate::error::{Unavailable, reply};
 use crate::event::router::Router;
 use crate::event::tap::Tap;
-use crate::program::Targets;
+use crate::program::{Rewritten, Targets};
 use crate::report::SiteInfo;
 use crate::request::catalog::Catalog;
 use crate::request::check::{Checked, Checker, Origin, POLICY, REFUSED, Rejected, UNAVAILABLE};
@@ -21,6 +23,10 @@ use crate::request::usage;
 /// Something is kept of each site that was ever armed, so adding and removing has an end too.
 const MAX_TAPS: usize = 250_000;
 const MAX_WARNINGS: usize = 256;
+/// Between two looks at the programs' files.
+const CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// The reason for a site whose file has changed under it.
+const REPLACED: &str = "replaced";
 
 pub(crate) struct Resolver<'a> {
     catalog: Catalog<'a>,
@@ -31,6 +37,11 @@ pub(crate) struct Resolver<'a> {
     /// Look up where skipped sites are in the source, which takes DWARF.
     with_sources: bool,
     skipped: HashSet<(u32, &'static str)>,
+    /// The sites in programs that have been attached.
+    in_programs: Vec<u32>,
+    programs_checked: Instant,
+    /// The paths of the programs whose sites no longer fit their contents.
+    rewritten: HashSet<String>,
     warned: HashSet<String>,
     notices: Vec<Notice>,
 }
@@ -54,6 +65,9 @@ impl<'a> Resolver<'a> {
             held: Vec::new(),
             with_sources,
             skipped: HashSet::default(),
+            in_programs: Vec::new(),
+            programs_checked: Instant::now(),
+            rewritten: HashSet::default(),
             warned: HashSet::default(),
             notices: Vec::new(),
         }
@@ -74,6 +88,11 @@ impl<'a> Resolver<'a> {
         self.skip(rejected)?;
         let (sites, checked): (Vec<u32>, Vec<Checked>) = checked?.into_iter().unzip();
         self.warn_of_values(spec, &checked);
+        let in_programs = sites
+            .iter()
+            .zip(&checked)
+            .filter(|(_, it)| it.file().is_some());
+        self.in_programs.extend(in_programs.map(|(id, _)| id));
         let tap = |(site, checked): (u32, &Checked)| Tap {
             probe: router.next_probe(),
             site,
@@ -119,6 +138,17 @@ impl<'a> Resolver<'a> {
             );
             if seen.insert((identity, site.container.as_ref().map(|_| &site.function))) {
                 match checker.admit(site)? {
+                    Ok(_) if self.rewritten.contains(&site.module) => {
+                        let detail =
+                            format!("{} has been overwritten since it was read", site.module);
+                        rejected.push((
+                            id,
+                            Rejected {
+                                reason: REPLACED,
+                                detail,
+                            },
+                        ));
+                    }
                     Ok(site) => admitted.push((id, site)),
                     Err(why) => rejected.push((id, why)),
                 }
@@ -193,6 +223,37 @@ impl<'a> Resolver<'a> {
             Some(why) if leaves_none => bail!("no site can be armed: {why}"),
             _ => Ok(()),
         }
+    }
+
+    /// Reports the sites whose files have changed, and returns the files that must lose their probes.
+    pub fn check_programs(&mut self, is_last: bool) -> Result<Vec<Rewritten>> {
+        let mut rewritten = Vec::new();
+        if !is_last && self.programs_checked.elapsed() < CHECK_INTERVAL {
+            return Ok(rewritten);
+        }
+        self.programs_checked = Instant::now();
+        for change in self.catalog.targets.programs.changes() {
+            let is_in_it = |id: &&u32| {
+                self.catalog
+                    .site(**id)
+                    .is_ok_and(|site| site.module == *change.file.path)
+            };
+            let why = || Rejected {
+                reason: REPLACED,
+                detail: change.detail.clone(),
+            };
+            self.skip(
+                self.in_programs
+                    .iter()
+                    .filter(is_in_it)
+                    .map(|id| (*id, why()))
+                    .collect(),
+            )?;
+            self.rewritten
+                .extend(change.rewritten.iter().map(|it| it.file.path.to_string()));
+            rewritten.extend(change.rewritten);
+        }
+        Ok(rewritten)
     }
 
     /// Reports sites that will not be probed, each once.
