@@ -124,3 +124,15 @@ mod last {
         assert!(checks.command("lockdown", "fedora").contains("grubby"));
     }
 }
+
+#[test]
+fn it_says_what_a_pid_namespace_limits() {
+    let checks = sh("unshare --pid --fork --mount-proc probebox doctor");
+    let line = checks
+        .lines()
+        .find(|line| line.starts_with("pid-namespace"));
+    assert!(
+        line.is_some_and(|it| it.contains("limited") && it.contains("-p, -c")),
+        "{checks}"
+    );
+}

@@ -5,6 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::fetch::intern;
 use crate::mount::Tracefs;
 use crate::names::{EventName, LASTING_GROUP, Refusal};
+use crate::outage::{silenced, switched_off};
 use crate::probe::{Base, Place, Probe, Shape};
 use crate::syntax::{Argument, Head, Line};
 
@@ -47,7 +48,7 @@ pub(crate) fn line(probe: &Probe, event: &EventName) -> Result<Line, Refusal> {
 /// and type, and otherwise get `NAME_1`, `NAME_2`... Nothing is added if any name is already in use.
 pub fn add(tracefs: &Tracefs, probes: &[Probe]) -> Result<Vec<Result<String, String>>> {
     let mut kinds: Vec<(EventName, Vec<_>)> = Vec::new();
-    let mut lines = Vec::new();
+    let (mut lines, switch) = (Vec::new(), switched_off());
     for probe in probes {
         let values: Vec<_> = probe
             .reads
@@ -67,7 +68,7 @@ pub fn add(tracefs: &Tracefs, probes: &[Probe]) -> Result<Vec<Result<String, Str
         let event = EventName::lasting(&probe.name, intern(&mut kinds[at].1, kind));
         let line = match probe.half {
             Some(_) => Err("other functions end in the same instructions, and only a run can tell their returns apart".into()),
-            None => line(probe, &event),
+            None => silenced(probe, switch).map_or_else(|| line(probe, &event), Err),
         };
         lines.push((line, event));
     }

@@ -31,6 +31,14 @@ pub fn switched_off() -> Option<&'static str> {
     SWITCHES.into_iter().find(is_off)
 }
 
+/// Why a probe would never fire, if `switch` is off.
+pub(crate) fn silenced(probe: &Probe, switch: Option<&str>) -> Option<String> {
+    let switch = switch.filter(|_| probe.place.is_in_kernel_code())?;
+    Some(format!(
+        "probes in the kernel's code are switched off\nhelp: echo 1 > {switch}"
+    ))
+}
+
 #[derive(Default)]
 pub(crate) struct Outages {
     found: Vec<Outage>,

@@ -18,10 +18,6 @@ use crate::syntax::{Argument, Fetch, Head, Line};
 /// costs about as much as arming and removing this many kprobes.
 const WORTH_A_BATCH: usize = 16;
 
-/// Only kprobes come back by themselves when their module is loaded again. So a module's functions
-/// take a batch only if there are so many that kprobes would be slow, and the module is in use.
-const WORTH_A_BATCH_IN_A_MODULE: usize = 128;
-
 /// The registers that `$arg1`, `$arg2`... stand for at a function's entry.
 const ARGUMENT_REGISTERS: [&[&str]; 2] = [
     &["di", "si", "dx", "cx", "r8", "r9"],
@@ -125,17 +121,17 @@ pub fn plan(probes: Vec<Probe>, features: &Features, options: PlanOptions) -> Re
     let has_stacks = plan.probes.iter().any(|probe| probe.stack);
     let has_tracer = offered(Mechanism::Ftrace, features.function_tracer) && !has_stacks;
     let has_fprobes = offered(Mechanism::Fprobe, features.fprobes);
-    let batched_modules = plan.modules_worth_a_batch();
+    // Only kprobes come back by themselves when their module is loaded again.
+    let idle_modules = (features.mount.is_some() && force.is_none()).then(|| plan.idle_modules());
     let may_batch = |probe: &Probe| {
         let module = entered(probe).and_then(|function| function.module.as_ref());
-        force.is_some() || module.is_none_or(|module| batched_modules.contains(module))
+        !(idle_modules.as_ref().zip(module)).is_some_and(|(idle, module)| idle.contains(module))
     };
     let mut traced = plan
         .candidates(|probe| has_tracer && may_batch(probe) && suits_tracer(probe, force.is_some()));
     if traced.len() < worth {
-        // A record costs the traced code half of what a kprobe's hist trigger does. But the tracer
-        // would record every process.
-        traced.retain(|&index| plan.probes[index].count_only && !options.for_process);
+        // The tracer would record every process.
+        traced.retain(|&index| is_worth_tracing_alone(&plan.probes[index]) && !options.for_process);
     }
     let mut batches = plan.fprobe_batches(features, |index| {
         has_fprobes && may_batch(&plan.probes[index]) && traced.binary_search(&index).is_err()
@@ -225,6 +221,11 @@ fn suits_tracer(probe: &Probe, is_forced: bool) -> bool {
     entered(probe).is_some() && !has_values && (is_forced || probe.filter.is_none())
 }
 
+/// A record costs the traced code half of what a kprobe's hist trigger does.
+fn is_worth_tracing_alone(probe: &Probe) -> bool {
+    probe.count_only && entered(probe).is_some_and(|function| function.module.is_none())
+}
+
 /// Newer kernels hook a function once for each of its names that a pattern matches.
 fn fires_twice(probe: &Probe, glob: &Glob) -> bool {
     let names = entered(probe).into_iter().flat_map(|it| &it.names);
@@ -261,19 +262,16 @@ impl Plan {
         (0..self.probes.len()).filter(is_open).collect()
     }
 
-    fn modules_worth_a_batch(&self) -> Vec<String> {
-        let mut sizes: BTreeMap<&String, usize> = BTreeMap::new();
-        for module in self
+    /// The probes' modules that nothing keeps from being unloaded.
+    fn idle_modules(&self) -> BTreeSet<String> {
+        let modules = self
             .probes
             .iter()
-            .filter_map(|it| entered(it)?.module.as_ref())
-        {
-            *sizes.entry(module).or_default() += 1;
-        }
-        sizes.retain(|module, size| {
-            *size >= WORTH_A_BATCH_IN_A_MODULE && Modules::is_in_use(module)
-        });
-        sizes.into_keys().cloned().collect()
+            .filter_map(|it| entered(it)?.module.as_ref());
+        let idle = BTreeSet::from_iter(modules)
+            .into_iter()
+            .filter(|it| !Modules::is_in_use(it));
+        idle.cloned().collect()
     }
 
     /// One pattern has one list of arguments and one filter, so only probes that agree on both can share it.

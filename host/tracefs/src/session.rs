@@ -24,7 +24,7 @@ use crate::janitor::Owner;
 use crate::losses::{self, Losses};
 use crate::merge::{Merge, Progress, Source};
 use crate::mount::Tracefs;
-use crate::outage::{Outage, Outages, switched_off};
+use crate::outage::{Outage, Outages, silenced, switched_off};
 use crate::oversize::needs_twin;
 use crate::plan::{Mechanism, Plan, PlanOptions, Route, plan};
 use crate::probe::{Half, Place, Probe, ProbeId};
@@ -145,12 +145,7 @@ impl Session {
 
     fn arming<'a>(&'a mut self, plan: &'a Plan, ids: &'a [ProbeId]) -> Arming<'a> {
         let switch = switched_off();
-        let refusal = |probe: &Probe| {
-            let switch = switch.filter(|_| probe.place.is_in_kernel_code())?;
-            Some(Err(format!(
-                "probes in the kernel's code are switched off\nhelp: echo 1 > {switch}"
-            )))
-        };
+        let refusal = |probe| silenced(probe, switch).map(Err);
         Arming {
             can_tally: self.can_tally(),
             run: &self.owner.run,

@@ -39,8 +39,10 @@ fn a_switch_that_goes_off_during_a_run_fails_a_strict_one() {
         let script = format!("workload tees 10; echo 0 >{switch}; workload tees 100");
         let output = run("--strict -c").args([&script, "count", TEE]).output();
         write(switch, "1");
-        assert!(!output.status.success(), "{output}");
-        assert_eq!(output.said(&[switch]).summary()["skipped"], 1);
+        let output = output
+            .exited(1)
+            .said(&[switch, "1 site skipped during the run"]);
+        assert_eq!(output.count(TEE), 10, "{output}");
     }
 }
 

@@ -54,7 +54,17 @@ fn a_pattern_that_matches_nothing() {
 
 #[test]
 fn a_process_that_does_not_exist() {
-    assert_explains(count_getsids(&["-p", "4000000"]), &["4000000"]);
+    let run = count_getsids(&["-p", "4000000"]).output().exited(1);
+    assert_eq!(run.stderr, "error: there is no process 4000000\n");
+}
+
+#[test]
+fn a_thread_in_place_of_its_process() {
+    let refuse = || {
+        let tid = rustix::thread::gettid().as_raw_pid().to_string();
+        assert_explains(count_getsids(&["-p", &tid]), &["is a thread", "Tgid"]);
+    };
+    std::thread::spawn(refuse).join().unwrap();
 }
 
 #[test]

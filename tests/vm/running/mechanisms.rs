@@ -18,7 +18,7 @@ fn is_hooked_by(mechanism: &str, function: &str) -> bool {
     let handler = match mechanism {
         "kprobe" => "kprobe_ftrace_handler",
         "fprobe" => "fprobe_handler",
-        _ => "ftrace_pid_func",
+        _ => "function_trace_call",
     };
     Snapshot::take()
         .patched

@@ -14,6 +14,9 @@ use crate::render::quantity::counted;
 use crate::{recipes, target};
 pub use mend::Mend;
 
+/// How an error's help begins when it is a command.
+const COMMANDS: [&str; 2] = ["chown ", "mount "];
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {
     Ok,
@@ -53,8 +56,14 @@ impl Finding {
     }
 
     fn failed(state: State, error: &Error) -> Self {
-        // An error's help is advice, and only a command can be a mend.
-        Self::new(state, format!("{error:#}").replace("\nhelp: ", "; "), None)
+        let message = format!("{error:#}");
+        match message.split_once("\nhelp: ") {
+            Some((cause, help)) if COMMANDS.iter().any(|it| help.starts_with(it)) => {
+                Self::new(state, cause, Some(Mend::anywhere(help)))
+            }
+            // Other help is advice, and no command to run.
+            _ => Self::new(state, message.replace("\nhelp: ", "; "), None),
+        }
     }
 }
 
@@ -276,10 +285,12 @@ fn system_policy(policy: &Result<Policy>) -> Finding {
     match policy {
         Ok(policy) if policy.has_system_policy() => Finding::ok(SYSTEM_POLICY),
         Ok(_) => Finding::ok(format!("no {SYSTEM_POLICY}, so no ceiling on grants")),
-        Err(error) => Finding {
-            mend: Some(Mend::anywhere(&format!("sudoedit {SYSTEM_POLICY}"))),
-            ..Finding::failed(State::Blocked, error)
-        },
+        Err(error) => {
+            let mut finding = Finding::failed(State::Blocked, error);
+            let edit = || Mend::anywhere(&format!("sudoedit {SYSTEM_POLICY}"));
+            finding.mend.get_or_insert_with(edit);
+            finding
+        }
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Printer<'a> {
     json_events: json::Events,
     skips: FewSkips,
     skipped: u64,
+    /// Set once recording has begun, to how many sites were skipped until then.
+    skipped_at_start: Option<u64>,
     /// The tables whose columns have been written as JSON.
     described: HashSet<String>,
     /// A plan's sites, kept until their columns' widths are known.
@@ -70,6 +72,7 @@ impl<'a> Printer<'a> {
             json_events: json::Events::default(),
             skips: FewSkips::default(),
             skipped: 0,
+            skipped_at_start: None,
             described: HashSet::new(),
             sites: Vec::new(),
         }
@@ -84,7 +87,12 @@ impl<'a> Printer<'a> {
         {
             return outcome.map(drop);
         }
-        self.judge_skips()?;
+        forbid_skips(self.skipped_at_start.unwrap_or(self.skipped))?;
+        ensure!(
+            self.skipped == 0,
+            "--strict: {} skipped during the run",
+            quantity::counted(self.skipped, "site")
+        );
         let Summary { missed, lost, .. } = outcome?;
         ensure!(
             missed == 0 && lost == 0,
@@ -174,6 +182,9 @@ impl Report for Printer<'_> {
     }
 
     fn phase(&mut self, phase: Phase) {
+        if let Phase::Tracing { .. } = phase {
+            self.skipped_at_start = Some(self.skipped);
+        }
         if !matches!(
             (&self.occasion, phase),
             (Occasion::Replay, Phase::Tracing { .. })
@@ -246,9 +257,11 @@ impl Report for Printer<'_> {
     fn flush(&mut self) -> io::Result<()> {
         self.skips.say_the_rest();
         self.out.flush()?;
-        // A strict run has failed already, so it need not go on. `judge` says why.
+        // A strict run has failed already, so it need not begin. `judge` says why.
         match self.occasion {
-            Occasion::Run { .. } if self.strict && self.skipped > 0 => {
+            Occasion::Run { .. }
+                if self.strict && self.skipped > 0 && self.skipped_at_start.is_none() =>
+            {
                 Err(io::Error::other("--strict"))
             }
             _ => Ok(()),

@@ -218,6 +218,9 @@ impl<'a> Collector<'a> {
         } else if checked.exit().is_some() {
             self.push_open(call, checked, end_ns, &mut router.batch);
             return router.test_last();
+        } else {
+            // It may have left by a way that no probe sees, so even a plain return must account for it.
+            return call.frame.in_program;
         }
         false
     }
@@ -235,7 +238,12 @@ impl<'a> Collector<'a> {
         for (call, is_inside) in self.pairing.take_open() {
             let checked = &checked[call.frame.tap as usize];
             match self.is_unfinished(&call, checked, losses.gaps.returns, end_ns, router) {
-                true if is_inside && is_alive(call.saved.row(0).head().tid) => running.push(call),
+                true if is_inside
+                    && checked.exit().is_some()
+                    && is_alive(call.saved.row(0).head().tid) =>
+                {
+                    running.push(call)
+                }
                 is_wanted => self.unpaired.left += u64::from(is_wanted),
             }
         }
