@@ -113,6 +113,20 @@ impl Instruction {
         }
     }
 
+    /// Whether it moves or adds an integer to memory that it does not reach by the stack or the frame pointer.
+    pub fn is_store(&self) -> bool {
+        let in_frame = self.rex & 1 == 0
+            && match *self.addressing {
+                [modrm, sib, ..] if modrm & 7 == 4 => sib & 7 == 4,
+                _ => self.modrm() & 7 == 5 && self.modrm() >= 0x40,
+            };
+        let writes = matches!(
+            (self.map, self.opcode),
+            (0, 0x01 | 0x88 | 0x89 | 0xc6 | 0xc7)
+        );
+        writes && self.register_operand().is_none() && !in_frame
+    }
+
     /// False for what is no instruction, and for the extensions whose lengths are not decoded.
     pub fn is_known(&self) -> bool {
         match (self.map, self.opcode) {

@@ -31,6 +31,7 @@ fn a_virtual_call_counts_once_through_any_base_class() {
 fn a_line_that_cannot_be_counted_is_skipped() {
     for (name, place, why) in [
         ("bases", "All::small;*the copied line*", "thunk"),
+        ("repeats-clang", "unrolled;other*", "spread or repeated"),
         ("repeats", "cases;NOTE*", "spread or repeated"),
         ("repeats", "vectorised;*numbers*", "vectorised its loop"),
         (
@@ -98,5 +99,25 @@ fn each_pass_of_a_duplicated_line_counts_once() {
                 "{name}:{line}"
             );
         }
+    }
+}
+
+#[test]
+fn each_call_of_a_duplicated_inlined_copy_counts_once_with_its_parameter() {
+    let names = ["repeats", "repeats-O0", "repeats-clang"];
+    let run = probed(&names, &["trace"], &["inlined value"]);
+    let of_round = |round| [round].into_iter().chain(0..5).cycle().take(12).chain(0..4);
+    let expected: Vec<_> = (0..ROUNDS).flat_map(of_round).collect();
+    for name in names {
+        let found = hits(&run, name, "inlined", "value");
+        assert_eq!(found.len(), expected.len(), "{name}: {run}");
+        // clang does not always say where the parameter is.
+        let is_right = |(found, expected): (&Value, &i64)| {
+            found["value"] == *expected || name == "repeats-clang" && found["value"].is_null()
+        };
+        assert!(
+            found.iter().zip(&expected).all(is_right),
+            "{name}: {found:?}"
+        );
     }
 }

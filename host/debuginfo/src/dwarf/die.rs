@@ -135,4 +135,31 @@ impl<'a> Die<'a> {
         }
         Ok(ranges)
     }
+
+    /// The same with the empty ones, which gcc lists where a statement has no code.
+    pub fn listed_ranges(self) -> Result<Vec<std::ops::Range<u64>>> {
+        use gimli::RawRngListEntry as Entry;
+        let (unit, mut ranges) = (self.unit(), self.ranges()?);
+        let offset = self
+            .attr(gimli::DW_AT_ranges)?
+            .map(|it| unit.attr_ranges_offset(it));
+        let Some(offset) = offset.transpose()?.flatten() else {
+            return Ok(ranges);
+        };
+        let (mut list, mut base) = (unit.raw_ranges(offset)?, unit.low_pc);
+        while let Some(entry) = list.next()? {
+            match entry {
+                Entry::BaseAddress { addr } => base = addr,
+                Entry::AddressOrOffsetPair { begin, end } | Entry::OffsetPair { begin, end }
+                    if begin == end =>
+                {
+                    ranges.push(base.wrapping_add(begin)..base.wrapping_add(begin));
+                }
+                Entry::StartEnd { begin, end } if begin == end => ranges.push(begin..end),
+                Entry::StartLength { begin, length: 0 } => ranges.push(begin..begin),
+                _ => {}
+            }
+        }
+        Ok(ranges)
+    }
 }

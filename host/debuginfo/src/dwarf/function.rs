@@ -218,6 +218,18 @@ impl<'a> Die<'a> {
 }
 
 impl<'a> Instance<'a> {
+    /// Whether a function of that name is inlined somewhere within it.
+    pub fn holds_copy_of(&self, definition: Die) -> Result<bool> {
+        let (name, mut pending) = (definition.name()?, self.die.children()?);
+        while let Some(die) = pending.pop() {
+            if die.tag()? == dw::DW_TAG_inlined_subroutine && die.name()? == name {
+                return Ok(true);
+            }
+            pending.extend(die.children()?);
+        }
+        Ok(false)
+    }
+
     /// Whether an inlined copy is no call of its own.
     ///
     /// One that was optimised to nothing can sit just past its container. And gcc describes a tail

@@ -159,6 +159,12 @@ impl<'a> Die<'a> {
         Ok(&rows[..rows.partition_point(|row| row.address <= address)])
     }
 
+    pub fn rows_in(self, code: std::ops::Range<u64>) -> Result<&'a [Row]> {
+        let rows = self.rows()?;
+        let rest = &rows[rows.partition_point(|row| row.address < code.start)..];
+        Ok(&rest[..rest.partition_point(|row| row.address < code.end)])
+    }
+
     /// The line that the instruction at an address was compiled from.
     pub fn source_at(self, address: u64) -> Result<Option<Source>> {
         let Some(row) = self.rows_up_to(address)?.iter().rfind(|row| row.line != 0) else {
@@ -218,19 +224,20 @@ impl Instance<'_> {
 
     /// The rows of this instance that are lines of its own function, its likely code first.
     pub fn rows(&self, extent: &Extent) -> Result<Vec<Row>> {
-        let rows = self.die.rows()?;
         let mut is_own_file = BTreeMap::new();
         let mut found = Vec::new();
         // A copy's first statements may have no code, and so lie outside its ranges.
-        let entry = self.entry..self.entry.saturating_add(1);
-        let is_outside = !self.ranges.iter().any(|range| range.contains(&self.entry));
-        for range in is_outside.then_some(&entry).into_iter().chain(&self.ranges) {
-            let rest = &rows[rows.partition_point(|row| row.address < range.start)..];
-            for row in rest
-                .iter()
-                .take_while(|row| row.address < range.end)
-                .filter(|row| row.line != 0 && extent.lines.contains(&row.line))
-            {
+        let mut outside = vec![self.entry];
+        if self.inlined {
+            outside.extend(self.die.listed_ranges()?.iter().map(|range| range.start));
+        }
+        outside.retain(|pc| !self.ranges.iter().any(|range| range.contains(pc)));
+        outside.sort_unstable_by_key(|pc| (*pc != self.entry, *pc));
+        outside.dedup();
+        let outside = outside.into_iter().map(|pc| pc..pc.saturating_add(1));
+        for range in outside.chain(self.ranges.iter().cloned()) {
+            let rows = self.die.rows_in(range)?.iter();
+            for row in rows.filter(|row| row.line != 0 && extent.lines.contains(&row.line)) {
                 let is_own = match is_own_file.entry(row.file) {
                     Entry::Occupied(known) => *known.get(),
                     Entry::Vacant(new) => {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use rayon::prelude::*;
 
-use super::{Names, Search, Spot};
+use super::passes::points;
+use super::{Names, Search, Spot, copies};
 use crate::dwarf::{Debug, Die, DieId, Named};
 use crate::glob::Glob;
 use crate::image::{Image, Origin};
@@ -180,20 +181,38 @@ impl Search<'_> {
         let Some(Names { function, aliases }) = &self.names_of(definition)? else {
             return Ok(sites);
         };
-        for instance in definition.instances()? {
+        let instances = definition.instances()?;
+        for instance in &instances {
             // The code of an overridden weak function stays in the file, without a symbol or a caller.
             let Some(symbol) = image.symbols.containing(instance.entry) else {
                 continue;
             };
-            let spot = if instance.inlined {
-                Spot {
-                    aliases,
-                    kind: Kind::Inline,
-                    pc: instance.entry,
-                    copy: Some(instance.die.id()),
-                    ..Spot::entry(function, symbol)
+            if instance.inlined {
+                for (pc, objection) in points(copies::entries(image, definition, instance)?) {
+                    // Another copy may begin where some of this one's code lies.
+                    let is_own = pc == instance.entry || instances.iter().all(|it| it.entry != pc);
+                    let Some(symbol) = image.symbols.containing(pc).filter(|_| is_own) else {
+                        continue;
+                    };
+                    let spot = Spot {
+                        aliases,
+                        kind: Kind::Inline,
+                        pc,
+                        copy: Some(instance.die.id()),
+                        // A duplicate has no entry view, so the line stands in for that.
+                        line: (pc != instance.entry)
+                            .then(|| definition.source())
+                            .transpose()?
+                            .flatten()
+                            .map(|it| it.line),
+                        objection,
+                        ..Spot::entry(function, symbol)
+                    };
+                    sites.push(self.target.site(image, symbol, spot)?);
                 }
-            } else if image.program.is_some()
+                continue;
+            }
+            let spot = if image.program.is_some()
                 && (is_mangled(symbol.name) || Parts::of(symbol.name).is_old_version())
             {
                 // Such a symbol says for itself whether it is wanted.

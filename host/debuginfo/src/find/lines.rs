@@ -6,15 +6,15 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use rayon::prelude::*;
 
-use super::passes::Passes;
-use super::{Names, Search, Spot};
+use super::passes::{self, Passes};
+use super::{Names, Search, Spot, copies};
 use crate::dwarf::{Debug, Die, DieId, Extent};
 use crate::glob::Glob;
 use crate::image::Image;
 use crate::place::{Point, What};
 use crate::program::thunks;
 use crate::symbols::Symbol;
-use crate::{Invalid, Kind, Lines, NotFound, Query, Reason, Site, Skip, Target};
+use crate::{Invalid, Kind, Lines, NotFound, Query, Site, Target};
 
 const IN_THUNK: &str =
     "the compiler has copied the function into this thunk, and recorded no lines for the copy";
@@ -128,21 +128,30 @@ impl Search<'_> {
             let passes = Passes::new(image, &instance, extent)?;
             last = passes.lines().fold(last, u32::max);
             // The declaration stands for the entry, which a split-off tail is not.
-            let entry = match instance.inlined {
-                true => Some(instance.entry),
-                false => (!entered.is_fragment()).then(|| entered.entry()),
+            let entries = || match instance.inlined {
+                true => copies::entries(image, definition, &instance),
+                false => Ok(Ok(Vec::from_iter(
+                    (!entered.is_fragment()).then(|| entered.entry()),
+                ))),
             };
             // Each is a line, an address, and why it is not to be probed there.
-            let mut points =
-                Vec::from_iter(entry.filter(|_| wanted(first)).map(|pc| (first, pc, None)));
-            for line in passes
-                .lines()
-                .filter(|line| *line != first && wanted(*line))
+            let mut points = Vec::new();
+            let later = passes.lines().filter(|line| *line != first);
+            for line in [first]
+                .into_iter()
+                .chain(later)
+                .filter(|line| wanted(*line))
             {
-                match passes.starts(line)? {
-                    Ok(starts) => points.extend(starts.into_iter().map(|pc| (line, pc, None))),
-                    Err((pc, why)) => points.push((line, pc, Some(why))),
-                }
+                let starts = if line == first {
+                    entries()?
+                } else {
+                    passes.starts(line)?
+                };
+                points.extend(
+                    passes::points(starts)
+                        .into_iter()
+                        .map(|(pc, why)| (line, pc, why)),
+                );
             }
             if !instance.inlined {
                 let lines = BTreeSet::from_iter(points.iter().map(|(line, ..)| *line));
@@ -165,12 +174,9 @@ impl Search<'_> {
                     pc,
                     copy,
                     line: Some(line),
+                    objection,
                 };
-                let mut site = self.target.site(image, symbol, spot)?;
-                if let Some(why) = objection {
-                    site.placement = Err(Skip::new(Reason::Ambiguous, why));
-                }
-                sites.push(site);
+                sites.push(self.target.site(image, symbol, spot)?);
             }
         }
         Ok((sites, last))

@@ -1,6 +1,7 @@
 //! Turns a query into sites.
 
 mod callees;
+mod copies;
 mod entries;
 mod explain;
 mod filter;
@@ -25,7 +26,7 @@ use crate::namesakes::base_name;
 use crate::place::{CodePlace, Point, What};
 use crate::site::Code;
 use crate::symbols::Symbol;
-use crate::{Found, Invalid, Kind, NotFound, Placement, Query, Site, Target};
+use crate::{Found, Invalid, Kind, NotFound, Placement, Query, Reason, Site, Skip, Target};
 use filter::Filter;
 pub use source::as_user;
 use wanted::{Names, Wanted};
@@ -113,6 +114,7 @@ impl Target {
             pc,
             copy,
             line,
+            objection,
         } = spot;
         // Calls from within a ppc64le module never run the instructions before the local entry.
         let pc = if kind == Kind::Offset {
@@ -130,6 +132,8 @@ impl Target {
             Some(program) => program.placement(image, kind, pc, at_entry)?,
             None => self.placement(image, symbol, pc, at_entry)?,
         };
+        let objection = objection.map(|why| Skip::new(Reason::Ambiguous, why));
+        let placement = placement.and_then(|placement| objection.map_or(Ok(placement), Err));
         let section = image.section_of(symbol);
         let address = match &image.origin {
             Origin::File(file) if file.is_module() => pc - section.range.start,
@@ -189,6 +193,8 @@ struct Spot<'a> {
     /// The inlined copy that it is in, if `function` is not the symbol's.
     copy: Option<DieId>,
     line: Option<u32>,
+    /// Why its hits would not be what it stands for.
+    objection: Option<&'static str>,
 }
 
 impl<'a> Spot<'a> {
@@ -200,6 +206,7 @@ impl<'a> Spot<'a> {
             pc: symbol.entry(),
             copy: None,
             line: None,
+            objection: None,
         }
     }
 }

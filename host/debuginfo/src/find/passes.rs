@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use super::paths::{Paths, Step};
+use super::paths::{Paths, Step, Work};
 use crate::dwarf::{Extent, Instance, Row};
 use crate::image::Image;
 use crate::x86::Effect;
@@ -18,8 +18,18 @@ const VECTORISED: &str =
 const UNCLEAR: &str =
     "the compiler has spread or repeated its code, and no instructions run once for each pass";
 
+const LOOP: &str = "it has no code of its own, and shares its address with the top of a loop";
+
 /// The addresses, or one of them and why there are none that count rightly.
 pub(super) type Starts = Result<Vec<u64>, (u64, &'static str)>;
+
+/// Each address, with why it is not to be probed.
+pub(super) fn points(starts: Starts) -> Vec<(u64, Option<&'static str>)> {
+    match starts {
+        Ok(all) => all.into_iter().map(|pc| (pc, None)).collect(),
+        Err((pc, why)) => vec![(pc, Some(why))],
+    }
+}
 
 /// The lines of one body or inlined copy.
 pub(super) struct Passes<'a> {
@@ -62,16 +72,17 @@ impl<'a> Passes<'a> {
     }
 
     fn paths(&self) -> Option<&Paths> {
-        let build = || {
-            let starts = self.instance.ranges.iter().map(|range| range.start);
-            let symbols = [self.instance.entry].into_iter().chain(starts);
-            let symbols = symbols.filter_map(|address| self.image.symbols.containing(address));
-            Paths::new(
-                self.image,
-                &symbols.map(|it| it.range()).collect::<Vec<_>>(),
-            )
-        };
-        self.paths.get_or_init(build).as_ref()
+        self.paths
+            .get_or_init(|| Paths::of(self.image, self.instance))
+            .as_ref()
+    }
+
+    /// Whether a row is of one of these lines.
+    pub fn is_marked(&self, row: &Row) -> bool {
+        self.marks
+            .get(&row.line)
+            .and_then(|marks| marks.first())
+            .is_some_and(|it| it.file == row.file)
     }
 
     pub fn starts(&self, line: u32) -> Result<Starts> {
@@ -83,6 +94,9 @@ impl<'a> Passes<'a> {
             return Ok(Err((first, VECTORISED)));
         }
         if self.marks_each_statement_once && marks.iter().all(|row| row.column != 0) {
+            if self.is_before_loop(&marks[0]) {
+                return Ok(Err((first, LOOP)));
+            }
             return Ok(self.of_first_statement(marks).ok_or((first, UNCLEAR)));
         }
         let starts = match self.paths() {
@@ -110,7 +124,7 @@ impl<'a> Passes<'a> {
             .steps
             .iter()
             .enumerate()
-            .filter(|(_, it)| it.is_packed)
+            .filter(|(_, it)| it.work == Work::Packed)
         {
             if self.row_of(step.pc, line)?.is_some() && paths.loop_around(at).is_some() {
                 // Vectors that the source itself uses leave no second copy for the odd passes.
@@ -122,6 +136,35 @@ impl<'a> Passes<'a> {
             }
         }
         Ok(false)
+    }
+
+    /// Whether the loop of a later line, whose head is marked at the same address, jumps back to a mark.
+    fn is_before_loop(&self, mark: &Row) -> bool {
+        let here = &self.marks_at[&mark.address];
+        let is_head = |line: u32| line > mark.line && here.iter().any(|row| row.line == line);
+        let Some(paths) = here
+            .iter()
+            .any(|row| is_head(row.line))
+            .then(|| self.paths())
+            .flatten()
+        else {
+            return false;
+        };
+        let Some(top) = paths.at(mark.address) else {
+            return false;
+        };
+        // The head of a loop is the last statement before it goes round, and its body follows it.
+        let last_at = |step: usize| self.marks_at.get(&paths.steps[step].pc)?.last();
+        let closes = |&step: &usize| {
+            last_at(step).is_some_and(|last| {
+                is_head(last.line) && here.last().is_some_and(|body| body.line > last.line)
+            })
+        };
+        paths.loop_around(top) == Some(top)
+            && paths
+                .preceding(top, |step| last_at(step).is_some())
+                .iter()
+                .any(closes)
     }
 
     /// Further marks of the line's first statement are its duplicates, unless it is a macro: all the
@@ -211,53 +254,72 @@ impl<'a> Passes<'a> {
                 marks.insert(at);
             }
         }
-        let reached = paths.reached(paths.entry, |step| {
-            marks.contains(&step) || paths.may_be_dead_end(step)
-        });
-        let firsts: Vec<_> = marks
-            .iter()
-            .copied()
-            .filter(|mark| reached[*mark])
-            .collect();
+        let firsts = paths.firsts(|step| marks.contains(&step));
         let Some(&first) = firsts.first() else {
             return Ok(Some(vec![rows[0].address]));
         };
-        let calls = self.copies_of_call(paths, first, rows[0].line)?;
-        let starts = match calls.len() {
-            0 | 1 => without_early_parts(paths, &firsts),
-            _ => calls
+        let with_marks = |steps: &[usize]| -> Vec<_> {
+            steps
                 .iter()
-                .map(|call| mark_before(paths, *call, &marks, &calls))
-                .collect(),
+                .map(|step| mark_before(paths, *step, &marks, steps))
+                .collect()
         };
-        Ok(starts.map(|steps| steps.into_iter().map(|step| paths.steps[step].pc).collect()))
+        let is_call = |step: &Step| matches!(step.effect, Effect::Call(_));
+        let calls = self.duplicates(paths, first, rows[0].line, is_call)?;
+        let stores =
+            self.duplicates(paths, first, rows[0].line, |step| step.work == Work::Store)?;
+        // One assignment can take several stores, so they show only that the line may be repeated.
+        let is_repeated = |mark: &usize| !firsts.contains(mark);
+        let starts = match calls.len() {
+            2.. => with_marks(&calls).into_iter().collect(),
+            0 if with_marks(&stores)
+                .iter()
+                .skip(1)
+                .flatten()
+                .any(is_repeated) =>
+            {
+                None
+            }
+            _ => without_early_parts(paths, &firsts),
+        };
+        Ok(
+            starts
+                .map(|steps: Vec<_>| steps.into_iter().map(|step| paths.steps[step].pc).collect()),
+        )
     }
 
-    /// The call that the line makes straight after a mark, and its duplicates, as in an unrolled loop.
-    fn copies_of_call(&self, paths: &Paths, mark: usize, line: u32) -> Result<Vec<usize>> {
+    /// The first step of a kind that the line takes straight after a mark, and all that are like it, as in
+    /// an unrolled loop.
+    fn duplicates(
+        &self,
+        paths: &Paths,
+        mark: usize,
+        line: u32,
+        is_of_kind: impl Fn(&Step) -> bool,
+    ) -> Result<Vec<usize>> {
         let identity = |step: usize| {
             let step = &paths.steps[step];
-            let is_call = self.is_optimised && matches!(step.effect, Effect::Call(_));
-            let row = is_call
+            let is_wanted = self.is_optimised && is_of_kind(step);
+            let row = is_wanted
                 .then(|| self.row_of(step.pc, line))
                 .transpose()?
                 .flatten();
             anyhow::Ok(row.map(|row| (row.column, step.effect)))
         };
         let straight = (mark..paths.steps.len()).take_while(|step| is_straight(paths, *step));
-        let Some(call) = straight
+        let Some(first) = straight
             .map(identity)
             .find_map(Result::transpose)
             .transpose()?
         else {
             return Ok(Vec::new());
         };
-        let copy = |step| {
+        let like_it = |step| {
             identity(step)
-                .map(|it| (it == Some(call)).then_some(step))
+                .map(|it| (it == Some(first)).then_some(step))
                 .transpose()
         };
-        (0..paths.steps.len()).filter_map(copy).collect()
+        (0..paths.steps.len()).filter_map(like_it).collect()
     }
 }
 
@@ -265,18 +327,20 @@ fn is_straight(paths: &Paths, step: usize) -> bool {
     matches!(paths.steps[step].effect, Effect::Next | Effect::Call(_))
 }
 
-/// The earliest mark from which control runs straight to one of the calls, past none of the others.
+/// The earliest mark from which control runs straight to a step, past none of its duplicates.
 fn mark_before(
     paths: &Paths,
-    call: usize,
+    step: usize,
     marks: &BTreeSet<usize>,
-    calls: &[usize],
+    duplicates: &[usize],
 ) -> Option<usize> {
     let back = |&step: &usize| match paths.steps[step].before[..] {
-        [only] if only < step && is_straight(paths, only) && !calls.contains(&only) => Some(only),
+        [only] if only < step && is_straight(paths, only) && !duplicates.contains(&only) => {
+            Some(only)
+        }
         _ => None,
     };
-    std::iter::successors(Some(call), back)
+    std::iter::successors(Some(step), back)
         .filter(|step| marks.contains(step))
         .last()
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::Arch;
+use crate::dwarf::Instance;
 use crate::image::Image;
 use crate::types::extend;
 use crate::x86::{self, Effect};
@@ -10,11 +11,20 @@ use crate::x86::{self, Effect};
 /// A function past this size is not followed.
 const MAX_INSTRUCTIONS: usize = 1 << 18;
 
+/// What an instruction does, as far as that shows how its loop was compiled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Work {
+    /// It computes with several numbers at once.
+    Packed,
+    /// It writes to memory outside the stack.
+    Store,
+    Other,
+}
+
 pub(super) struct Step {
     pub pc: u64,
     pub effect: Effect,
-    /// It computes with several numbers at once.
-    pub is_packed: bool,
+    pub work: Work,
     pub before: Vec<usize>,
     pub after: Vec<usize>,
 }
@@ -28,16 +38,21 @@ pub(super) struct Paths {
     back_edges: Vec<(usize, usize)>,
 }
 
-/// The length of the instruction at an address, its effect, and whether it is packed.
-fn decode(code: &'static [u8], pc: u64, arch: Arch) -> Option<(usize, Effect, bool)> {
+/// The length of the instruction at an address, its effect, and its work.
+fn decode(code: &'static [u8], pc: u64, arch: Arch) -> Option<(usize, Effect, Work)> {
     match arch {
-        Arch::X86_64 => {
-            x86::decode(code).map(|it| (it.length, it.effect(pc), it.is_packed_arithmetic()))
-        }
+        Arch::X86_64 => x86::decode(code).map(|it| {
+            let work = match it {
+                _ if it.is_packed_arithmetic() => Work::Packed,
+                _ if it.is_store() => Work::Store,
+                _ => Work::Other,
+            };
+            (it.length, it.effect(pc), work)
+        }),
         Arch::Arm64 => Some((
             4,
             arm64_effect(u32::from_le_bytes(*code.first_chunk()?), pc),
-            false,
+            Work::Other,
         )),
         Arch::Arm | Arch::Ppc64le => None,
     }
@@ -60,9 +75,36 @@ fn arm64_effect(word: u32, pc: u64) -> Effect {
     }
 }
 
+/// Whether some code holds a jump back to its start.
+pub(super) fn jumps_back(image: &Image, code: Range<u64>) -> bool {
+    let (Some(binary), Some(bytes)) = (image.binary(), image.bytes_at(code.start)) else {
+        return false;
+    };
+    let mut at = 0;
+    let mut effects = std::iter::from_fn(|| {
+        let pc = code
+            .start
+            .checked_add(at as u64)
+            .filter(|pc| code.contains(pc))?;
+        let (length, effect, _) = decode(bytes.get(at..)?, pc, binary.arch)?;
+        at += length;
+        Some(effect)
+    });
+    // The first may be a jump that is still to be relocated.
+    effects.next().is_some() && effects.any(|effect| effect.target() == Some(code.start))
+}
+
 impl Paths {
-    /// Of the parts of a function, the entered one first. `None` if their code cannot be decoded.
-    pub fn new(image: &Image, parts: &[Range<u64>]) -> Option<Self> {
+    /// Of the function that holds a body or an inlined copy. `None` if its code cannot be decoded.
+    pub fn of(image: &Image, instance: &Instance) -> Option<Self> {
+        let starts = instance.ranges.iter().map(|range| range.start);
+        let symbols = [instance.entry].into_iter().chain(starts);
+        let symbols = symbols.filter_map(|address| image.symbols.containing(address));
+        Self::new(image, &symbols.map(|it| it.range()).collect::<Vec<_>>())
+    }
+
+    /// The part that is entered comes first.
+    fn new(image: &Image, parts: &[Range<u64>]) -> Option<Self> {
         let binary = image.binary()?;
         let (mut steps, mut ends) = (Vec::new(), Vec::new());
         let mut sorted = parts.to_vec();
@@ -71,7 +113,7 @@ impl Paths {
         for part in sorted {
             let (mut pc, mut code) = (part.start, binary.bytes_at(part.start)?);
             while pc < part.end {
-                let (length, effect, is_packed) =
+                let (length, effect, work) =
                     decode(code, pc, binary.arch).filter(|_| steps.len() < MAX_INSTRUCTIONS)?;
                 let next = pc.checked_add(length as u64)?;
                 // A module's jumps and calls out of their section are still to be relocated.
@@ -84,7 +126,7 @@ impl Paths {
                 steps.push(Step {
                     pc,
                     effect,
-                    is_packed,
+                    work,
                     before: Vec::new(),
                     after: Vec::new(),
                 });
@@ -181,6 +223,16 @@ impl Paths {
             }
         }
         seen
+    }
+
+    /// The marks that control can reach from the entry before any other.
+    pub fn firsts(&self, is_mark: impl Fn(usize) -> bool) -> Vec<usize> {
+        let reached = self.reached(self.entry, |step| {
+            is_mark(step) || self.may_be_dead_end(step)
+        });
+        (0..self.steps.len())
+            .filter(|&step| reached[step] && is_mark(step))
+            .collect()
     }
 
     /// The steps that `stop` the ways back from one.

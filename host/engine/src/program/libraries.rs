@@ -193,7 +193,7 @@ impl Linker<'_> {
 
 /// The file that a short name was taken to mean, before the command started.
 pub(super) struct Guess {
-    name: String,
+    pub name: String,
     path: Arc<str>,
     metadata: Metadata,
 }

@@ -64,6 +64,8 @@ struct State {
     by_prefix: HashMap<String, Arc<Program>>,
     by_path: HashMap<Arc<str>, Arc<Program>>,
     watched: Vec<Watched>,
+    /// Those that are still to be told.
+    changes: Vec<Change>,
     prefixes: usize,
     guesses: Vec<Guess>,
     spaces: Option<Spaces>,
@@ -211,11 +213,8 @@ impl Programs {
     /// What has happened to the files since the last time.
     pub(crate) fn changes(&self) -> Vec<Change> {
         let state = &mut *self.state();
-        state
-            .watched
-            .iter_mut()
-            .filter_map(Watched::check)
-            .collect()
+        let changed = state.watched.iter_mut().filter_map(Watched::check);
+        changed.chain(state.changes.drain(..)).collect()
     }
 
     /// Says that every hit up to this time has been taken, and gives what the operator should know.
@@ -227,7 +226,21 @@ impl Programs {
         spaces.advance(time_ns);
         let mapped = spaces.take_mapped();
         let check = |guess: &Guess| mapped.iter().find_map(|mapping| guess.check(mapping));
-        state.guesses.iter().filter_map(check).collect()
+        let warnings = state
+            .guesses
+            .iter()
+            .filter_map(|guess| Some((guess, check(guess)?)));
+        let note = |(guess, warning): (&Guess, String)| {
+            state
+                .changes
+                .extend(state.by_prefix.get(&guess.name).map(|program| Change {
+                    file: program.file().clone(),
+                    detail: warning.lines().next().unwrap_or_default().into(),
+                    rewritten: None,
+                }));
+            warning
+        };
+        warnings.map(note).collect()
     }
 
     /// The hit's stack: a function on each line, innermost first.
