@@ -4,4 +4,5 @@ mod files;
 mod fixture;
 mod kernels;
 mod processors;
+mod releases;
 mod selecting;

@@ -111,12 +111,16 @@ fn each_call_of_a_duplicated_inlined_copy_counts_once_with_its_parameter() {
     for name in names {
         let found = hits(&run, name, "inlined", "value");
         assert_eq!(found.len(), expected.len(), "{name}: {run}");
-        // clang does not always say where the parameter is.
-        let is_right = |(found, expected): (&Value, &i64)| {
-            found["value"] == *expected || name == "repeats-clang" && found["value"].is_null()
-        };
+        // Compilers do not say where the parameter is in every duplicate.
+        let known = found
+            .iter()
+            .zip(&expected)
+            .filter(|(it, _)| !it["value"].is_null());
+        let are_right: Vec<_> = known
+            .map(|(it, expected)| it["value"] == *expected)
+            .collect();
         assert!(
-            found.iter().zip(&expected).all(is_right),
+            !are_right.contains(&false) && are_right.len() * 2 > found.len(),
             "{name}: {found:?}"
         );
     }

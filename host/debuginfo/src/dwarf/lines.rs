@@ -91,6 +91,8 @@ impl<'a> Die<'a> {
                 tidy.push(part);
             }
         }
+        // Debian builds its real-time kernels from a patched copy of the source.
+        let tidy = tidy.strip_prefix("debian/build/source_rt").unwrap_or(&tidy);
         tidy.to_string_lossy().into_owned()
     }
 
