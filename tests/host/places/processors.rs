@@ -205,9 +205,15 @@ fn a_split_function_has_one_site_for_each_call() {
     ] {
         let fixture = Fixture::build(&format!("{GCC} {options}"));
         assert_eq!(!addresses(&fixture, "split.part.0", 0).is_empty(), has_tail);
+        // Each call begins with the test of the value, which gcc may repeat on several paths.
+        let tests = fixture.sh(&format!(
+            "objdump --disassemble=outermost {VMLINUX} | grep -c 'cmp.*$0x63,'"
+        ));
+        let tests = tests.trim().parse().unwrap();
+        assert!(tests >= 3);
         assert_eq!(
             each(&fixture.funcs(&["split"]), |site| &site.symbol),
-            "outermost outermost outermost"
+            vec!["outermost"; tests].join(" ")
         );
     }
 }
