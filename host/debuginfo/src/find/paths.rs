@@ -272,6 +272,8 @@ impl Paths {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -288,6 +290,19 @@ mod tests {
             (0xd503_201f, Effect::Next),
         ] {
             assert_eq!(arm64_effect(word, 0x1000), expected, "{word:#x}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(2000))]
+
+        #[test]
+        fn an_instruction_lies_within_any_bytes_that_decode(bytes: Vec<u8>, pc in 0..1_u64 << 62) {
+            let bytes = &*bytes.leak();
+            for arch in [Arch::X86_64, Arch::Arm64] {
+                let length = decode(bytes, pc, arch).map(|(length, ..)| length);
+                prop_assert!(length.is_none_or(|length| (1..=bytes.len()).contains(&length)));
+            }
         }
     }
 }
