@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use probebox_tests::{Output, probebox, repository, text, write};
+use probebox_tests::{Output, probebox, repository, sh, text, write};
 
 fn kept() -> Vec<u8> {
     fs::read(repository(
@@ -50,4 +50,14 @@ fn a_damaged_newer_or_foreign_file_is_refused_by_its_fault() {
     changed(1000).said(&["checksum"]);
     changed(kept().len() - 1).said(&["damaged", "checksum"]);
     replay(b"").exited(1).said(&["not a probebox recording"]);
+}
+
+#[test]
+fn a_recording_replays_in_less_address_space_than_guard_pages_take() {
+    let file = repository("tests/compatibility/0.1.0/tests/reads.recording");
+    let line = probebox(["replay", "--json", &file]).shell_line();
+    assert_eq!(
+        sh(&format!("ulimit -v 4000000; {line}")),
+        replay(&kept()).stdout
+    );
 }

@@ -2,7 +2,7 @@
 
 use wasmtime::{Config, Engine, OptLevel, WasmBacktraceDetails};
 
-use crate::limits::STACK_BYTES;
+use crate::limits::{STACK_BYTES, address_space_limit};
 
 /// The worker compiles with this engine. The supervisor only asks it for the cache's key.
 pub fn engine() -> wasmtime::Result<Engine> {
@@ -24,6 +24,13 @@ pub fn config() -> wasmtime::Result<Config> {
         .native_unwind_info(false)
         // Copy-on-write images are files, and the worker may not make any.
         .memory_init_cow(false);
+    // Guard pages take 4 GiB of addresses for each memory. Without them, each access is checked.
+    if address_space_limit().is_some() {
+        config
+            .memory_reservation(0)
+            .memory_reservation_for_growth(16 << 20)
+            .memory_guard_size(64 << 10);
+    }
     #[cfg(target_arch = "x86_64")]
     keep_to_common_instructions(&mut config)?;
     Ok(config)

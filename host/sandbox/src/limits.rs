@@ -27,6 +27,11 @@ pub const MAX_CODE_BYTES: usize = 256 * MIB;
 /// The host works this many times `call_time` on one call's questions.
 const ANSWER_TIME_FACTOR: u32 = 12;
 
+/// What `ulimit -v` has set, in bytes. The worker inherits it.
+pub(crate) fn address_space_limit() -> Option<u64> {
+    rustix::process::getrlimit(rustix::process::Resource::As).current
+}
+
 /// The limits that an operator can set.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Limits {
@@ -99,6 +104,14 @@ pub struct LimitExceeded {
 impl fmt::Display for LimitExceeded {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { limit, limits } = self;
+        if let (Limit::ProcessMemory, Some(bytes)) = (limit, address_space_limit()) {
+            return write!(
+                f,
+                "the recipe's worker ran out of memory under `ulimit -v {}`\n\
+                 help: raise that limit; if it is ample, raise --max-memory",
+                bytes / 1024
+            );
+        }
         let mib = |bytes: usize| format!("{} MiB", bytes / MIB);
         let memory = format!("{} MiB", limits.max_memory as f64 / MIB as f64);
         let extent = match limit {
