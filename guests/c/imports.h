@@ -20,6 +20,7 @@ struct result {
     union {
         struct list list;
         pb_probe probe;
+        handle batch;
         struct pb_definition definition;
         struct pb_error error;
     };
@@ -40,6 +41,7 @@ IMPORT("target", "architecture") void target_architecture(struct pb_string *);
 IMPORT("target", "modules") void target_modules(struct result *);
 
 IMPORT("symbols", "[constructor]query") handle query_new(STRING);
+IMPORT("symbols", "[method]query.or-else") void query_or_else(handle, STRING);
 IMPORT("symbols", "[method]query.at-return") void query_at_return(handle);
 IMPORT("symbols", "[method]query.with-inlines") void query_with_inlines(handle);
 IMPORT("symbols", "[method]query.with-callees") void query_with_callees(handle, uint32_t);
@@ -60,12 +62,15 @@ IMPORT("probes", "[constructor]request") handle request_new(LIST);
 IMPORT("probes", "[method]request.read") void request_read(handle, STRING);
 IMPORT("probes", "[method]request.filter") void request_filter(handle, STRING);
 IMPORT("probes", "[method]request.pair") void request_pair(handle);
+IMPORT("probes", "[method]request.fill-from") void request_fill_from(handle, pb_probe);
+IMPORT("probes", "[method]request.stand-by") void request_stand_by(handle, struct result *);
 IMPORT("probes", "[method]request.stream") void request_stream(handle, struct result *);
 IMPORT("probes", "[method]request.tally")
 void request_tally(handle, LIST, bool, STRING, struct result *);
 IMPORT("probes", "[resource-drop]request") void request_drop(handle);
 IMPORT("probes", "groups") void probes_groups(pb_probe, struct result *);
 IMPORT("probes", "take-groups") void probes_take_groups(pb_probe, struct result *);
+IMPORT("probes", "unfinished") void probes_unfinished(pb_probe, struct result *);
 IMPORT("probes", "remove") void probes_remove(pb_probe, struct result *);
 IMPORT("probes", "[method]batch.size") uint32_t batch_size(handle);
 IMPORT("probes", "[method]batch.numbers") void batch_numbers(handle, STRING, struct result *);

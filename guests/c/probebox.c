@@ -203,6 +203,7 @@ static void set_each(void (*method)(handle, STRING), handle resource, const char
 
 struct pb_sites pb_find(const struct pb_query *query) {
     handle search = query_new(TEXT(query->place ? query->place : ""));
+    set_each(query_or_else, search, query->or_else);
     if (query->at_return) {
         query_at_return(search);
     }
@@ -274,15 +275,21 @@ static handle describe(const struct pb_request *request) {
     if (request->paired) {
         request_pair(described);
     }
+    if (request->fill_from) {
+        request_fill_from(described, *request->fill_from);
+    }
     return described;
 }
 
-pb_probe pb_stream(const struct pb_request *request) {
+static pb_probe attach(void (*method)(handle, struct result *), const struct pb_request *request) {
     handle described = describe(request);
-    pb_probe probe = ASK(request_stream, described).probe;
+    pb_probe probe = ASK(method, described).probe;
     request_drop(described);
     return probe;
 }
+
+pb_probe pb_stream(const struct pb_request *request) { return attach(request_stream, request); }
+pb_probe pb_stand_by(const struct pb_request *request) { return attach(request_stand_by, request); }
 
 pb_probe pb_tally(const struct pb_request *request, const char *const *keys, const char *measure) {
     size_t count = 0;
@@ -309,6 +316,13 @@ struct pb_groups pb_groups(pb_probe tally) {
 struct pb_groups pb_take_groups(pb_probe tally) {
     struct list groups = ASK(probes_take_groups, tally).list;
     return AS(pb_groups, groups);
+}
+
+const pb_batch *pb_unfinished(pb_probe probe) {
+    pb_batch *calls = allocate(sizeof *calls);
+    calls->handle = ASK(probes_unfinished, probe).batch;
+    calls->size = outcome.failed ? 0 : batch_size(calls->handle);
+    return calls;
 }
 
 void pb_remove(pb_probe probe) { ASK(probes_remove, probe); }

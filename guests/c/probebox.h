@@ -125,7 +125,7 @@ struct pb_site {
 };
 struct pb_sites PB_ARRAY(struct pb_site);
 
-// A search for sites. Only `place` is needed; `exclude` and `taking` are PB_LISTs.
+// A search for sites. Only `place` is needed; `exclude`, `taking` and `or_else` are PB_LISTs.
 struct pb_query {
     const char *place;
     bool at_return;
@@ -136,6 +136,8 @@ struct pb_query {
     const char *file;
     const char *regex;
     const char *const *taking;
+    // The places to search instead, in order, if `place` has no site that can be probed.
+    const char *const *or_else;
 };
 
 struct pb_source {
@@ -184,12 +186,14 @@ typedef uint32_t pb_probe;
 // Only `sites` is needed.
 struct pb_request {
     struct pb_sites sites;
-    // A PB_LIST of [NAME=]EXPR[:TYPE].
+    // A PB_LIST of [NAME=]EXPR[:TYPE]. With a `?` at its end, the target may lack a value.
     const char *const *read;
     // A condition on fields, such as "count > 512".
     const char *filter;
     // One event for each call, when it returns.
     bool paired;
+    // A probe from pb_stand_by. Its first hit during a paired call fills that call's null values.
+    const pb_probe *fill_from;
 };
 
 struct pb_definition {
@@ -218,12 +222,16 @@ struct pb_groups PB_ARRAY(struct pb_group);
 struct pb_definition pb_parse(const char *text);
 // Hands every event to recipe_events.
 pb_probe pb_stream(const struct pb_request *request);
+// Keeps the events for `fill_from` alone.
+pb_probe pb_stand_by(const struct pb_request *request);
 // Counts events by the fields in a PB_LIST, outside the recipe. `measure` is a field or NULL.
 pb_probe pb_tally(const struct pb_request *request, const char *const *keys, const char *measure);
 // A tally's groups so far, the largest count first.
 struct pb_groups pb_groups(pb_probe tally);
 // The same, and the tally starts again from nothing.
 struct pb_groups pb_take_groups(pb_probe tally);
+// The oldest calls of a paired probe that were still running at the end. For recipe_finish only.
+const pb_batch *pb_unfinished(pb_probe probe);
 void pb_remove(pb_probe probe);
 
 // Events, a column at a time. Each column has pb_size items.

@@ -37,6 +37,7 @@ declare module "probebox:tracing/probes@0.1.0" {
     parse(text: string): { place: string; values: string[] };
     groups(probe: number): import("./wit.js").Group[];
     takeGroups(probe: number): import("./wit.js").Group[];
+    unfinished(probe: number): import("./wit.js").Batch;
     remove(probe: number): void;
   };
   export default probes;

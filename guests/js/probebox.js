@@ -30,9 +30,12 @@ import target from "probebox:tracing/target@0.1.0";
 
 /**
  * @typedef {object} Reading What a probe sees. `wit/probes.wit` lists the fields of every event.
- * @property {string | string[]} [read] More fields, each `[NAME=]EXPR[:TYPE]`.
+ * @property {string | string[]} [read] More fields, each `[NAME=]EXPR[:TYPE]`. With a `?` at its
+ *   end, the target may lack it.
  * @property {string} [where] A condition on fields, such as `count > 512`.
  * @property {boolean} [paired] One event for each call, when it returns.
+ * @property {Probe} [fillFrom] From `standBy`. Its first hit during a paired call fills that call's
+ *   null values.
  */
 
 export const SECOND = 1_000_000_000n;
@@ -119,12 +122,15 @@ export const modules = () => ask(() => target.modules());
 
 /**
  * Every site at a place, such as `tcp_*`, narrowed as by `probebox funcs`. None is a failure.
+ * The places in `orElse` are searched instead, in order, if it has no site that can be probed.
  * @param {string} place
  * @param {{ atReturn?: boolean, inlines?: boolean, callees?: number, exclude?: string | string[],
- *   section?: string, file?: string, regex?: string, taking?: string | string[] }} narrowing
+ *   section?: string, file?: string, regex?: string, taking?: string | string[],
+ *   orElse?: string | string[] }} narrowing
  */
 export function sites(place, narrowing = {}) {
   return using(new symbols.Query(place), (query) => {
+    for (const other of each(narrowing.orElse)) query.orElse(other);
     if (narrowing.atReturn) query.atReturn();
     if (narrowing.inlines) query.withInlines();
     query.withCallees(narrowing.callees ?? 0);
@@ -171,6 +177,11 @@ export class Probe {
     this.id = BigInt(id);
   }
 
+  /** The oldest paired calls that were still running at the end. For `finish` only. */
+  unfinished() {
+    return new Events(ask(() => probes.unfinished(Number(this.id))));
+  }
+
   /** Disarms the probe, and returns its sites to the budget. */
   remove() {
     ask(() => probes.remove(Number(this.id)));
@@ -187,17 +198,27 @@ export class Tally extends Probe {
 }
 
 /** @param {Site[]} sites @param {Reading} reading */
-function request(sites, { read, where, paired }) {
+function request(sites, { read, where, paired, fillFrom }) {
   const described = new probes.Request(ids(sites));
   for (const value of each(read)) described.read(value);
   for (const condition of each(where)) described.filter(condition);
   if (paired) described.pair();
+  if (fillFrom) described.fillFrom(Number(fillFrom.id));
   return described;
 }
 
 /** Hands every event at these sites to `events`. @param {Site[]} sites @param {Reading} reading */
 export function stream(sites, reading = {}) {
   return new Probe(using(request(sites, reading), (described) => described.stream()));
+}
+
+/**
+ * Keeps the events at these sites for another probe's `fillFrom` alone.
+ * @param {Site[]} sites
+ * @param {Pick<Reading, "read">} reading
+ */
+export function standBy(sites, reading) {
+  return new Probe(using(request(sites, reading), (described) => described.standBy()));
 }
 
 /**
@@ -211,7 +232,7 @@ export function tally(sites, { by, measure, ...reading } = {}) {
   );
 }
 
-/** Events in time order, read a field at a time. They last until `events` returns. */
+/** Events in time order, read a field at a time. They last until the host's call returns. */
 export class Events {
   #batch;
 

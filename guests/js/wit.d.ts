@@ -35,6 +35,7 @@ export type Site = {
 };
 
 export interface Query extends Disposable {
+  orElse(place: string): void;
   atReturn(): void;
   withInlines(): void;
   withCallees(depth: number): void;
@@ -50,6 +51,8 @@ export interface Request extends Disposable {
   read(value: string): void;
   filter(condition: string): void;
   pair(): void;
+  fillFrom(probe: number): void;
+  standBy(): number;
   stream(): number;
   tally(keys: string[], measure: string | null): number;
 }

@@ -169,6 +169,7 @@ class Site(NamedTuple):
 def sites(
     place: str,
     *,
+    or_else: str | Iterable[str] = (),
     at_return: bool = False,
     inlines: bool = False,
     callees: int = 0,
@@ -178,7 +179,10 @@ def sites(
     regex: str | None = None,
     taking: str | Iterable[str] = (),
 ) -> list[Site]:
-    """Every site at a place, such as `tcp_*`, narrowed as by `probebox funcs`. None is an error."""
+    """Every site at a place, such as `tcp_*`, narrowed as by `probebox funcs`. None is an error.
+
+    The places in `or_else` are searched instead, in order, if it has no site that can be probed.
+    """
     with _asking(), symbols.Query(place) as query:
         if at_return:
             query.at_return()
@@ -186,6 +190,7 @@ def sites(
             query.with_inlines()
         query.with_callees(callees)
         for narrow, texts in (
+            (query.or_else, or_else),
             (query.exclude, exclude),
             (query.in_section, section),
             (query.in_file, file),
@@ -251,6 +256,11 @@ class Probe:
 
     id: int
 
+    def unfinished(self) -> "Events":
+        """The oldest paired calls that were still running at the end. For `Recipe.finish` only."""
+        with _asking():
+            return Events(probes.unfinished(self.id))
+
     def remove(self) -> None:
         """Disarms the probe, and returns its sites to the budget."""
         with _asking():
@@ -278,7 +288,11 @@ class Tally(Probe):
 
 
 def _request(
-    sites: Iterable[Site], read: str | Iterable[str], where: str | None, paired: bool
+    sites: Iterable[Site],
+    read: str | Iterable[str],
+    where: str | None = None,
+    paired: bool = False,
+    fill_from: Probe | None = None,
 ) -> probes.Request:
     request = probes.Request([site.id for site in sites])
     for value in _each(read):
@@ -287,6 +301,8 @@ def _request(
         request.filter(where)
     if paired:
         request.pair()
+    if fill_from:
+        request.fill_from(fill_from.id)
     return request
 
 
@@ -296,15 +312,23 @@ def stream(
     read: str | Iterable[str] = (),
     where: str | None = None,
     paired: bool = False,
+    fill_from: Probe | None = None,
 ) -> Probe:
     """Hands every event at these sites to `Recipe.events`.
 
     Each of `read` is `[NAME=]EXPR[:TYPE]`, and becomes a field beside those that `wit/probes.wit`
-    lists, such as `$comm`. `where` is a condition on fields. `paired` gives one event for each
-    call, when it returns.
+    lists, such as `$comm`. With a `?` at its end, the target may lack it. `where` is a condition
+    on fields. `paired` gives one event for each call, when it returns. The first hit of
+    `fill_from` during that call fills its values that are None.
     """
-    with _asking(), _request(sites, read, where, paired) as request:
+    with _asking(), _request(sites, read, where, paired, fill_from) as request:
         return Probe(request.stream())
+
+
+def stand_by(sites: Iterable[Site], *, read: str | Iterable[str]) -> Probe:
+    """Keeps the events at these sites for another probe's `fill_from` alone."""
+    with _asking(), _request(sites, read) as request:
+        return Probe(request.stand_by())
 
 
 def tally(
@@ -315,14 +339,15 @@ def tally(
     read: str | Iterable[str] = (),
     where: str | None = None,
     paired: bool = False,
+    fill_from: Probe | None = None,
 ) -> Tally:
     """Counts events by some fields, and may measure one. It is much cheaper than a `stream`."""
-    with _asking(), _request(sites, read, where, paired) as request:
+    with _asking(), _request(sites, read, where, paired, fill_from) as request:
         return Tally(request.tally(_each(by), measure))
 
 
 class Events:
-    """Events in time order, read a field at a time. They last until `Recipe.events` returns."""
+    """Events in time order, read a field at a time. They last until the host's call returns."""
 
     def __init__(self, batch: probes.Batch) -> None:
         self._batch = batch

@@ -199,6 +199,27 @@ fn the_javascript_helper_reaches_the_whole_wit() {
     replayed.said(&[r#"{map: [["a", 1]], error: Error: e, none: null}"#]);
 }
 
+/// The recording is of the C recipe, beside one `sleep` that ended and one that did not.
+#[test]
+fn each_helper_has_other_places_missing_values_and_unfinished_calls() {
+    let source = |file: &str| format!("tests/languages/portable/{file}");
+    let recording = repository(&source("sleeps.recording"));
+    for (language, file) in [
+        ("c", "recipe.c"),
+        ("python", "recipe.py"),
+        ("js", "recipe.js"),
+    ] {
+        let folder = Folder::new(language);
+        folder.copy_in(&[&source(file), &source("recipe.toml")]);
+        folder.probebox(&["build"]).succeeds();
+        let replayed = folder.probebox(&["replay", &recording, "portable.wasm"]);
+        assert_eq!(
+            replayed.succeeds().stdout,
+            "returned HRTIMER_MODE_REL\nunfinished sleep\n"
+        );
+    }
+}
+
 #[test]
 fn a_missing_toolchain_gets_the_command_that_installs_it() {
     for (language, command) in [

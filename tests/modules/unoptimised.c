@@ -5,7 +5,7 @@
 static PROBED void pbtest_unoptimised(int round, long second, long third, long fourth, long fifth, long sixth,
 				      long seventh)
 {
-	long sum = round + second;
+	long sum = round + second; /* the sum is not known */
 
 	pbtest_sink = sum + third + fourth + fifth + sixth + seventh; /* the sum is known */
 }

@@ -2,6 +2,7 @@
 /* Functions that are passed known values. */
 #include <linux/errno.h>
 #include <linux/stddef.h>
+#include <linux/string.h>
 
 #include "pbtest.h"
 
@@ -20,6 +21,7 @@ struct pbtest_item {
 		struct pbtest_item *next;
 		u32 next_halves[2];
 	};
+	u8 bytes[24];
 };
 
 static struct pbtest_item second = { .id = 2, .name = "second" };
@@ -34,6 +36,7 @@ static struct pbtest_item first = {
 	.label = "label",
 	.numbers = { 10, 20, 30, 40 },
 	.next = &second,
+	.bytes = { [20] = 77 },
 };
 
 int pbtest_global = 4242;
@@ -72,6 +75,9 @@ static PROBED void pbtest_item(struct pbtest_item *item, int round)
 
 void run_item(int round)
 {
+	const void *address = &second;
+
+	memcpy(first.bytes + 3, &address, sizeof(address));
 	pbtest_item(&first, round);
 }
 

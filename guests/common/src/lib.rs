@@ -3,10 +3,12 @@
 
 mod counts;
 mod places;
+mod points;
 mod stacks;
 
 pub use counts::{Counts, counts_table};
 pub use places::{query, sites, without_cold_fragments};
+pub use points::Points;
 pub use stacks::{frames, merge_equal};
 
 use probebox::{Probe, Result, parameter, stop};

@@ -29,7 +29,15 @@ pub fn query(place: &str) -> Result<Query> {
 ///
 /// Places may overlap, since a probe drops duplicates.
 pub fn sites(adjust: impl Fn(Query) -> Query) -> Result<Vec<Site>> {
-    let mut sites = Vec::new();
+    Ok(places(adjust)?
+        .into_iter()
+        .flat_map(|(_, sites)| sites)
+        .collect())
+}
+
+/// The same, with each place's sites beside it.
+pub(crate) fn places(adjust: impl Fn(Query) -> Query) -> Result<Vec<(String, Vec<Site>)>> {
+    let mut places = Vec::new();
     for text in parameter::<Vec<String>>("place")? {
         let definition = parse_definition(&text)?;
         if let Some(value) = definition.values.first() {
@@ -38,9 +46,10 @@ pub fn sites(adjust: impl Fn(Query) -> Query) -> Result<Vec<Site>> {
                 Error::invalid(message).help("its --help lists the options that take values")
             );
         }
-        sites.extend(adjust(query(&definition.place)?).sites()?);
+        let sites = adjust(query(&definition.place)?).sites()?;
+        places.push((definition.place, sites));
     }
-    Ok(sites)
+    Ok(places)
 }
 
 /// Drops the `.cold` fragments, which are jumped to and never called, so that they have no return.

@@ -10,8 +10,16 @@ use probebox::Value;
 pub fn frames<'a>(function: &'a Value, callers: &'a Value) -> Vec<&'a str> {
     let function = function.text().unwrap_or_default();
     let mut callers = callers.text().unwrap_or_default().lines().peekable();
-    callers.next_if(|symbol| *symbol == function || symbol.split('.').next() == Some(function));
+    let frame = as_frame(function);
+    callers.next_if(|symbol| *symbol == frame || symbol.split('.').next() == Some(&frame));
     std::iter::once(function).chain(callers).collect()
+}
+
+/// A name as the host writes it in a stack: on one line, and no longer than this.
+fn as_frame(name: &str) -> String {
+    const LONGEST: usize = 1024;
+    let shown = |c: char| if c.is_control() { '?' } else { c };
+    name.chars().take(LONGEST).map(shown).collect()
 }
 
 /// Adds up the counts of equal keys, and gives the largest count first.
@@ -36,5 +44,14 @@ mod tests {
         assert_eq!(path("f.isra.0\nmain"), "f main");
         assert_eq!(path("container\nmain"), "f container main");
         assert_eq!(path("f\nf\nmain"), "f f main");
+    }
+
+    #[test]
+    fn so_does_one_whose_name_a_stack_cannot_hold() {
+        let long = "f".repeat(2000);
+        for (function, frame) in [("o\nnl", "o?nl"), (&long, &long[..1024])] {
+            let callers = format!("{frame}\nmain").into();
+            assert_eq!(frames(&function.into(), &callers), [function, "main"]);
+        }
     }
 }

@@ -38,7 +38,7 @@ use bindings::probebox::tracing as wit;
 pub use error::{Error, Result};
 pub use lifecycle::Recipe;
 pub use output::{Row, Table, histogram, note, print};
-pub use probes::{Events, Probe, Stream, Tally, parse_definition};
+pub use probes::{Events, Probe, Standby, Stream, Tally, parse_definition};
 pub use run::{FromParameter, now, parameter, stop, tick_every};
 pub use symbols::{Query, Site, lines, members};
 pub use wit::probes::{Definition, Group};

@@ -34,6 +34,7 @@ impl Probe {
     }
 
     /// Reads `[NAME=]EXPR[:TYPE]` at each hit, as the field `NAME`, or else the last name in `EXPR`.
+    /// With a `?` at its end, a value that the target lacks is null rather than an error.
     pub fn read(self, value: &str) -> Self {
         self.request.read(value);
         self
@@ -57,6 +58,20 @@ impl Probe {
     pub fn paired(self) -> Self {
         self.request.pair();
         self
+    }
+
+    /// Where a value of a paired call is null, takes the field of that name from the first hit
+    /// that `inner` had in the same thread during the call. Filters see the result.
+    pub fn fill_from(self, inner: &Standby) -> Self {
+        self.request.fill_from(inner.id);
+        self
+    }
+
+    /// Keeps the events for [`fill_from`](Self::fill_from) alone.
+    pub fn stand_by(self) -> Result<Standby> {
+        Ok(Standby {
+            id: self.request.stand_by()?,
+        })
     }
 
     /// Hands every event to [`Recipe::events`](crate::Recipe::events).
@@ -87,6 +102,18 @@ impl Probe {
     }
 }
 
+/// A probe whose events only fill those of others. Dropping this handle leaves it armed.
+pub struct Standby {
+    id: u32,
+}
+
+impl Standby {
+    /// Disarms the probe, and returns its sites to the budget.
+    pub fn remove(self) -> Result {
+        Ok(wit::probes::remove(self.id)?)
+    }
+}
+
 /// A probe whose events come to the recipe. Dropping this handle leaves it armed.
 pub struct Stream {
     id: u32,
@@ -96,6 +123,12 @@ impl Stream {
     /// What the field `$probe` holds in this probe's events.
     pub fn id(&self) -> i64 {
         self.id.into()
+    }
+
+    /// Reads the oldest calls of a paired probe that were still running at the end, oldest first.
+    /// Only [`Recipe::finish`](crate::Recipe::finish) may call it.
+    pub fn unfinished<T>(&self, read: impl FnOnce(&Events) -> Result<T>) -> Result<T> {
+        read(&Events(&wit::probes::unfinished(self.id)?))
     }
 
     /// Disarms the probe, and returns its sites to the budget.
@@ -119,6 +152,11 @@ impl Tally {
     /// The groups so far, after which the tally starts again from nothing.
     pub fn take_groups(&self) -> Result<Vec<Group>> {
         Ok(wit::probes::take_groups(self.id)?)
+    }
+
+    /// As [`Stream::unfinished`].
+    pub fn unfinished<T>(&self, read: impl FnOnce(&Events) -> Result<T>) -> Result<T> {
+        read(&Events(&wit::probes::unfinished(self.id)?))
     }
 
     /// The site that a `$site` key stands for.

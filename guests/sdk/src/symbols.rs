@@ -15,6 +15,13 @@ impl Query {
         Self(wit::symbols::Query::new(place))
     }
 
+    /// Searches another place instead, if those before it have no site that can be probed.
+    /// May be repeated.
+    pub fn or_else(self, place: &str) -> Self {
+        self.0.or_else(place);
+        self
+    }
+
     /// Takes the functions' returns instead of their entries.
     pub fn at_return(self) -> Self {
         self.0.at_return();

@@ -65,6 +65,10 @@ pub fn define(
         reads,
         ..Request::default()
     })?;
+    let spec = Spec {
+        is_lasting: true,
+        ..spec
+    };
     let added = planner.add(&spec, &mut Router::default());
     Output::new(report).tell(planner.notices())?;
     added?;

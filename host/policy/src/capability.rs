@@ -22,6 +22,9 @@ const NAMES: [&str; 9] = [
     "raw",
 ];
 
+/// What `memory=` calls the stack slots of locals, which hold old bytes until they are set.
+pub const STACK: &str = "stack";
+
 /// One item of a manifest, of `--allow` or of a policy.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
@@ -169,6 +172,9 @@ impl Capability {
             }
             Self::Memory(Memory::Field(owner, field)) => {
                 format!("follow kernel pointers to the field {field} of {owner}")
+            }
+            Self::Memory(Memory::Named(name)) if *name == Glob::literal(STACK) => {
+                "read locals on the kernel's stack, and what earlier calls left in them".to_owned()
             }
             Self::Memory(Memory::Named(name)) => {
                 format!("read kernel globals and structs named {name}")

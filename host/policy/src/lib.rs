@@ -22,7 +22,7 @@ mod tests;
 pub mod units;
 
 pub use budgets::{BudgetFlags, Budgets};
-pub use capability::{Capability, Need, flags};
+pub use capability::{Capability, Need, STACK, flags};
 pub use grants::{Grants, SiteVerdict};
 pub use manifest::Manifest;
 pub use parameter::{Argument, Parameter, ParameterType};

@@ -46,6 +46,8 @@ pub enum Question {
         take: bool,
     },
     Remove(u32),
+    /// Makes a probe's unfinished calls the batch that the next questions are about.
+    Unfinished(u32),
     Numbers(String),
     Texts(String),
     Values(String),
@@ -76,6 +78,7 @@ impl Question {
             | Self::Seed
             | Self::Groups { .. }
             | Self::Remove(_)
+            | Self::Unfinished(_)
             | Self::Lookup(
                 Lookup::Release
                 | Lookup::Architecture
@@ -108,6 +111,8 @@ pub enum Lookup {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Query {
     pub place: String,
+    /// The places to try next, in order.
+    pub or_else: Vec<String>,
     pub at_return: bool,
     pub inlines: bool,
     pub callees: u32,
@@ -120,9 +125,10 @@ pub struct Query {
 
 impl Query {
     /// Its place, and the lists of patterns that narrow it.
-    pub fn names(&self) -> [&[String]; 6] {
+    pub fn names(&self) -> [&[String]; 7] {
         [
             slice::from_ref(&self.place),
+            &self.or_else,
             &self.exclude,
             &self.taking,
             self.section.as_slice(),
@@ -141,6 +147,9 @@ pub struct Request {
     pub paired: bool,
     /// `None` streams the events.
     pub tally: Option<Tally>,
+    /// Its events only fill those of other probes.
+    pub stands_by: bool,
+    pub fills_from: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -154,7 +163,7 @@ pub enum Answer {
     /// The recipe gets this as the error of its `result`.
     Failed(Error),
     Done,
-    /// For `Now`, `WallClock`, `Seed` and `Attach`.
+    /// For `Now`, `WallClock`, `Seed`, `Attach` and `Unfinished`.
     Number(u64),
     Text(String),
     Texts(Vec<String>),

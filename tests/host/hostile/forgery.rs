@@ -198,4 +198,7 @@ fn a_recipe_cannot_have_the_host_open_a_file_of_its_choice() {
             .exited(REFUSED)
             .said(&["may name a file only as its arguments say"]);
     }
+    plan(query("/etc/../usr/bin/bash:main") + &page())
+        .exited(REFUSED)
+        .said(&["may use `..` in a path only as its arguments say"]);
 }

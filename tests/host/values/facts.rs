@@ -37,6 +37,7 @@ impl Facts {
         let spelt = |used| match used {
             Use::Variable => "values".into(),
             Use::ContainerVariable => "container".into(),
+            Use::StackSlot => "stack".into(),
             Use::Global(name) => format!("@{name}"),
             Use::Field { owner, field } => format!("{owner}.{field}"),
             Use::Touches { owner, field } => format!("~{owner}.{field}"),
@@ -64,6 +65,19 @@ fn typed_reads_name_each_step(facts: &Facts) {
     for (definition, expected) in [
         ("vfs_read count:x64", "values"),
         ("vfs_read *pos", "values *loff_t"),
+        // The source says `__user` of these, which gcc does not record.
+        ("vfs_write buf:string", "values user"),
+        ("vfs_write *buf", "values *const char user"),
+        ("do_sys_openat2 filename:string", "values user"),
+        ("getname_flags filename:string", "values user"),
+        ("getname_kernel filename:string", "values *char strings"),
+        ("d_path%return $retval:string", "values strings"),
+        ("tracepoint:sched:sched_switch next_comm", "values strings"),
+        ("tracepoint:printk:console msg", "values user strings"),
+        (
+            "psi_group_change ((unsigned long *)group->avg)[17]",
+            "values psi_group.avg",
+        ),
         ("vfs_read buf:ustring", "values user"),
         ("vfs_read buf:string@user", "values user"),
         ("vfs_read &file->f_pos", "values file.f_pos"),
@@ -120,6 +134,7 @@ fn reads_that_types_do_not_confine_are_raw(facts: &Facts) {
         "file[1].f_mode",
         "buf[0]",
         "init_task.comm[16]",
+        "((char *)init_task.comm)[16]",
         "init_task.comm[-1]",
         "init_task.comm:u8[17]",
         "init_task.comm:u64",
@@ -186,8 +201,13 @@ fn casts_and_overlaps_are_named(facts: &Facts) {
 }
 
 fn whatever_may_be_an_address_is_flagged(facts: &Facts) {
-    use AddressRisk::{IfFarBelowZero, IfInKernelRange, None, Part, Pointer};
+    use AddressRisk::{AmongBytes, IfFarBelowZero, IfInKernelRange, None, Part, Pointer};
+    let among = |before, after| AmongBytes { before, after };
     for (definition, expected) in [
+        ("vfs_read file->f_inode->i_sb->s_uuid.b", among(0, 0)),
+        ("vfs_read file->f_inode->i_sb->s_uuid.b[3]", among(3, 7)),
+        ("vfs_read *&file->f_inode->i_sb->s_uuid.b[14]", among(7, 1)),
+        ("vfs_read *(u32 *)init_task.comm", among(0, 7)),
         ("vfs_read file", Pointer),
         ("vfs_read file:s64", Pointer),
         ("vfs_read file:be", Pointer),

@@ -1,7 +1,7 @@
 //! Values and types in Debian's kernels.
 
 use probebox_debuginfo::{Options, Query, Target};
-use probebox_tests::{Kernel, probebox, sh};
+use probebox_tests::{Kernel, probebox, sh, text};
 use serde_json::json;
 
 use super::{fetches, plan};
@@ -10,7 +10,7 @@ use super::{fetches, plan};
 fn pahole_offset(kernel: &Kernel, record: &str, member: &str) -> (u64, u64) {
     let layout = sh(&format!("pahole -F btf -C {record} '{}'", kernel.vmlinux()));
     let declares = |line: &&str| {
-        [';', ':', ' ']
+        [';', ':', ' ', '[']
             .iter()
             .any(|end| line.contains(&format!(" {member}{end}")))
     };
@@ -93,6 +93,56 @@ fn a_struct_that_a_module_only_declares_is_completed_from_the_kernel() {
             .starts_with(&format!("+{offset}(+")),
         "{found}"
     );
+}
+
+#[test]
+fn an_index_into_an_array_of_two_dimensions_is_right_or_refused() {
+    let kernel = Kernel::get("6.12");
+    // `avg` is `unsigned long [6][3]`.
+    let avg = pahole_offset(&kernel, "psi_group", "avg").0;
+    let row = json!({ "avg": format!("+{}(%di):u64[3]", avg + 3 * 8) });
+    let item = json!({ "avg": format!("+{}(%di):u64", avg + 5 * 8) });
+    let at = |value: &str| format!("psi_group_change {value}");
+    let flat = at("((unsigned long *)group->avg)[5]");
+
+    let with_dwarf = ["--root", &kernel.root];
+    assert_eq!(fetches(&with_dwarf, &at("group->avg[1]")), row);
+    assert_eq!(fetches(&with_dwarf, &flat), item);
+    // A cast's type is looked for in BTF first.
+    let cast = "vfs_read ((struct psi_group *)file)->avg[1][2]";
+    assert_eq!(fetches(&with_dwarf, cast), item);
+
+    let stripped = tempfile::NamedTempFile::new().unwrap();
+    let path = text(stripped.path());
+    sh(&format!(
+        "objcopy --strip-debug -R .note* -R .notes '{}' {path}",
+        kernel.vmlinux()
+    ));
+    let btf_alone = ["--vmlinux", path];
+    assert_eq!(fetches(&btf_alone, &flat), item);
+    for value in [
+        "group->avg[1]",
+        "group->avg[1][2]",
+        "*group->avg",
+        "&group->avg[1]",
+    ] {
+        plan(&btf_alone, &[&at(value)]).fails(2, &["`avg` has several dimensions"]);
+    }
+    fetches(
+        &btf_alone,
+        "tcp_connect sk->__sk_common.skc_v6_daddr.in6_u.u6_addr32[3]",
+    );
+}
+
+#[test]
+fn a_value_may_be_missing_if_it_says_so() {
+    let target = ["--root", &Kernel::get("6.1").root];
+    let planned = plan(&target, &["vfs_read count? gone? file->lost?"]).succeeds();
+    let fetch = &planned.json("site")[0]["fetch"];
+    assert_eq!(fetch["count"], "%dx:u64", "{planned}");
+    assert!(!planned.stderr.contains("null"), "{planned}");
+    plan(&target, &["vfs_read gone"]).fails(1, &["no variable `gone`"]);
+    plan(&target, &["vfs_read file.f_mode?"]).fails(2, &["write `->f_mode`"]);
 }
 
 #[test]
@@ -224,6 +274,30 @@ mod slow {
         assert!(
             btf.len() > dwarf.len() * 9 / 10 && btf.len() < dwarf.len() && differing.len() <= 2
         );
+    }
+
+    #[test]
+    fn every_member_with_several_dimensions_in_dwarf_is_listed() {
+        let list = "host/debuginfo/src/types/multidimensional.txt";
+        let listed = probebox_tests::read(probebox_tests::repository(list));
+        for name in ["5.10", "6.12", "newest"] {
+            let layouts = sh(&format!(
+                "pahole -F dwarf '{}'",
+                Kernel::get(name).vmlinux()
+            ));
+            let (mut owner, mut missing) = ("", Vec::new());
+            for line in layouts.lines() {
+                if line.starts_with("struct ") || line.starts_with("union ") {
+                    owner = line.split(' ').nth(1).unwrap();
+                } else if line.contains("][") {
+                    let member = line.split('[').next().unwrap().rsplit([' ', '*']).next();
+                    missing.push(format!("{owner}.{}", member.unwrap()));
+                }
+            }
+            assert!(missing.len() > 20, "pahole lists few such members");
+            missing.retain(|member| listed.lines().all(|line| line != member));
+            assert!(missing.is_empty(), "on {name}, {list} lacks {missing:?}");
+        }
     }
 
     #[test]

@@ -1,8 +1,11 @@
 //! Recipes that try to learn addresses, or bytes that they were not granted.
 
+use std::fs::File;
+use std::os::fd::AsRawFd;
+
 use probebox_tests::guest::Guest;
 use probebox_tests::guest::steps::*;
-use probebox_tests::{Output, sh, tracefs, vm, workload};
+use probebox_tests::{Output, probebox, sh, tracefs, vm, workload};
 use serde_json::{Value, json};
 
 use super::{GETSID, ITEM, PATIENT, Trial, cells};
@@ -85,6 +88,58 @@ fn no_view_of_a_pointer_shows_its_address() {
         "different addresses have different tokens"
     );
     assert!(!masked.stdout.contains("0xffff"), "{masked}");
+}
+
+#[test]
+fn an_address_in_an_array_of_bytes_is_masked_whole_and_a_byte_at_a_time() {
+    vm::load_test_module();
+    let values = |options: &[&str]| {
+        let reads = "item->bytes low=item->bytes[3] high=item->bytes[10] other=item->bytes[20]";
+        let run = probebox(["run", "--json", "-c", "workload call item 1"])
+            .args(options)
+            .args([
+                "trace",
+                "--filter",
+                "other == 77",
+                &format!("{ITEM} {reads}"),
+            ]);
+        run.succeeds().json("event")[0]["values"].take()
+    };
+    let (plain, masked) = (values(&["--allow", "addresses"]), values(&[]));
+    let bytes = address("second").to_le_bytes();
+    assert_eq!([&plain["low"], &plain["high"]], [bytes[0], bytes[7]]);
+    assert!(
+        masked["bytes"].as_str().unwrap().starts_with("0x1"),
+        "{masked}"
+    );
+    assert_eq!([&masked["low"], &masked["high"]], [&masked["bytes"]; 2]);
+}
+
+#[test]
+fn a_pointer_from_a_process_is_not_followed_into_the_kernel() {
+    vm::hide_debug_package();
+    let banner = sh("grep -w linux_banner /proc/kallsyms");
+    let banner = usize::from_str_radix(&banner[..16], 16).unwrap();
+    let sink = File::create("/dev/null").unwrap();
+    let write = ["--filter", "count == 4321", "vfs_write buf:string"];
+    let run = probebox(["run", "--json", "trace"])
+        .args(write)
+        .spawn()
+        .armed();
+    for buffer in [banner as *const _, c"its own".as_ptr()] {
+        // SAFETY: /dev/null reads nothing, and the kernel refuses an address of its own.
+        unsafe { libc::write(sink.as_raw_fd(), buffer.cast(), 4321) };
+    }
+    let run = run.stop();
+    let texts = run
+        .json("event")
+        .into_iter()
+        .map(|mut event| event["values"]["buf"].take());
+    assert_eq!(
+        Vec::from_iter(texts),
+        [Value::Null, json!("its own")],
+        "{run}"
+    );
 }
 
 #[test]

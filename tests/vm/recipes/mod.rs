@@ -1,7 +1,7 @@
 //! The bundled recipes on known workloads.
 
 mod counting;
-mod system;
+mod everywhere;
 mod timing;
 mod tracing;
 

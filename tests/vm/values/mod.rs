@@ -2,6 +2,7 @@
 
 mod kernel;
 mod module;
+mod untyped;
 
 use probebox_tests::{Output, probebox};
 use serde_json::Value;

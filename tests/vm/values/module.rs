@@ -1,6 +1,6 @@
 //! The test module's functions, whose sources say what each value is in round 0.
 
-use probebox_tests::{Kernel, Output, command, probebox, read, repository, vm};
+use probebox_tests::{Kernel, Output, command, probebox, read, repository, vm, write};
 use serde_json::{Value, json};
 
 use super::{assert_hit, hits, trace};
@@ -28,7 +28,7 @@ fn trace_entries() -> Output {
             "pbtest:pbtest_arguments round tiny small negative wide:x64 text:string seventh eighth",
             "pbtest:pbtest_fail%return $retval",
             "pbtest:pbtest_item item->id item->low item->middle item->negative item->colour item->name:string \
-             item->label item->numbers[2] next=item->next->name:string",
+             item->label ((u16 *)item->numbers)[2] next=item->next->name:string",
             "pbtest:pbtest_unoptimised round second seventh",
             "pbtest:pbtest_by_value before pair.left pair.right after",
         ],
@@ -96,6 +96,8 @@ fn with_btf_alone_they_are_right_or_unavailable() {
     probebox(["plan", "trace", "pbtest:pbtest_clone scale"])
         .output()
         .said(&["BTF does not describe pbtest_clone"]);
+    probebox(["plan", "trace", "pbtest:pbtest_item item->numbers[2]"])
+        .fails(2, &["`numbers` may have several dimensions"]);
 }
 
 #[test]
@@ -114,6 +116,11 @@ fn locals_are_right_wherever_the_optimiser_put_them() {
             &at("after the change", "after=kept"),
             "pbtest:pbtest_pass_on amount pbtest_global",
             &format!("{} sum second", line("unoptimised.c", "the sum is known")),
+            &format!(
+                "{} early=sum",
+                line("unoptimised.c", "the sum is not known")
+            ),
+            "pbtest:pbtest_item item->numbers[2]",
         ],
     );
     // Only the caller has `spent` by then.
@@ -134,6 +141,23 @@ fn locals_are_right_wherever_the_optimiser_put_them() {
         "pbtest_unoptimised",
         json!({ "sum": 200, "second": 200 }),
     );
+    assert_hit(&run, "pbtest_unoptimised", json!({ "early": null }));
+    assert_hit(&run, "pbtest_item", json!({ "numbers": 30 }));
+}
+
+#[test]
+fn a_local_with_a_slot_on_the_stack_needs_the_grant_for_what_was_there_before() {
+    vm::load_test_module();
+    write(
+        "/tmp/values.toml",
+        "format = 1\nceiling = ['probe=*', 'values']",
+    );
+    let plan = |value| {
+        let definition = format!("{} {value}", line("locations.c", "after the call"));
+        probebox(["plan", "--policy", "/tmp/values.toml", "trace", &definition])
+    };
+    plan("ahead").succeeds();
+    plan("stacked").fails(3, &["memory=stack"]);
 }
 
 #[test]

@@ -1,10 +1,18 @@
 use common::Limit;
-use probebox::{Events, Probe, Recipe, Result, Table, Value, parameter, row};
+use probebox::{
+    Error, ErrorKind, Events, Probe, Query, Recipe, Result, Site, Table, Value, note, parameter,
+    row,
+};
 
 probebox::recipe!(start, "../../common/limit.toml");
 
 const AF_INET6: i64 = 10;
 const NF_DROP: i64 = 0;
+const IPS_CONFIRMED: i64 = 8;
+
+const NO_TYPES: &str = "this kernel has no BTF for its modules (CONFIG_DEBUG_INFO_BTF_MODULES, from \
+                        Linux 5.11), so only `destroy` events can be shown";
+const GET_TYPES: &str = "install the kernel's debug package for the others";
 
 /// The parts of a `struct nf_conntrack_tuple`.
 const FIELDS: [(&str, &str); 8] = [
@@ -28,16 +36,23 @@ struct Conntrack {
 fn start() -> Result<Conntrack> {
     let wanted: Vec<String> = parameter("event")?;
     let port: Option<u16> = parameter("port")?;
+    let is_wanted = |event: &&str| wanted.is_empty() || wanted.iter().any(|wanted| wanted == event);
     let mut events = Vec::new();
-    for event in ["confirm", "destroy", "clash"] {
-        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == event) {
-            let mut probe = probe(event)?;
-            if let Some(port) = port {
-                let has_ports = PORTED.map(|(number, _)| format!("protocol == {number}"));
-                probe = probe.filter(&has_ports.join(" || "));
-                probe = probe.filter(&format!("sport == {port} || dport == {port}"));
+    for event in ["confirm", "destroy", "clash"]
+        .into_iter()
+        .filter(is_wanted)
+    {
+        match stream(probe(event)?, port) {
+            Ok(id) => events.push((id, event)),
+            Err(error) if error.kind == ErrorKind::NotFound && lacks_types()? => {
+                if !is_wanted(&"destroy") {
+                    return Err(Error::other(NO_TYPES).help(GET_TYPES));
+                }
+                note(&format!("{NO_TYPES}; {GET_TYPES}"));
+                events = vec![(stream(freed()?, port)?, "destroy")];
+                break;
             }
-            events.push((probe.stream()?.id(), event));
+            Err(error) => return Err(error),
         }
     }
     let columns = [
@@ -59,22 +74,54 @@ fn start() -> Result<Conntrack> {
     })
 }
 
+fn stream(mut probe: Probe, port: Option<u16>) -> Result<i64> {
+    if let Some(port) = port {
+        let has_ports = PORTED.map(|(number, _)| format!("protocol == {number}"));
+        probe = probe.filter(&has_ports.join(" || "));
+        probe = probe.filter(&format!("sport == {port} || dport == {port}"));
+    }
+    Ok(probe.stream()?.id())
+}
+
+fn sites(function: &str) -> Result<Vec<Site>> {
+    Query::new(&format!("nf_conntrack:{function}")).sites()
+}
+
+fn reading(sites: &[Site], tuple: &str) -> Probe {
+    Probe::on(sites).read_all(&FIELDS.map(|(name, part)| format!("{name}={tuple}.{part}")))
+}
+
 fn probe(event: &str) -> Result<Probe> {
     const ORIGINAL: &str = "ct->tuplehash[0].tuple";
-    let at = |function: &str, tuple: &str| -> Result<Probe> {
-        let values = FIELDS.map(|(name, part)| format!("{name}={tuple}.{part}"));
-        Ok(Probe::at(&format!("nf_conntrack:{function}"))?.read_all(&values))
-    };
     Ok(match event {
-        "confirm" => at("__nf_conntrack_hash_insert", ORIGINAL)?,
-        // Several callers may try to delete a connection, and one succeeds.
-        "destroy" => at("nf_ct_delete", ORIGINAL)?
-            .paired()
-            .filter("$retval != 0"),
-        _ => at("nf_ct_resolve_clash", "h->tuple")?
+        "confirm" => reading(&sites("__nf_conntrack_hash_insert")?, ORIGINAL),
+        // Several callers may try to delete a connection, and only the one that succeeds gets here.
+        "destroy" => {
+            let unlink = Query::new("nf_conntrack:__nf_ct_delete_from_lists")
+                .or_else("nf_conntrack:nf_ct_delete_from_lists");
+            reading(&unlink.sites()?, ORIGINAL)
+        }
+        _ => reading(&sites("nf_ct_resolve_clash")?, "h->tuple")
             .paired()
             .read("verdict=$retval"),
     })
+}
+
+/// Whether nothing describes the module's functions, not even one that it exports.
+fn lacks_types() -> Result<bool> {
+    let exported = sites("nf_conntrack_free")?;
+    Ok(exported.iter().all(|site| site.variables().is_err()))
+}
+
+/// The freeing of confirmed connections, which passes through the kernel itself, whose BTF has their type.
+fn freed() -> Result<Probe> {
+    const CONNECTION: &str = "((struct nf_conn *)nfct)";
+    let sites = Query::new("vmlinux:nf_conntrack_destroy").sites()?;
+    Ok(
+        reading(&sites, &format!("{CONNECTION}->tuplehash[0].tuple"))
+            .read(&format!("{CONNECTION}->status"))
+            .filter(&format!("status & {IPS_CONFIRMED}")),
+    )
 }
 
 /// The protocols whose tuples hold ports.

@@ -1,5 +1,8 @@
-use common::{Counts, counts_table};
-use probebox::{Probe, Recipe, Result, Site, parameter};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use common::{Counts, Points, counts_table};
+use probebox::{Group, Probe, Recipe, Result, Site, parameter};
 
 probebox::recipe!(
     start,
@@ -9,8 +12,8 @@ probebox::recipe!(
 );
 
 fn start() -> Result<impl Recipe> {
-    let sites = common::sites(|query| query)?;
-    let mut probe = common::filtered(Probe::on(&sites))?;
+    let points = Points::from_parameter()?;
+    let mut probe = common::filtered(Probe::on(&points.sites))?;
     let by: Vec<String> = parameter("by")?;
     let per_site: bool = parameter("per-site")?;
 
@@ -39,10 +42,15 @@ fn start() -> Result<impl Recipe> {
         // The colon says that there is no unit, whatever the name holds.
         table = table.key(&format!("{column}:"));
     }
+    let by_point = points.share_functions() && !keys.contains(&"$site");
+    keys.extend(by_point.then_some("$site"));
     Counts::new(
         table.sum("count"),
         probe.count_by(&keys)?,
-        move |tally, groups| {
+        move |tally, mut groups| {
+            if by_point {
+                groups = merge_sites(groups, &points);
+            }
             let mut rows = Vec::new();
             for group in groups {
                 let mut row = group.key;
@@ -55,6 +63,23 @@ fn start() -> Result<impl Recipe> {
             Ok(rows)
         },
     )
+}
+
+/// Makes one group of the sites of each point. Each key starts with `$function` and ends with `$site`.
+fn merge_sites(groups: Vec<Group>, points: &Points) -> Vec<Group> {
+    let mut merged = BTreeMap::<String, Group>::new();
+    for mut group in groups {
+        group.key[0] = group.key.pop().and_then(|site| points.name(&site)).into();
+        let count = std::mem::take(&mut group.count);
+        // Values have no order, but their spellings do.
+        merged
+            .entry(format!("{:?}", group.key))
+            .or_insert(group)
+            .count += count;
+    }
+    let mut groups: Vec<_> = merged.into_values().collect();
+    groups.sort_by_key(|group| Reverse(group.count));
+    groups
 }
 
 /// A name for each key's column. None is used twice, though a parameter is often called `count`.

@@ -1,5 +1,7 @@
+use std::cell::Cell;
+
 use common::{Counts, counts_table};
-use probebox::{Group, Probe, Recipe, Result, Row, Value, row};
+use probebox::{Group, Probe, Recipe, Result, Row, Value, note, row};
 
 probebox::recipe!(
     start,
@@ -8,13 +10,18 @@ probebox::recipe!(
 );
 
 fn start() -> Result<impl Recipe> {
-    let drops = Probe::at("tracepoint:skb:kfree_skb")?.read("place=location:symbol");
+    let drops =
+        Probe::at("tracepoint:skb:kfree_skb")?.read_all(&["place=location:symbol", "reason?"]);
     let tally = common::filtered(drops)?.count_by(&["reason", "place", "protocol"])?;
     let table = counts_table("drops")?
         .key("reason")
         .key("place")
         .key("protocol");
-    Counts::new(table.sum("count"), tally, |_, groups| {
+    let is_explained = Cell::new(false);
+    Counts::new(table.sum("count"), tally, move |_, groups| {
+        if groups.iter().any(|group| group.key[0] == Value::Null) && !is_explained.replace(true) {
+            note("this kernel gives no reasons for drops: those came with Linux 5.17");
+        }
         Ok(groups.iter().map(row).collect())
     })
 }

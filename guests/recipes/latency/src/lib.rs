@@ -81,6 +81,22 @@ impl Recipe for Latency {
             histogram("latency", name, "ns", &function.buckets);
         }
         self.table.print(&rows(&functions));
-        Ok(())
+        self.durations.unfinished(print_oldest)
     }
+}
+
+fn print_oldest(calls: &Events) -> Result {
+    const MOST: usize = 20;
+    if calls.count() == 0 {
+        return Ok(());
+    }
+    let mut rows = vec![Row::new(); calls.count().min(MOST)];
+    for field in ["$function", "$pid", "$tid", "$comm", "$duration"] {
+        let cells = rows.iter_mut().zip(calls.values(field)?);
+        cells.for_each(|(row, cell)| row.push(cell));
+    }
+    let table = Table::new("unfinished").key("function").key("pid");
+    let table = table.key("tid").key("comm").derived("running:ns");
+    table.print(&rows);
+    Ok(())
 }

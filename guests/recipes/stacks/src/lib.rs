@@ -1,6 +1,6 @@
 mod flame;
 
-use common::{frames, merge_equal};
+use common::{Points, frames, merge_equal};
 use probebox::{Probe, Recipe, Result, Table, Tally, parameter, print, row};
 
 probebox::recipe!(
@@ -14,6 +14,7 @@ type Stack<'a> = (Vec<&'a str>, u64);
 
 struct Stacks {
     tally: Tally,
+    points: Points,
     top: usize,
 }
 
@@ -22,9 +23,11 @@ fn start() -> Result<Stacks> {
     if parameter("per-command")? {
         keys.push("$comm");
     }
-    let sites = common::sites(|query| query)?;
+    let points = Points::from_parameter()?;
+    keys.extend(points.share_functions().then_some("$site"));
     Ok(Stacks {
-        tally: common::filtered(Probe::on(&sites))?.count_by(&keys)?,
+        tally: common::filtered(Probe::on(&points.sites))?.count_by(&keys)?,
+        points,
         top: parameter::<Option<usize>>("top")?.unwrap_or(usize::MAX),
     })
 }
@@ -34,6 +37,9 @@ impl Recipe for Stacks {
         let groups = self.tally.groups()?;
         let mut stacks = merge_equal(groups.iter().map(|group| {
             let mut frames = frames(&group.key[0], &group.key[1]);
+            if let Some(point) = group.key.last().and_then(|site| self.points.name(site)) {
+                frames[0] = point;
+            }
             frames.extend(group.key.get(2).and_then(|command| command.text()));
             frames.reverse();
             (frames, group.count)

@@ -9,6 +9,8 @@ use anyhow::{Result, anyhow};
 use super::{Field, Node, Signature, Tag, Type, integer_node};
 
 const MAGIC_AND_VERSION: [u8; 3] = [0x9f, 0xeb, 1];
+/// The length of the first header that has a layout section.
+const HEADER_WITH_LAYOUT: u32 = 32;
 
 mod kind {
     pub const INT: u32 = 1;
@@ -39,6 +41,8 @@ pub(crate) struct Btf {
     strings: std::ops::Range<usize>,
     /// Where each record starts in `data`. Every one was seen to fit.
     starts: Vec<u32>,
+    /// The sizes of each kind's records, where the file gives them. It lets unknown kinds be skipped.
+    layout: std::ops::Range<usize>,
     /// A module's ids and string offsets carry on from its base's.
     base: Option<&'static Btf>,
     /// Whether its structs and enums only stand for the kernel's of the same names.
@@ -64,16 +68,19 @@ fn word(bytes: &[u8], index: usize) -> Option<u32> {
 impl<'a> Record<'a> {
     const HEAD: usize = 12;
 
-    fn parse(bytes: &'a [u8]) -> Option<Self> {
+    fn parse(bytes: &'a [u8], layout: &[u8]) -> Option<Self> {
         let (name, info, operand) = (word(bytes, 0)?, word(bytes, 1)?, word(bytes, 2)?);
-        let (kind, count) = (info >> 24 & 0x1f, (info & 0xffff) as usize);
+        let (kind, count) = (info >> 24 & 0x7f, (info & 0xff_ffff) as usize);
         let length = match kind {
             kind::INT | kind::VAR | kind::DECL_TAG => 4,
             kind::ARRAY => 12,
             kind::ENUM | kind::FUNC_PROTO => 8 * count,
             kind::STRUCT | kind::UNION | kind::DATASEC | kind::ENUM64 => 12 * count,
             kind::PTR | kind::FWD..=kind::FUNC | kind::FLOAT | kind::TYPE_TAG => 0,
-            _ => return None,
+            _ => {
+                let [fixed, each, ..] = word(layout, kind as usize)?.to_le_bytes();
+                usize::from(fixed) + usize::from(each) * count
+            }
         };
         let tail = bytes.get(Self::HEAD..Self::HEAD + length)?;
         Some(Self {
@@ -120,9 +127,15 @@ impl Btf {
         let (types, strings) = part(2)
             .zip(part(4))
             .ok_or_else(|| corrupt(&path, "it is cut short"))?;
+        let layout = match word(&data, 1) {
+            Some(HEADER_WITH_LAYOUT..) => {
+                part(6).ok_or_else(|| corrupt(&path, "it is cut short"))?
+            }
+            _ => 0..0,
+        };
         let (mut starts, mut at) = (Vec::new(), types.start);
         while at < types.end {
-            let record = Record::parse(&data[at..types.end])
+            let record = Record::parse(&data[at..types.end], &data[layout.clone()])
                 .ok_or_else(|| corrupt(&path, "a type is cut short, or of an unknown kind"))?;
             starts.push(at as u32);
             at += Record::HEAD + record.tail.len();
@@ -132,6 +145,7 @@ impl Btf {
             data,
             strings,
             starts,
+            layout,
             base,
             outline: false,
             by_name: OnceLock::new(),
@@ -170,8 +184,14 @@ impl Btf {
             .map_or(1, |base| base.first_id() + base.starts.len() as u32)
     }
 
+    /// Whether a type is one that a module adds to the kernel's.
+    pub(super) fn is_modules(&self, id: u32) -> bool {
+        self.base.is_some() && id >= self.first_id()
+    }
+
     fn own_record(&self, index: u32) -> Option<Record<'_>> {
-        Record::parse(&self.data[*self.starts.get(index as usize)? as usize..])
+        let start = *self.starts.get(index as usize)? as usize;
+        Record::parse(&self.data[start..], &self.data[self.layout.clone()])
     }
 
     fn records(&self) -> impl Iterator<Item = (u32, Record<'_>)> {
@@ -245,6 +265,7 @@ impl Btf {
             kind::TYPE_TAG => Node::Qualified(if name == "user" { "__user" } else { name }, inner),
             kind::FUNC_PROTO => Node::Function,
             kind::FLOAT => Node::Other { name, bytes },
+            newer if newer > kind::ENUM64 => Node::Other { name, bytes: 0 },
             _ => return Err(self.corrupt(&format!("entry {id} is used as a type, and is none"))),
         })
     }
@@ -398,5 +419,70 @@ fn kinds(tag: Tag) -> &'static [u32] {
         Tag::Union => &[kind::UNION],
         Tag::Enum => &[kind::ENUM, kind::ENUM64],
         Tag::Plain => &[kind::TYPEDEF],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// A record of a kind that no kernel has yet, and then `enum e` with its cases.
+    fn file(
+        newer: u8,
+        [fixed, each]: [u8; 2],
+        items: u32,
+        cases: u32,
+        has_layout: bool,
+    ) -> Vec<u8> {
+        let mut types = vec![0, u32::from(newer) << 24 | items, 0];
+        types.extend((0..u32::from(fixed) + u32::from(each) * items).map(|_| u32::MAX));
+        types.extend([1, kind::ENUM << 24 | cases, 4]);
+        types.extend((0..cases).flat_map(|value| [1, value]));
+        let mut layout = vec![0; usize::from(newer)];
+        layout.push(u32::from_le_bytes([fixed * 4, each * 4, 0, 0]));
+        layout.retain(|_| has_layout);
+        let [types_end, layout_length] = [&types, &layout].map(|words| words.len() as u32 * 4);
+        let header = [
+            0x1_eb9f,
+            32,
+            0,
+            types_end,
+            types_end + layout_length,
+            3,
+            types_end,
+            layout_length,
+        ];
+        let words = [&header[..], &types, &layout].concat();
+        words
+            .into_iter()
+            .flat_map(u32::to_le_bytes)
+            .chain(*b"\0e\0")
+            .collect()
+    }
+
+    fn parse(bytes: Vec<u8>) -> Result<Btf> {
+        Btf::parse("btf".into(), bytes.into(), None)
+    }
+
+    #[test]
+    fn a_count_has_24_bits() {
+        let btf = parse(file(20, [0, 0], 0, 70_000, true)).unwrap();
+        assert_eq!(btf.cases(2).unwrap().len(), 70_000);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(200))]
+
+        #[test]
+        fn an_unknown_kind_is_skipped_if_the_layout_gives_its_size(
+            newer in 20..128_u8, sizes in [0..8_u8, 0..8_u8], items in 0..5_u32,
+        ) {
+            let btf = parse(file(newer, sizes, items, 2, true)).unwrap();
+            prop_assert_eq!(btf.types(Tag::Enum, "e").len(), 1);
+            prop_assert_eq!(btf.cases(2).unwrap(), [(0, "e"), (1, "e")]);
+            prop_assert!(parse(file(newer, sizes, items, 2, false)).is_err());
+        }
     }
 }

@@ -20,6 +20,7 @@ pub(crate) struct Catalog<'t> {
     pub target: &'t Target,
     near: Vec<Source<'t>>,
     others: OnceLock<Vec<Source<'t>>>,
+    prefers_dwarf: bool,
 }
 
 /// An image that is opened only when it must be: a running kernel's BTF needs none of its files.
@@ -104,8 +105,10 @@ impl<'t> Source<'t> {
         }
     }
 
-    fn definitions(&self, tag: Tag, name: &str) -> Result<Vec<Type<'_>>> {
-        if let Some(btf) = self.btf_if_sound()? {
+    fn definitions(&self, tag: Tag, name: &str, prefers_dwarf: bool) -> Result<Vec<Type<'_>>> {
+        if !(prefers_dwarf && self.image()?.debug().is_some())
+            && let Some(btf) = self.btf_if_sound()?
+        {
             return Ok(btf.types(tag, name));
         }
         let Some(debug) = self.image()?.debug() else {
@@ -140,6 +143,7 @@ impl<'t> Catalog<'t> {
             target,
             near,
             others: OnceLock::new(),
+            prefers_dwarf: false,
         }
     }
 
@@ -156,6 +160,14 @@ impl<'t> Catalog<'t> {
         }
     }
 
+    /// Takes types from DWARF wherever there is any. That is slower, but keeps arrays' dimensions.
+    pub fn preferring_dwarf(self) -> Self {
+        Self {
+            prefers_dwarf: true,
+            ..self
+        }
+    }
+
     pub fn word(&self) -> u8 {
         self.target.arch().word_size()
     }
@@ -167,7 +179,11 @@ impl<'t> Catalog<'t> {
 
     fn definition(&self, tag: Tag, name: &str) -> Result<Option<Type<'_>>> {
         for source in &self.near {
-            if let Some(found) = self.only(source.definitions(tag, name)?, tag, name)? {
+            if let Some(found) = self.only(
+                source.definitions(tag, name, self.prefers_dwarf)?,
+                tag,
+                name,
+            )? {
                 return Ok(Some(found));
             }
         }
@@ -191,7 +207,11 @@ impl<'t> Catalog<'t> {
         self.only(
             others
                 .iter()
-                .flat_map(|source| source.definitions(tag, name).unwrap_or_default())
+                .flat_map(|source| {
+                    source
+                        .definitions(tag, name, self.prefers_dwarf)
+                        .unwrap_or_default()
+                })
                 .collect(),
             tag,
             name,

@@ -6,6 +6,7 @@
 mod btf;
 mod catalog;
 mod dwarf;
+mod flattened;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod layout;
@@ -19,6 +20,7 @@ use anyhow::{Result, anyhow};
 
 pub(crate) use btf::Btf;
 pub(crate) use catalog::{Catalog, LoadedBtf};
+pub(crate) use flattened::{Dimensions, Flattened};
 pub(crate) use layout::{Contents, Holds, Reached};
 pub(crate) use name::{Tag, TypeName};
 

@@ -5,18 +5,29 @@ use anyhow::{Result, bail};
 use super::Use;
 use super::expression::Expression;
 use super::object::{Object, ObjectKind, Overlay, Overlays};
+use super::provenance::Provenance;
 use super::scope::Scope;
 use super::storage::{Available, Storage, Word};
 use crate::error::did_you_mean;
-use crate::types::{Node, Peeled, Reached, Type, TypeName};
+use crate::types::{Dimensions, Node, Peeled, Reached, Type, TypeName};
 use crate::{Invalid, NotFound};
 
 pub(super) struct Checker<'s, 'a> {
     pub scope: &'s Scope<'a>,
     pub uses: Vec<Use>,
+    /// Of the variable that the expression starts from.
+    pub provenance: Provenance,
 }
 
-impl<'a> Checker<'_, 'a> {
+impl<'s, 'a> Checker<'s, 'a> {
+    pub fn new(scope: &'s Scope<'a>) -> Self {
+        Self {
+            scope,
+            uses: Vec::new(),
+            provenance: Provenance::Kernel,
+        }
+    }
+
     pub fn word(&self) -> u8 {
         self.scope.catalog.word()
     }
@@ -26,7 +37,8 @@ impl<'a> Checker<'_, 'a> {
     }
 
     pub fn note(&mut self, used: Use) {
-        if !self.uses.contains(&used) {
+        let is_covered = used == Use::KernelString && self.provenance == Provenance::Process;
+        if !is_covered && !self.uses.contains(&used) {
             self.uses.push(used);
         }
     }
@@ -61,6 +73,10 @@ impl<'a> Checker<'_, 'a> {
             Expression::Field { inner, name, arrow } => {
                 let inner = self.evaluate(inner)?;
                 let is_record = matches!(inner.ty.peel()?.node, Node::Record { .. });
+                // Where an array is only in doubt, naming a field says that this is an item.
+                if is_record && *arrow || inner.dimensions == Dimensions::Several {
+                    inner.must_be_an_item()?;
+                }
                 if is_record && *arrow {
                     bail!(Invalid(format!(
                         "{} is not a pointer\nhelp: write `.{name}`",
@@ -75,11 +91,21 @@ impl<'a> Checker<'_, 'a> {
                 self.field(record, name)
             }
             Expression::Index(inner, index) => {
-                let inner = self.evaluate(inner)?;
+                let inner = match &**inner {
+                    Expression::Cast(operand, to) => {
+                        let operand = self.evaluate(operand)?;
+                        match self.as_flat_array(&operand, to)? {
+                            Some(flat) => flat,
+                            None => self.cast(operand, to)?,
+                        }
+                    }
+                    inner => self.evaluate(inner)?,
+                };
                 self.index(inner, *index)
             }
             Expression::Deref(inner) => {
                 let inner = self.evaluate(inner)?;
+                inner.must_be_an_item()?;
                 self.dereference(inner)
             }
             Expression::AddressOf(inner) => address_of(self.evaluate(inner)?),
@@ -212,46 +238,11 @@ impl<'a> Checker<'_, 'a> {
             is_scratch(name) && matches!(field.ty.peel()?.node, Node::Array { .. });
         Ok(Object {
             bits: field.bits,
+            dimensions: peeled.ty.dimensions_of(&owner, name, &field.ty)?,
             member: Some((owner, name.into())),
             is_member: true,
             ..object
         })
-    }
-
-    fn index(&mut self, object: Object<'a>, index: i64) -> Result<Object<'a>> {
-        let (mut start, item) = match object.ty.peel()?.node {
-            Node::Array { item, count } => {
-                let mut array = object;
-                if u64::try_from(index).is_ok_and(|index| index < count) {
-                    self.note_characters(&array, &item)?;
-                } else {
-                    self.raw("an index outside a declared array");
-                    array.stray();
-                }
-                (array, item)
-            }
-            Node::Pointer(item) => {
-                self.raw("an index on a pointer");
-                (self.dereference(object)?, item)
-            }
-            _ => bail!(Invalid(format!(
-                "{} is neither an array nor a pointer",
-                object.ty.name()?
-            ))),
-        };
-        let step = self.complete(&item)?.ty.size(self.word())?;
-        match step
-            .and_then(|step| index.checked_mul(step as i64))
-            .map(i32::try_from)
-        {
-            Some(Ok(offset)) => start = start.part(item, i64::from(offset) * 8),
-            _ if step.is_none() => bail!(Invalid(format!(
-                "the size of {} is not known",
-                item.name()?
-            ))),
-            _ => bail!(Invalid(format!("item {index} is more than 2 GiB away"))),
-        }
-        Ok(start)
     }
 
     /// Text that is read a character at a time is still text.
@@ -263,6 +254,7 @@ impl<'a> Checker<'_, 'a> {
     }
 
     fn cast(&mut self, object: Object<'a>, to: &TypeName) -> Result<Object<'a>> {
+        object.must_be_an_item()?;
         let ty = self.scope.catalog.find(to)?;
         let Node::Pointer(wanted) = ty.node()? else {
             bail!(Invalid(format!("`{to}` is not a pointer")));
@@ -275,7 +267,13 @@ impl<'a> Checker<'_, 'a> {
                 return Ok(object);
             }
             Node::Pointer(pointee) => (Some(pointee), object.target_overlays.clone()),
-            Node::Array { .. } => (Some(object.ty.clone()), object.overlays.clone()),
+            Node::Array { .. } => {
+                let overlays = Overlays {
+                    buffer: object.buffer(self.word())?,
+                    ..object.overlays.clone()
+                };
+                (Some(object.ty.clone()), overlays)
+            }
             _ => (None, Overlays::default()),
         };
         let from = match (&pointee, &object.member) {
@@ -292,7 +290,9 @@ impl<'a> Checker<'_, 'a> {
             });
         }
         // The grant vouches that scratch space holds this struct. Declared members stay what they are.
-        beneath.scratch &= wanted.peel()?.record_name().is_none();
+        if wanted.peel()?.record_name().is_some() {
+            (beneath.scratch, beneath.buffer) = (false, None);
+        }
         if let Some(pointee) = pointee {
             let pointee = self.complete(&pointee)?;
             let owner = pointee.record_name().unwrap_or(object.owner()).into();
@@ -346,6 +346,7 @@ fn is_scratch(name: &str) -> bool {
 }
 
 fn address_of(object: Object<'_>) -> Result<Object<'_>> {
+    object.must_be_an_item()?;
     if object.bits.is_some() {
         bail!(Invalid("a bitfield has no address".into()));
     }

@@ -9,11 +9,13 @@ mod data;
 mod expression;
 mod formula;
 mod globals;
+mod index;
 mod location;
 mod markers;
 mod object;
 mod present;
 mod program;
+mod provenance;
 mod roots;
 mod scope;
 mod signature;
@@ -37,10 +39,10 @@ use present::Shown;
 use scope::{Local, Scope};
 use spec::Subject;
 use storage::Storage;
-use view::ViewKind;
+use view::{View, ViewKind};
 
 use crate::image::KERNEL;
-use crate::types::{Catalog, Node, Reached, Signature, TypeName};
+use crate::types::{Catalog, Flattened, Node, Reached, Signature, TypeName};
 use crate::{Invalid, Kind, NotFound, Site, Target};
 
 impl Target {
@@ -78,8 +80,16 @@ impl Target {
         let catalog = Catalog::at(self, site);
         let mut values = match &spec.subject {
             Subject::Comm => Ok(vec![comm(spec)]),
-            Subject::Expression(expression) => Scope::new(&catalog, site)
-                .and_then(|scope| Ok(vec![one(&scope, spec, expression)?])),
+            Subject::Expression(expression) => match one(&catalog, site, spec, expression) {
+                Err(error) if error.is::<Flattened>() => one(
+                    &Catalog::at(self, site).preferring_dwarf(),
+                    site,
+                    spec,
+                    expression,
+                ),
+                value => value,
+            }
+            .map(|value| vec![value]),
             list => Scope::new(&catalog, site)
                 .and_then(|scope| several(&scope, *list == Subject::Parameters)),
         };
@@ -92,7 +102,7 @@ impl Target {
             let message = || format!("`{spec}` at {}: {error}", site.function);
             match error {
                 _ if error.is::<NotFound>() => NotFound(message()).into(),
-                _ if error.is::<Invalid>() => Invalid(message()).into(),
+                _ if error.is::<Invalid>() || error.is::<Flattened>() => Invalid(message()).into(),
                 _ => error,
             }
         })
@@ -202,14 +212,16 @@ fn value(name: &str, type_name: String, shown: Shown, uses: Vec<Use>) -> Value {
     }
 }
 
-fn one(scope: &Scope, spec: &ValueSpec, expression: &Expression) -> Result<Value> {
-    let mut checker = Checker {
-        scope,
-        uses: Vec::new(),
-    };
+fn one<'a>(
+    catalog: &'a Catalog<'a>,
+    site: &'a Site,
+    spec: &ValueSpec,
+    expression: &Expression,
+) -> Result<Value> {
+    let scope = Scope::new(catalog, site)?;
+    let mut checker = Checker::new(&scope);
     let (mut object, mut view) = (checker.evaluate(expression)?, spec.view);
-    let sized =
-        view.is_some_and(|view| matches!(view.kind, ViewKind::Integer { bytes: Some(_), .. }));
+    let sized = view.is_some_and(View::has_own_width);
     if *expression == Expression::Root(Root::Retval) && object.kind == ObjectKind::Untyped && !sized
     {
         let why = "the type of the result is not known; give one, as in `$retval:s32`";
@@ -255,11 +267,8 @@ fn several(scope: &Scope, only_parameters: bool) -> Result<Vec<Value>> {
         .iter()
         .filter(|local| local.is_parameter || !only_parameters)
     {
-        let mut checker = Checker {
-            scope,
-            uses: vec![Use::Variable],
-        };
-        let object = scope.object(local)?;
+        let mut checker = Checker::new(scope);
+        let object = checker.local(local)?;
         let type_name = object.ty.name()?;
         let shown = match checker.present(object, None) {
             Err(error) if error.is::<Invalid>() => {

@@ -1,10 +1,12 @@
 //! A typed piece of storage, and what else its bytes may be.
 
+use std::ops::Range;
+
 use anyhow::Result;
 
 use super::AddressRisk;
 use super::storage::Storage;
-use crate::types::{Contents, Holds, Type};
+use crate::types::{Contents, Dimensions, Holds, Node, Type};
 
 /// What an expression stands for.
 #[derive(Clone)]
@@ -25,6 +27,8 @@ pub(super) struct Object<'a> {
     /// It is that very member, rather than an item of it or what it points at.
     pub is_member: bool,
     pub kind: ObjectKind,
+    /// Of an array; or, of an item, those of the array that it was taken from.
+    pub dimensions: Dimensions,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +36,8 @@ pub(super) enum ObjectKind {
     Typed,
     /// A pointer that is known to come from a process.
     UserPointer,
+    /// A variable that may hold a process's pointer, though nothing says so.
+    Unvouched,
     /// The address of one object, which says nothing of what follows it.
     Address,
     /// A word of which nothing is known, such as a register.
@@ -44,6 +50,10 @@ pub(super) struct Overlays<'a> {
     pub types: Vec<Overlay<'a>>,
     /// The bytes are scratch space, in which some code keeps a struct of its own.
     pub scratch: bool,
+    /// The bytes may be left over from earlier calls.
+    pub stale: bool,
+    /// The array of bytes that the object is in, in bits from the object's start.
+    pub buffer: Option<Range<i64>>,
 }
 
 #[derive(Clone)]
@@ -59,6 +69,7 @@ impl Overlays<'_> {
         self.types
             .iter_mut()
             .for_each(|overlay| overlay.offset += bits);
+        self.buffer = self.buffer.take().map(|it| it.start - bits..it.end - bits);
     }
 }
 
@@ -75,6 +86,7 @@ impl<'a> Object<'a> {
             member: None,
             is_member: false,
             kind: ObjectKind::Typed,
+            dimensions: Dimensions::AsTyped,
         }
     }
 
@@ -93,12 +105,24 @@ impl<'a> Object<'a> {
             offset: self.offset + offset,
             is_member: false,
             kind: ObjectKind::Typed,
+            dimensions: Dimensions::AsTyped,
             ..self
         }
     }
 
     pub fn is_in_user_memory(&self) -> bool {
         matches!(self.storage, Storage::Memory { user: true, .. })
+    }
+
+    /// The array of bytes that it is, or is in, if an address fits in that.
+    pub fn buffer(&self, word: u8) -> Result<Option<Range<i64>>> {
+        Ok(match self.ty.peel()?.node {
+            _ if self.overlays.buffer.is_some() => self.overlays.buffer.clone(),
+            Node::Array { item, count } if item.peel()?.is_character() && count >= word.into() => {
+                Some(0..count.min(u32::MAX.into()) as i64 * 8)
+            }
+            _ => None,
+        })
     }
 
     /// Notes that a read may leave the object, and so may fault.
@@ -147,13 +171,30 @@ impl<'a> Object<'a> {
             Holds::Pointer | Holds::Word if !whole || !aligned => AddressRisk::Part,
             Holds::Pointer => AddressRisk::Pointer,
             Holds::Word | Holds::Wide if whole => AddressRisk::IfInKernelRange,
-            _ if whole && (self.kind == ObjectKind::Untyped || overruns || is_atomic) => {
+            _ if whole
+                && (self.kind == ObjectKind::Untyped
+                    || overruns
+                    || is_atomic
+                    || self.overlays.stale) =>
+            {
                 AddressRisk::IfInKernelRange
             }
             Holds::Signed if whole => AddressRisk::IfFarBelowZero,
-            _ => AddressRisk::None,
+            _ => self.risk_in_buffer(length, word)?,
         };
         Ok((risk, found.members))
+    }
+
+    fn risk_in_buffer(&self, length: i64, word: u8) -> Result<AddressRisk> {
+        let is_kernels = !self.is_in_user_memory() && self.owner() != "in6_addr";
+        let Some(buffer) = self.buffer(word)?.filter(|_| is_kernels) else {
+            return Ok(AddressRisk::None);
+        };
+        let room = |bits: i64| (bits / 8).clamp(0, i64::from(word) - 1) as u8;
+        Ok(AddressRisk::AmongBytes {
+            before: room(-buffer.start),
+            after: room(buffer.end - length),
+        })
     }
 
     /// The name that it goes by if it is a record without one: that of the record that it is in.

@@ -39,6 +39,7 @@ struct Scalar {
 
 impl<'a> Checker<'_, 'a> {
     pub fn present(&mut self, mut object: Object<'a>, view: Option<View>) -> Result<Shown> {
+        object.must_be_an_item()?;
         if matches!(object.ty.peel()?.node, Node::Void) {
             return Ok(Shown::unavailable("the function returns nothing"));
         }
@@ -323,6 +324,10 @@ impl<'a> Checker<'_, 'a> {
                 if !to.peel()?.is_character() || object.kind == ObjectKind::Address {
                     self.raw(NOT_TEXT);
                 }
+                // A process that supplied the pointer could have aimed it at any of the kernel's text.
+                if object.kind == ObjectKind::Unvouched && !user && !to.peel()?.user {
+                    self.note(Use::Pointee("char".into()));
+                }
                 object = self.follow(&object, to, user)?;
             }
             Node::Array { item, count } if item.peel()?.is_character() => {
@@ -354,10 +359,17 @@ impl<'a> Checker<'_, 'a> {
         } else {
             Use::KernelString
         });
+        let address = match self.expose(&object, 8, limit.map_or(MAX_STRING, i64::from))? {
+            AddressRisk::None if !user => AddressRisk::AmongBytes {
+                before: 0,
+                after: 0,
+            },
+            risk => risk,
+        };
         Ok(Shown {
             access: object.storage.block(object.offset, Shape::String { limit }),
             format: Format::Text,
-            address: self.expose(&object, 8, limit.map_or(MAX_STRING, i64::from))?,
+            address,
         })
     }
 

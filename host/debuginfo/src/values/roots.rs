@@ -5,6 +5,8 @@ use anyhow::{Result, bail};
 use super::check::Checker;
 use super::expression::Root;
 use super::object::Object;
+use super::provenance::Provenance;
+use super::scope::Local;
 use super::storage::{Available, Storage, Word};
 use super::{Base, Use, globals};
 use crate::error::did_you_mean;
@@ -71,8 +73,7 @@ impl<'a> Checker<'_, 'a> {
             locals.extend(scope.container_locals()?);
         }
         if let Some(local) = locals.iter().find(|local| local.name == name) {
-            self.note(local.used.clone());
-            return scope.object(local);
+            return self.local(local);
         }
         // Without debug info, the name may be that of a local.
         let global = scope
@@ -103,6 +104,19 @@ impl<'a> Checker<'_, 'a> {
         bail!(NotFound(format!(
             "there is no variable `{name}` here{help}"
         )))
+    }
+
+    pub fn local(&mut self, local: &Local<'a>) -> Result<Object<'a>> {
+        let object = self.scope.object(local)?;
+        self.note(local.used.clone());
+        self.provenance = local.provenance();
+        if self.provenance != Provenance::Kernel {
+            self.note(Use::UserMemory);
+        }
+        if object.overlays.stale && object.storage.exists() {
+            self.note(Use::StackSlot);
+        }
+        Ok(object)
     }
 
     fn global(&mut self, name: &str) -> Result<Object<'a>> {

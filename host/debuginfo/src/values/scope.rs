@@ -9,11 +9,13 @@ use super::convention::Convention;
 use super::data::storage_at;
 use super::globals::fixed_address;
 use super::location::Moment;
-use super::object::Object;
+use super::object::{Object, ObjectKind};
+use super::provenance::{self, Provenance};
 use super::storage::{Available, Storage};
 use super::tracepoints::TraceField;
 use super::{markers, signature};
 use crate::dwarf::{Die, Language};
+use crate::namesakes::base_name;
 use crate::program::names::Parts;
 use crate::site::Code;
 use crate::types::{Catalog, Node, Signature, Type};
@@ -45,6 +47,15 @@ enum Origin<'a> {
     Known(Type<'a>, Storage),
     /// A system call's argument is described by a tracepoint, but stored elsewhere.
     Traced(TraceField, Option<Storage>),
+}
+
+impl Local<'_> {
+    pub fn provenance(&self) -> Provenance {
+        match &self.origin {
+            Origin::Traced(field, _) => field.provenance,
+            _ => Provenance::Kernel,
+        }
+    }
 }
 
 const AT_RETURN: &str = "the function has returned, so read it at the entry";
@@ -179,18 +190,59 @@ impl<'a> Scope<'a> {
         };
         let fields = fields
             .into_iter()
-            .filter(|field| field.name != "__syscall_nr");
+            .filter(|field| field.name != "__syscall_nr" && !field.is_copy());
         Ok(fields.zip(convention.syscall_words).map(argument).collect())
     }
 
     pub fn object(&self, local: &Local<'a>) -> Result<Object<'a>> {
-        match &local.origin {
-            Origin::Known(ty, storage) => Ok(Object::new(ty.clone(), storage.clone())),
-            Origin::Traced(field, storage) => field.object(self.catalog, storage.clone()),
-            Origin::Dwarf { die, passed } => die
-                .debug
-                .reading(|| Ok(Object::new(Type::of(*die)?, self.locate(*die, *passed)?))),
+        let mut object = match &local.origin {
+            Origin::Known(ty, storage) => Object::new(ty.clone(), storage.clone()),
+            Origin::Traced(field, storage) => return field.object(self.catalog, storage.clone()),
+            Origin::Dwarf { die, passed } => die.debug.reading(|| {
+                let mut object = Object::new(Type::of(*die)?, self.locate(*die, *passed)?);
+                if !local.is_parameter && has_own_slot(*die, &object.storage)? {
+                    object.overlays.stale = true;
+                    if self.comes_before(*die, local)? {
+                        object.storage = Storage::missing("it is not set yet");
+                    }
+                }
+                Ok(object)
+            })?,
+        };
+        if self.catalog.target.program.is_none()
+            && !matches!(local.used, Use::Global(_))
+            && matches!(object.ty.peel()?.node, Node::Pointer(_))
+        {
+            object.kind = match self.points_to_process(local)? {
+                true => ObjectKind::UserPointer,
+                false => ObjectKind::Unvouched,
+            };
         }
+        Ok(object)
+    }
+
+    fn points_to_process(&self, local: &Local<'a>) -> Result<bool> {
+        let (function, signature) = match (self.container.first(), &self.site.container) {
+            _ if !local.is_parameter => return Ok(false),
+            (Some(die), Some(name)) if local.used == Use::ContainerVariable => {
+                (name, die.debug.reading(|| signature::of_entry(*die))?)
+            }
+            _ => (&self.site.function, self.signature()?),
+        };
+        signature.map_or(Ok(false), |signature| {
+            provenance::points_to_process(base_name(function), &signature, &local.name)
+        })
+    }
+
+    /// Whether the site is a line that runs before one of its function's locals has been declared.
+    fn comes_before(&self, variable: Die<'a>, local: &Local) -> Result<bool> {
+        let line = self.site.code.as_ref().and_then(|code| code.line);
+        let Some((line, own)) = line.zip(self.die()).filter(|_| local.used == Use::Variable) else {
+            return Ok(false);
+        };
+        let sources = variable.source()?.zip(own.source()?);
+        Ok(sources
+            .is_some_and(|(declared, own)| declared.file == own.file && line <= declared.line))
     }
 
     fn locate(&self, variable: Die<'a>, passed: Option<usize>) -> Result<Storage> {
@@ -323,10 +375,21 @@ impl<'a> Scope<'a> {
 fn traced<'a>(field: TraceField, storage: Option<Storage>) -> Local<'a> {
     Local {
         name: field.name.clone(),
-        is_parameter: true,
+        is_parameter: !field.is_copy(),
         used: Use::Variable,
         origin: Origin::Traced(field, storage),
     }
+}
+
+/// Whether DWARF gives a local one place in memory for its whole scope. A list of places starts
+/// where the local is set, but this says nothing of that.
+fn has_own_slot(local: Die, storage: &Storage) -> Result<bool> {
+    let location = local.attr(gimli::DW_AT_location)?;
+    Ok(
+        matches!(storage, Storage::Memory { .. } | Storage::Pieces(_))
+            && location.is_some_and(|it| it.exprloc_value().is_some())
+            && fixed_address(local)?.is_none(),
+    )
 }
 
 fn keeps_convention(function: Die) -> Result<bool> {

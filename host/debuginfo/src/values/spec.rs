@@ -1,4 +1,4 @@
-//! The syntax of a value, `[NAME=]EXPR[:TYPE][@user]`.
+//! The syntax of a value, `[NAME=]EXPR[:TYPE][@user][?]`.
 
 use std::fmt;
 use std::str::FromStr;
@@ -21,6 +21,7 @@ pub struct ValueSpec {
     pub(super) view: Option<View>,
     /// `@user`: the value lies in the running process's memory.
     pub(super) user: bool,
+    optional: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +38,11 @@ impl ValueSpec {
         &self.name
     }
 
+    /// Whether it ends in `?`, so that a target may lack it.
+    pub fn is_optional(&self) -> bool {
+        self.optional
+    }
+
     /// Whether it reads `$retval`, which exists only where a function returns.
     pub fn needs_return(&self) -> bool {
         matches!(&self.subject, Subject::Expression(e) if *e.root() == Root::Retval)
@@ -48,6 +54,10 @@ impl ValueSpec {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
+        let (text, optional) = match text.strip_suffix('?') {
+            Some(text) => (text.trim_end(), true),
+            None => (text, false),
+        };
         let (name, rest) = match text.split_once('=') {
             Some((name, rest)) => (Some(name.trim()), rest),
             None => (None, text),
@@ -92,6 +102,7 @@ impl ValueSpec {
             subject,
             view,
             user,
+            optional,
         })
     }
 }
@@ -141,6 +152,7 @@ mod tests {
             ("+8(%di):u32", "di"),
             ("$retval->len", "len"),
             ("@user", "user"),
+            ("skb->dev->name:string?", "name"),
         ] {
             assert_eq!(parsed(text).name(), name);
         }
@@ -184,7 +196,7 @@ mod tests {
 
         #[test]
         fn any_text_is_refused_or_has_a_plain_name(
-            text in r"(a|u|8|0x|é|struct |->|\$arg|\$stack|:u8|:b|@user|[-+*&%@$.:=/\\()\[\] \n]){0,9}"
+            text in r"(a|u|8|0x|é|struct |->|\$arg|\$stack|:u8|:b|@user|[-+*&%@$.:=?/\\()\[\] \n]){0,9}"
         ) {
             match text.parse::<ValueSpec>() {
                 Ok(spec) => prop_assert!(expression::is_identifier(spec.name())),

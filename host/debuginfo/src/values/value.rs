@@ -74,6 +74,12 @@ pub enum Format {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum AddressRisk {
     None,
+    /// Text, or bytes of an array, into which an address may have been copied. It may begin up to
+    /// `before` bytes ahead of those that are read, and end up to `after` bytes past them.
+    AmongBytes {
+        before: u8,
+        after: u8,
+    },
     /// A plain `s64`. The atomic operations pass pointers in these, but most are numbers that may be negative.
     IfFarBelowZero,
     /// A word-sized integer, which is an address if it lies in the kernel's range.
@@ -91,6 +97,8 @@ pub enum Use {
     Variable,
     /// A variable of the function that an inlined copy lies in.
     ContainerVariable,
+    /// A local's slot on the stack, which holds what earlier calls left there until it is set.
+    StackSlot,
     Global(String),
     /// A member reached through a pointer. `owner` has no `struct` before it.
     Field {

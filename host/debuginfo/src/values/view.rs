@@ -48,6 +48,14 @@ impl View {
         kind: ViewKind::String { user: false },
         count: None,
     };
+
+    /// Whether it says how many bytes to read, so that it needs no type beneath it.
+    pub fn has_own_width(self) -> bool {
+        !matches!(
+            self.kind,
+            ViewKind::Integer { bytes: None, .. } | ViewKind::Errno | ViewKind::BigEndian
+        )
+    }
 }
 
 impl FromStr for View {

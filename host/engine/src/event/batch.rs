@@ -1,5 +1,7 @@
 //! Events as the recipe may see them: decoded, masked, and packed for reuse without allocating.
 
+use serde::{Deserialize, Serialize};
+
 /// What a slot holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kind {
@@ -55,8 +57,8 @@ impl<'a> Datum<'a> {
     }
 }
 
-/// What every event has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// What every event has. Recordings hold it under these names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Head {
     pub tap: u32,
     pub time_ns: u64,
@@ -82,7 +84,7 @@ struct Slot {
     kind: Kind,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Batch {
     entries: Vec<Entry>,
     slots: Vec<Slot>,
@@ -140,6 +142,12 @@ impl Batch {
             text_end: self.text.len() as u32,
             kind: datum.kind,
         });
+    }
+
+    /// Adds a whole event.
+    pub fn add<'d>(&mut self, head: Head, comm: &str, data: impl IntoIterator<Item = Datum<'d>>) {
+        self.begin(head, comm);
+        data.into_iter().for_each(|datum| self.push(datum));
     }
 
     /// Keeps the first `len` events.

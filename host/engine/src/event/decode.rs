@@ -3,14 +3,14 @@
 use std::fmt::Write;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use probebox_debuginfo::{Format, Shape, Target};
+use probebox_debuginfo::{AddressRisk, Format, Shape, Target};
 use probebox_tracefs::Value as Raw;
 
 use crate::event::batch::{Batch, Datum, Kind};
 use crate::event::errno;
 use crate::event::kernel_symbols::KernelSymbols;
 use crate::event::mask::Mask;
-use crate::request::check::Fetch;
+use crate::request::check::{Fetch, Item};
 
 pub(crate) struct Decoder<'a> {
     mask: Mask,
@@ -29,6 +29,12 @@ fn extend(word: u64, bits: u8, signed: bool) -> u64 {
     }
 }
 
+fn little_endian(bytes: &[u8]) -> u64 {
+    bytes
+        .iter()
+        .rfold(0, |word, &byte| word << 8 | u64::from(byte))
+}
+
 impl<'a> Decoder<'a> {
     pub fn new(target: &'a Target) -> Self {
         Self {
@@ -41,6 +47,14 @@ impl<'a> Decoder<'a> {
 
     pub fn value(&mut self, fetch: &Fetch, raw: Option<Raw<'_>>, batch: &mut Batch) {
         self.text.clear();
+        if let (AddressRisk::AmongBytes { .. }, Some(Raw::Bytes(bytes) | Raw::Cut(bytes))) =
+            (fetch.risk, &raw)
+            && let offset = fetch.access.hops.last().map_or(0, |hop| hop.offset)
+            && let Some(token) = self.mask.token_among(bytes, offset)
+        {
+            self.made_token = true;
+            return batch.push(Datum::number(Kind::Token, token));
+        }
         let (kind, number) = match (raw, fetch.access.shape) {
             (Some(Raw::Int(word)), Shape::Scalar { bytes, signed }) => self.scalar(
                 fetch,
@@ -58,10 +72,20 @@ impl<'a> Decoder<'a> {
                 self.text.extend([&*String::from_utf8_lossy(bytes), "…"]);
                 (Kind::Text, 0)
             }
-            (Some(Raw::Bytes(items)), Shape::Array { bytes, signed, .. }) => {
-                self.array(fetch, items, bytes, signed);
-                (Kind::Label, 0)
-            }
+            (Some(Raw::Bytes(items)), Shape::Array { bytes, signed, .. }) => match fetch.item {
+                Some(Item {
+                    offset,
+                    bytes,
+                    signed,
+                }) => {
+                    let word = little_endian(&items[offset.into()..][..bytes.into()]);
+                    self.scalar(fetch, word, bytes * 8, signed)
+                }
+                None => {
+                    self.array(fetch, items, bytes, signed);
+                    (Kind::Label, 0)
+                }
+            },
             _ => (Kind::Null, 0),
         };
         batch.push(Datum {
@@ -145,10 +169,7 @@ impl<'a> Decoder<'a> {
                 self.text.push('[');
                 for (index, item) in items.chunks(bytes.into()).enumerate() {
                     self.text.push_str(if index == 0 { "" } else { ", " });
-                    let word = item
-                        .iter()
-                        .rfold(0, |word, &byte| word << 8 | u64::from(byte));
-                    let (kind, number) = self.scalar(fetch, word, bytes * 8, signed);
+                    let (kind, number) = self.scalar(fetch, little_endian(item), bytes * 8, signed);
                     // A name is in the text already.
                     let _ = write!(
                         self.text,

@@ -1,6 +1,7 @@
 //! Keeps kernel addresses from a recipe that was not granted them.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
 
 use probebox_debuginfo::{AddressRisk, Arch};
 
@@ -14,6 +15,12 @@ const SMALL_NEGATIVE: i64 = 8 << 20;
 
 /// A 64-bit kernel's heap lies further below zero than this.
 const ABOVE_THE_HEAP: i64 = 1 << 41;
+
+/// Whether an x86-64 kernel has five levels of page tables. The flag is shown only if they are in use.
+static FIVE_LEVELS: LazyLock<bool> = LazyLock::new(|| {
+    let cpus = std::fs::read_to_string("/proc/cpuinfo");
+    cpus.is_ok_and(|text| text.split_whitespace().any(|flag| flag == "la57"))
+});
 
 pub(crate) struct Mask {
     arch: Arch,
@@ -36,7 +43,7 @@ impl Mask {
             _ => (word, word as i64),
         };
         let telling = match risk {
-            AddressRisk::None => false,
+            AddressRisk::None | AddressRisk::AmongBytes { .. } => false,
             _ if (-errno::MAX..=0).contains(&signed) => false,
             AddressRisk::Part => true,
             AddressRisk::Pointer => signed < 0 || self.in_kernel(word),
@@ -46,6 +53,31 @@ impl Mask {
             }
         };
         telling.then(|| TOKEN_MARK | (self.key.hash_one(word) % TOKEN_MARK))
+    }
+
+    /// A token for some bytes, if an address lies among them. They start `offset` bytes into a struct.
+    pub fn token_among(&self, bytes: &[u8], offset: i64) -> Option<u64> {
+        let words = bytes
+            .windows(8)
+            .map(|word| word.try_into().map_or(0, u64::from_le_bytes));
+        let found = words
+            .zip(offset..)
+            .filter(|&(word, at)| self.stands_out(word, at % 8 == 0));
+        // An address's own top bytes may end an earlier word that looks like one.
+        self.token(found.last()?.0, AddressRisk::Pointer)
+    }
+
+    /// Whether a word is an address that other data seldom looks like.
+    fn stands_out(&self, word: u64, is_aligned: bool) -> bool {
+        let is_address = self.in_kernel(word) && !(-2 * SMALL_NEGATIVE..0).contains(&(word as i64));
+        is_address
+            && match self.arch {
+                Arch::X86_64 => word >= 0xffff_8880_0000_0000 || is_aligned && *FIVE_LEVELS,
+                Arch::Arm64 => word >> 48 == 0xffff && word << 16 != 0,
+                Arch::Ppc64le => word >> 52 == 0xc00 && word << 16 != 0,
+                // Most 32-bit numbers are addresses.
+                Arch::Arm => false,
+            }
     }
 
     fn in_kernel(&self, word: u64) -> bool {
@@ -64,6 +96,28 @@ impl Mask {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_address_is_found_anywhere_among_bytes_and_common_data_is_left_alone() {
+        let mask = Mask::new(Arch::X86_64);
+        for address in [0xffff_8880_0123_4560_u64, 0xffff_ffff_c012_3000] {
+            for at in 0..=8 {
+                let mut bytes = [b'x'; 16];
+                bytes[at..at + 8].copy_from_slice(&address.to_le_bytes());
+                let token = mask.token(address, AddressRisk::Pointer);
+                assert_eq!(mask.token_among(&bytes, 0), token);
+            }
+        }
+        let mapped = std::net::Ipv4Addr::LOCALHOST.to_ipv6_mapped().octets();
+        for data in [
+            &mapped[..],
+            &[0xff; 16],
+            b"ordinary text",
+            b"\0\0\xff\xff\xff\xff\xff\xff",
+        ] {
+            assert_eq!(mask.token_among(data, 0), None);
+        }
+    }
 
     #[test]
     fn only_kernel_addresses_become_tokens_and_each_run_has_its_own() {

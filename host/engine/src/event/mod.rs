@@ -5,6 +5,7 @@ pub mod batch;
 pub mod collect;
 mod decode;
 pub mod errno;
+mod fallback;
 mod kernel_stack;
 mod kernel_symbols;
 mod mask;

@@ -5,6 +5,7 @@ use probebox_policy::Refusal;
 use probebox_sandbox::protocol::Group;
 
 use crate::event::batch::{Batch, Datum, Head, Row};
+use crate::event::fallback::Fallbacks;
 use crate::event::shown::{Cell, Event};
 use crate::event::tally::Tally;
 use crate::event::tap::{Selector, Tap};
@@ -23,6 +24,7 @@ pub(crate) struct Router {
     routes: Vec<Route>,
     sinks: Vec<Sink>,
     tally_bytes: usize,
+    fallbacks: Fallbacks,
 }
 
 struct Route {
@@ -64,6 +66,7 @@ impl Router {
     }
 
     pub fn add(&mut self, spec: &Spec, taps: Vec<Tap>) {
+        self.fallbacks.add(self.next_probe(), &spec.request);
         let tally = spec.request.tally.as_ref();
         for tap in taps {
             let select = |names: &[String]| names.iter().map(|name| tap.selector(name)).collect();
@@ -111,6 +114,10 @@ impl Router {
 
     /// Deals with the last event of the batch, which stands for `count` like it.
     pub fn route(&mut self, count: u64) {
+        let tap_of = |tap: u32| &self.routes[tap as usize].tap;
+        if self.fallbacks.take(&mut self.batch, tap_of) {
+            return;
+        }
         let last = self.batch.len() - 1;
         let row = self.batch.row(last);
         let route = &self.routes[row.head().tap as usize];

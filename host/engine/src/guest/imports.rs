@@ -1,6 +1,9 @@
 //! The supervisor's side of a recipe's imports.
 
+use std::collections::hash_map::Entry;
+
 use anyhow::Result;
+use foldhash::HashMap;
 use probebox_debuginfo::split_definition;
 use probebox_policy::Refusal;
 use probebox_sandbox::protocol::{Action, Answer, Definition, Host, Question, Request};
@@ -8,6 +11,7 @@ use probebox_sandbox::protocol::{Action, Answer, Definition, Host, Question, Req
 use crate::Job;
 use crate::backend::Backend;
 use crate::error::{Reply, invalid, reply};
+use crate::event::batch::Batch;
 use crate::event::router::Router;
 use crate::event::shown::Cell;
 use crate::guest::output::Output;
@@ -31,6 +35,9 @@ pub(crate) struct Imports<'a, B> {
     /// The last error that the recipe was given, to know it again if the recipe returns it.
     pub last_error: String,
     requests: u32,
+    standing_by: Vec<u32>,
+    /// By probe. A backend gives them only once.
+    unfinished: HashMap<u32, Batch>,
 }
 
 #[derive(Clone, Copy)]
@@ -53,6 +60,8 @@ impl<'a, B: Backend> Imports<'a, B> {
             stop: false,
             last_error: String::new(),
             requests: 0,
+            standing_by: Vec::new(),
+            unfinished: HashMap::default(),
         }
     }
 
@@ -68,8 +77,20 @@ impl<'a, B: Backend> Imports<'a, B> {
             Ok(spec) => spec,
             Err(error) => return Ok(Err(invalid(error))),
         };
+        if let Some(other) = spec
+            .request
+            .fills_from
+            .filter(|id| !self.standing_by.contains(id))
+        {
+            return Ok(Err(invalid(format!(
+                "no probe with the id {other} stands by"
+            ))));
+        }
         let probe = self.router.next_probe();
         let attached = self.backend.attach(&spec, &mut self.router)?;
+        if attached.is_ok() && spec.request.stands_by {
+            self.standing_by.push(probe);
+        }
         Ok(attached.map(|()| Answer::Number(probe.into())))
     }
 
@@ -116,7 +137,15 @@ impl<'a, B: Backend> Imports<'a, B> {
                 router.remove(probe);
                 Ok(Answer::Done)
             }
-            Question::Remove(probe) => {
+            Question::Unfinished(probe) if probe < router.next_probe() => {
+                let calls = match self.unfinished.entry(probe) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => new.insert(self.backend.unfinished(probe, router)?),
+                };
+                router.batch.clone_from(calls);
+                Ok(Answer::Number(calls.len() as u64))
+            }
+            Question::Remove(probe) | Question::Unfinished(probe) => {
                 Err(invalid(format!("there is no probe with the id {probe}")))
             }
             Question::Numbers(field) => column(

@@ -11,7 +11,7 @@ use probebox_sandbox::protocol::{Answer, Error, Group, Lookup, Source};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, from_str, json};
 
-use crate::event::batch::{Datum, Kind};
+use crate::event::batch::{Datum, Head, Kind, Row};
 use crate::report::{RunInfo, SiteInfo, Stopped, Summary};
 use crate::request::spec::Spec;
 
@@ -70,6 +70,8 @@ pub(super) enum Fact {
         groups: usize,
     },
     Group(Group),
+    /// A call that had not returned when the run ended. The oldest of a probe comes first.
+    Unfinished(StoredCall),
     /// The last step was the final one.
     Stopping(Stopped),
     /// The account so far, for a recording that gets cut.
@@ -87,6 +89,10 @@ pub(super) struct StoredRequest {
     /// The keys, for a tally.
     pub keys: Option<Vec<String>>,
     pub measure: Option<String>,
+    #[serde(default)]
+    pub stands_by: bool,
+    #[serde(default)]
+    pub fills_from: Option<u32>,
 }
 
 impl From<&Spec> for StoredRequest {
@@ -99,6 +105,8 @@ impl From<&Spec> for StoredRequest {
                 .collect(),
             filters: request.filters.clone(),
             paired: request.paired,
+            stands_by: request.stands_by,
+            fills_from: request.fills_from,
             keys: request.tally.as_ref().map(|tally| tally.keys.clone()),
             measure: request
                 .tally
@@ -116,6 +124,36 @@ pub(super) struct StoredTap {
     pub returns: bool,
     /// Each field's name and expression.
     pub fields: Vec<(String, String)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct StoredCall {
+    pub head: Head,
+    pub comm: String,
+    /// As [`StoredDatum`]s.
+    data: Vec<(u8, u64, String)>,
+}
+
+impl StoredCall {
+    pub fn new(call: Row<'_>) -> Self {
+        let data = call.data().map(store_datum);
+        Self {
+            head: call.head(),
+            comm: call.comm().into(),
+            data: data
+                .map(|(kind, number, text)| (kind, number, text.into()))
+                .collect(),
+        }
+    }
+
+    /// Null for a field or a kind that does not exist.
+    pub fn datum(&self, index: usize) -> Datum<'_> {
+        let known = self.data.get(index).and_then(|&(kind, number, ref text)| {
+            let kind = *KINDS.get(usize::from(kind))?;
+            Some(Datum { kind, number, text })
+        });
+        known.unwrap_or(Datum::NULL)
+    }
 }
 
 /// A kind's position in [`KINDS`], a number and a text.
@@ -163,6 +201,7 @@ pub(super) fn key(lookup: &Lookup) -> String {
                 ("file", json!(query.file)),
                 ("regex", json!(query.regex)),
                 ("taking", json!(query.taking)),
+                ("or-else", json!(query.or_else)),
                 ("from", json!(start)),
             ];
             let unset = [json!(false), json!(0), json!([]), json!(null)];

@@ -65,6 +65,8 @@ fn replay(file: &[u8]) -> Result<()> {
                 reads: request.expressions,
                 filters: request.filters,
                 paired: request.paired,
+                stands_by: request.stands_by,
+                fills_from: request.fills_from,
                 tally: request.keys.map(|keys| Tally {
                     keys,
                     measure: request.measure,

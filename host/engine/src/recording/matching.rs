@@ -56,6 +56,8 @@ fn lack(probe: &Recorded, wanted: &StoredRequest) -> Option<(u8, String)> {
         |expression: &&String| !had.expressions.contains(expression) && !in_list(expression);
     if !wanted.sites.iter().all(|site| sites.contains(site)) {
         Some((1, "a probe on all of those sites".into()))
+    } else if had.stands_by {
+        Some((2, "the events at those sites, which only stood by".into()))
     } else if had.keys.is_some() {
         Some((
             2,

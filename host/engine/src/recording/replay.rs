@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use probebox_sandbox::protocol::{self as wit, Answer, Group, Lookup};
 
 use super::Recording;
-use super::format::{self, Fact};
+use super::format::{self, Fact, StoredCall};
 use super::matching::{self, Recorded};
 use crate::Job;
 use crate::backend::{Backend, Notice, Source, Step};
@@ -15,6 +15,7 @@ use crate::error::Reply;
 use crate::event::batch::{Batch, Head};
 use crate::event::router::Router;
 use crate::event::tally::Tally;
+use crate::filter::Condition;
 use crate::guest::driver::{Driver, spawn_worker};
 use crate::report::{Phase, Report, RunInfo, Stopped, Summary};
 use crate::request::spec::Spec;
@@ -51,6 +52,9 @@ pub(super) struct Replay {
     unread: HashMap<usize, Tally>,
     /// The tallies that are known as of this step.
     current: HashSet<usize>,
+    unfinished: Vec<StoredCall>,
+    /// For each of the recipe's probes.
+    conditions: Vec<Option<Condition>>,
     kept_bytes: usize,
     events: Batch,
     notices: Vec<Notice>,
@@ -82,6 +86,8 @@ impl Replay {
             readings: Vec::new(),
             unread: HashMap::default(),
             current: HashSet::default(),
+            unfinished: Vec::new(),
+            conditions: Vec::new(),
             kept_bytes: 0,
             events: Batch::default(),
             notices: Vec::new(),
@@ -115,9 +121,11 @@ impl Replay {
         let mut passing_bytes = self.unread.values().map(Tally::bytes).sum::<usize>() / 4;
         while let Some((fact, size)) = self.recording.reader.fact()? {
             match fact {
-                Fact::Lookup { .. } | Fact::Source { .. } | Fact::Probe { .. } | Fact::Tap(_) => {
-                    self.kept_bytes += size
-                }
+                Fact::Lookup { .. }
+                | Fact::Source { .. }
+                | Fact::Probe { .. }
+                | Fact::Tap(_)
+                | Fact::Unfinished(_) => self.kept_bytes += size,
                 _ => passing_bytes += size,
             }
             ensure!(
@@ -187,6 +195,13 @@ impl Replay {
                 .context("a group has no tally")?
                 .2
                 .push(group),
+            Fact::Unfinished(call) => {
+                ensure!(
+                    (call.head.tap as usize) < self.feeds.len(),
+                    "a call has no site"
+                );
+                self.unfinished.push(call);
+            }
             Fact::Stopping(stopped) => self.stopping = Some(stopped),
             Fact::Progress(summary) => {
                 self.account = Summary {
@@ -295,6 +310,7 @@ impl Backend for Replay {
         }
         self.probes
             .push((taps.len(), recorded.request.keys.is_some().then_some(index)));
+        self.conditions.push(spec.condition.clone());
         router.add(spec, taps);
         Ok(Ok(()))
     }
@@ -321,6 +337,31 @@ impl Backend for Replay {
             );
         }
         Ok(groups)
+    }
+
+    fn unfinished(&mut self, probe: u32, router: &mut Router) -> Result<Batch> {
+        let mut calls = Batch::default();
+        for call in &self.unfinished {
+            let taps = self.feeds[call.head.tap as usize].taps.iter();
+            for &(id, ref sources) in taps.filter(|(id, _)| router.tap(*id).probe == probe) {
+                let (head, last) = (
+                    Head {
+                        tap: id,
+                        ..call.head
+                    },
+                    calls.len(),
+                );
+                calls.add(head, &call.comm, sources.iter().map(|&at| call.datum(at)));
+                // An edited recipe may have added to the filter.
+                let (tap, row) = (router.tap(id), calls.row(last));
+                let fails =
+                    |it: &Condition| !it.holds(|at| tap.get(row, tap.selector(&it.fields[at])));
+                if self.conditions[probe as usize].as_ref().is_some_and(fails) {
+                    calls.truncate(last);
+                }
+            }
+        }
+        Ok(calls)
     }
 
     fn notices(&mut self) -> Vec<Notice> {

@@ -11,11 +11,12 @@ use probebox_debuginfo::Target;
 use probebox_sandbox::protocol::{Answer, Group, Lookup};
 use serde::Serialize;
 
-use super::format::{self, Fact, Piece, StoredTap};
+use super::format::{self, Fact, Piece, StoredCall, StoredTap};
 use super::frames;
 use crate::Job;
 use crate::backend::{Backend, Notice, Source, Step};
 use crate::error::Reply;
+use crate::event::batch::Batch;
 use crate::event::router::Router;
 use crate::report::{Report, RunInfo, Stopped, Summary};
 use crate::request::spec::Spec;
@@ -183,6 +184,14 @@ impl<S: Source> Backend for Writer<'_, S> {
             .iter()
             .for_each(|group| self.log.fact(&Fact::Group(group.clone())));
         Ok(groups)
+    }
+
+    fn unfinished(&mut self, probe: u32, router: &mut Router) -> Result<Batch> {
+        let calls = self.inner.unfinished(probe, router)?;
+        for call in calls.rows() {
+            self.log.fact(&Fact::Unfinished(StoredCall::new(call)));
+        }
+        Ok(calls)
     }
 
     fn notices(&mut self) -> Vec<Notice> {

@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use probebox_debuginfo::{self as debuginfo, Invalid, Place, Site, split_definition};
+use probebox_debuginfo::{
+    self as debuginfo, Found, Invalid, NotFound, Place, Site, split_definition,
+};
 use probebox_policy::{Refusal, module_of_file};
 use probebox_sandbox::protocol::{self as wit, Answer, Lookup, PAGE, Query};
 
@@ -138,6 +140,10 @@ impl<'a> Catalog<'a> {
     fn may_open(&self, module: &str) -> Result<()> {
         match module_of_file(module) {
             Some(_) => self.typed_by_operator(module, "name a file"),
+            // A way round through some folder would tell whether that exists.
+            None if module.split('/').any(|part| part == "..") => {
+                self.typed_by_operator(module, "use `..` in a path")
+            }
             None => Ok(()),
         }
     }
@@ -178,17 +184,7 @@ impl<'a> Catalog<'a> {
         if names.map(|text| text.len() + 1).sum::<usize>() > MAX_QUERY_BYTES {
             return Err(Invalid(format!("a query is limited to {MAX_QUERY_BYTES} bytes")).into());
         }
-        let found = self.targets.sites(&debuginfo::Query {
-            place: self.place(&query.place)?,
-            at_return: query.at_return,
-            inlines: query.inlines,
-            exclude: query.exclude.clone(),
-            section: query.section.clone(),
-            file: query.file.clone(),
-            regex: query.regex.clone(),
-            taking: query.taking.clone(),
-            callees: query.callees,
-        })?;
+        let found = self.first_found(query)?;
         let ids = self.sites.len()..self.sites.len() + found.sites.len();
         if ids.end > MAX_SITES || self.found.len() == MAX_QUERIES {
             let message = format!(
@@ -200,6 +196,45 @@ impl<'a> Catalog<'a> {
         self.notes.extend(found.notes);
         self.found.insert(query.clone(), ids.clone());
         Ok(ids)
+    }
+
+    /// The sites of the first of a query's places that can be probed, or else of the first that has any.
+    fn first_found(&self, query: &Query) -> Result<Found> {
+        if query.or_else.is_empty() {
+            return self.found_at(&query.place, query);
+        }
+        let (mut skipped, mut lacks) = (None, Vec::new());
+        for place in [&query.place].into_iter().chain(&query.or_else) {
+            match self.found_at(place, query) {
+                Ok(found) if found.sites.iter().any(|site| site.placement.is_ok()) => {
+                    return Ok(found);
+                }
+                Ok(found) => skipped = skipped.or(Some(found)),
+                Err(error) if error.is::<NotFound>() => {
+                    lacks.extend(error.to_string().lines().next().map(str::to_owned));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let message = format!(
+            "none of the recipe's places exists here: {}",
+            lacks.join("; ")
+        );
+        skipped.ok_or_else(|| NotFound(message).into())
+    }
+
+    fn found_at(&self, place: &str, query: &Query) -> Result<Found> {
+        self.targets.sites(&debuginfo::Query {
+            place: self.place(place)?,
+            at_return: query.at_return,
+            inlines: query.inlines,
+            exclude: query.exclude.clone(),
+            section: query.section.clone(),
+            file: query.file.clone(),
+            regex: query.regex.clone(),
+            taking: query.taking.clone(),
+            callees: query.callees,
+        })
     }
 }
 

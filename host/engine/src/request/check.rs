@@ -5,7 +5,7 @@ use probebox_debuginfo::{
     Access, AddressRisk, Base, Format, Invalid, NotFound, Placement, Reason, Shape, Site, Use,
     Value, ValueSpec,
 };
-use probebox_policy::{Grants, Need, Refusal, SiteNames, SiteVerdict};
+use probebox_policy::{Grants, Need, Refusal, STACK, SiteNames, SiteVerdict};
 use probebox_tracefs::ProgramFile;
 
 use crate::event::tap::Field;
@@ -42,6 +42,38 @@ pub(crate) struct Fetch {
     /// A string may lie in the process's memory, which types do not tell.
     pub user_too: bool,
     pub in_program: bool,
+    /// Set if `access` also takes the bytes around the value, to see whether it is part of an address.
+    pub item: Option<Item>,
+}
+
+/// A number among fetched bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Item {
+    pub offset: u8,
+    pub bytes: u8,
+    pub signed: bool,
+}
+
+/// Makes the fetch of a number take `before` and `after` more bytes.
+fn widen(access: &mut Access, before: u8, after: u8) -> Option<Item> {
+    let Shape::Scalar { bytes, signed } = access.shape else {
+        return None;
+    };
+    match (access.hops.last_mut(), &mut access.base) {
+        (Some(hop), _) => hop.offset -= i64::from(before),
+        (None, Base::Field { offset, .. }) => *offset = offset.checked_sub(before.into())?,
+        _ => return None,
+    }
+    access.shape = Shape::Array {
+        bytes: 1,
+        signed: false,
+        count: before + bytes + after,
+    };
+    Some(Item {
+        offset: before,
+        bytes,
+        signed,
+    })
 }
 
 impl Checked {
@@ -248,7 +280,9 @@ impl<'a> Checker<'a> {
             }
             Err(error) if error.is::<NotFound>() || error.is::<Invalid>() => {
                 let missing = Origin::Missing(format!("{error:#}"));
-                if let Err(first) = &mut self.found[index] {
+                if spec.is_optional() && error.is::<NotFound>() {
+                    self.found[index] = Ok(());
+                } else if let Err(first) = &mut self.found[index] {
                     first.get_or_insert(error);
                 }
                 Ok(if spec.is_list() {
@@ -275,7 +309,7 @@ impl<'a> Checker<'a> {
         for used in &value.uses {
             self.allow(site, used).with_context(what)?;
         }
-        let access = match &value.access {
+        let mut access = match &value.access {
             Ok(Access {
                 base: Base::Comm, ..
             }) => return Ok(Origin::Comm),
@@ -291,6 +325,12 @@ impl<'a> Checker<'a> {
             ) if value.format == Format::Errno => AddressRisk::None,
             (AddressRisk::None, _) => AddressRisk::None,
             _ if addresses().is_ok() => AddressRisk::None,
+            // Any 16 bytes may be an IPv6 address, and a tracepoint has no better type for one.
+            (AddressRisk::AmongBytes { .. }, _)
+                if value.format == Format::Ipv6 && access.hops.is_empty() =>
+            {
+                AddressRisk::None
+            }
             (AddressRisk::Part, Shape::Scalar { bytes: 4.., .. })
                 if value.format != Format::Errno =>
             {
@@ -304,6 +344,12 @@ impl<'a> Checker<'a> {
             }
             (risk, _) => risk,
         };
+        let item = match risk {
+            AddressRisk::AmongBytes { before, after } if !self.spec.is_lasting => {
+                widen(&mut access, before, after)
+            }
+            _ => None,
+        };
         let user_too = matches!(access.shape, Shape::String { .. })
             && self.grants.check(Need::UserMemory).is_ok();
         Ok(Origin::Fetch(Fetch {
@@ -313,6 +359,7 @@ impl<'a> Checker<'a> {
             at_exit,
             user_too,
             in_program: site.is_in_program(),
+            item,
         }))
     }
 
@@ -325,6 +372,7 @@ impl<'a> Checker<'a> {
                 }
                 Need::Values
             }
+            Use::StackSlot => Need::Global(STACK),
             Use::Global(name) => Need::Global(name),
             Use::Field { owner, field } => Need::Field { owner, field },
             Use::Touches { owner, field } => {

@@ -53,7 +53,7 @@ fn compare(comparison: &Comparison, outcome: bool, name: &str, tap: &Checked) ->
         }
     };
     let test = |op, value| Filter::Compare { operand, op, value };
-    if fetch.is_some_and(|fetch| fetch.access.addend != 0) {
+    if fetch.is_some_and(|fetch| fetch.access.addend != 0 || fetch.item.is_some()) {
         return None;
     }
     if fetch.is_some_and(|fetch| fetch.format == Format::Errno) {
@@ -123,7 +123,7 @@ fn takes(fetch: &Fetch, op: Op, number: i128) -> bool {
                 op != Op::BitAnd && (-errno::MAX as i128..1 << 29).contains(&number)
             }
             AddressRisk::Pointer => matches!(op, Op::Eq | Op::Ne) && number == 0,
-            AddressRisk::Part => false,
+            AddressRisk::Part | AddressRisk::AmongBytes { .. } => false,
         }
 }
 

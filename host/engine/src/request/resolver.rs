@@ -292,7 +292,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn warn_of_values(&mut self, spec: &Spec, checked: &[Checked]) {
-        for read in &spec.reads {
+        for read in spec.reads.iter().filter(|read| !read.is_optional()) {
             let of_read = |tap: &'_ Checked| -> Option<String> {
                 tap.slots().iter().find_map(|(field, origin)| match origin {
                     Origin::Missing(why) if field.expression == read.field.expression => {

@@ -16,6 +16,8 @@ pub(crate) struct Spec {
     pub request: Request,
     pub reads: Vec<Read>,
     pub condition: Option<Condition>,
+    /// Its records go to other tools, so the kernel must fetch each value just as it was asked for.
+    pub is_lasting: bool,
 }
 
 pub(crate) struct Read {
@@ -39,6 +41,8 @@ impl Read {
             DEPTH => Subject::Depth,
             _ => Subject::Value(text.parse()?),
         };
+        // A recording serves a value whether or not it was optional.
+        let text = text.strip_suffix('?').unwrap_or(text).trim_end();
         let name = match &subject {
             Subject::Value(value) => value.name(),
             _ => text,
@@ -52,6 +56,11 @@ impl Read {
             shown,
         };
         Ok(Self { field, subject })
+    }
+
+    /// Whether it may exist at none of the sites.
+    pub fn is_optional(&self) -> bool {
+        matches!(&self.subject, Subject::Value(value) if value.is_optional())
     }
 
     /// Whether it stands for several fields, each under its own name.
@@ -68,6 +77,15 @@ impl Spec {
         ensure!(
             keys.len() <= MAX_KEYS,
             "a tally is limited to {MAX_KEYS} keys"
+        );
+
+        ensure!(
+            request.paired || request.fills_from.is_none(),
+            "only a paired call can be filled from another probe"
+        );
+        ensure!(
+            !request.stands_by || condition.is_none() && !request.paired && request.tally.is_none(),
+            "a probe that stands by is neither filtered nor paired"
         );
 
         let of_pair = [(DURATION, true), (DEPTH, false)];
@@ -113,6 +131,7 @@ impl Spec {
             request,
             reads,
             condition,
+            is_lasting: false,
         })
     }
 

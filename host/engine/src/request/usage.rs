@@ -54,10 +54,13 @@ fn is_text(selector: Selector) -> bool {
 /// With `grants`, the use is one that a token does not allow.
 fn check_number(name: &str, taps: &[Checked], grants: Option<&Grants>) -> Result<()> {
     let is_number = |origin: &Origin| match origin {
-        Origin::Fetch(fetch) => matches!(
-            fetch.access.shape,
-            Shape::Scalar { .. } | Shape::Bits { .. }
-        ),
+        Origin::Fetch(fetch) => {
+            fetch.item.is_some()
+                || matches!(
+                    fetch.access.shape,
+                    Shape::Scalar { .. } | Shape::Bits { .. }
+                )
+        }
         other => matches!(other, Origin::Duration | Origin::Depth),
     };
     if !Selector::common(name).map_or_else(
@@ -96,7 +99,7 @@ fn check_text(name: &str, comparison: &Comparison, taps: &[Checked]) -> Result<(
     };
     let may_be = |origin: &Origin| match origin {
         Origin::Fetch(fetch) => match &fetch.format {
-            _ if matches!(fetch.access.shape, Shape::Array { .. }) => true,
+            _ if fetch.item.is_none() && matches!(fetch.access.shape, Shape::Array { .. }) => true,
             Format::Enum(cases) => cases.iter().any(|(_, case)| match &comparison.literal {
                 Literal::Glob(glob) => glob.matches(case),
                 _ => wanted == Some(case),

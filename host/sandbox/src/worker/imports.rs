@@ -42,6 +42,9 @@ pub struct State {
     pub memory: Memory,
     /// Those that came with this call, until the recipe takes them.
     columns: Columns,
+    is_finishing: bool,
+    /// The probe whose unfinished calls are the supervisor's batch, and their number.
+    unfinished: Option<(u32, u32)>,
     /// Those that have been asked for, which a recipe may do for each of thousands of places.
     parameters: BTreeMap<String, Vec<Value>>,
     resources: ResourceTable,
@@ -62,6 +65,8 @@ impl State {
             link,
             memory: Memory::new(limits.max_memory),
             columns: Columns::new(),
+            is_finishing: false,
+            unfinished: None,
             parameters: BTreeMap::new(),
             resources,
             wasi: wasi::Wasi::default(),
@@ -71,6 +76,7 @@ impl State {
     pub fn next_call(&mut self) -> Result<Call> {
         let call;
         (call, self.columns) = self.link.receive()?;
+        self.is_finishing = matches!(call, Call::Finish);
         Ok(call)
     }
 

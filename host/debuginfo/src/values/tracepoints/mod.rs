@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 use anyhow::{Result, bail};
 
 use super::object::{Object, ObjectKind};
+use super::provenance::{self, Provenance};
 use super::storage::Storage;
 use crate::error::did_you_mean;
 use crate::glob::Glob;
@@ -29,6 +30,7 @@ pub(super) struct TraceField {
     signed: bool,
     /// It is a system call's argument, so a pointer is the caller's.
     from_user: bool,
+    pub provenance: Provenance,
 }
 
 impl Target {
@@ -146,9 +148,10 @@ impl Target {
         let Some(mut fields) = fields else {
             bail!(NotFound(format!("there is no tracepoint {group}:{name}")));
         };
-        fields
-            .iter_mut()
-            .for_each(|field| field.from_user = group == "syscalls");
+        for field in &mut fields {
+            field.from_user = group == "syscalls" || group.starts_with("user_events");
+            field.provenance = provenance::of_field(group, &field.name, &field.declared);
+        }
         Ok(fields)
     }
 }
@@ -161,7 +164,13 @@ impl TraceField {
             bytes,
             signed,
             from_user: false,
+            provenance: Provenance::Kernel,
         }
+    }
+
+    /// Whether it is no argument of its system call, but a copy of what one points at.
+    pub fn is_copy(&self) -> bool {
+        self.name.starts_with("__") && self.provenance == Provenance::Process
     }
 
     /// The field, in the record unless it is stored `elsewhere`.
@@ -250,6 +259,8 @@ impl TraceField {
         };
         let kind = if self.from_user {
             ObjectKind::UserPointer
+        } else if self.provenance == Provenance::Unknown {
+            ObjectKind::Unvouched
         } else {
             ObjectKind::Typed
         };

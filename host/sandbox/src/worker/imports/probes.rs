@@ -3,9 +3,11 @@
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use super::{Held, State, ask};
+use super::{Held, State, ask, certain};
 use crate::bindings::probebox::tracing::probes::{Batch, Host, HostBatch, HostRequest};
-use crate::protocol::{Action, Answer, Definition, Error, Group, Question, Request, Tally, Value};
+use crate::protocol::{
+    Action, Answer, Definition, Error, ErrorKind, Group, Question, Request, Tally, Value,
+};
 
 pub type HeldRequest = Held<Request>;
 type Handle = Resource<HeldRequest>;
@@ -23,17 +25,48 @@ impl Host for State {
         Ok(ask!(self, Question::Groups { probe, take: true }, Groups))
     }
 
+    fn unfinished(&mut self, probe: u32) -> Result<Result<Resource<Batch>, Error>> {
+        if !self.is_finishing {
+            return Ok(Err(Error {
+                kind: ErrorKind::Invalid,
+                message: "unfinished calls are known only in `finish`".into(),
+            }));
+        }
+        Ok(self.turn_to(probe)?.map(|_| Resource::new_own(probe)))
+    }
+
     fn remove(&mut self, probe: u32) -> Result<Result<(), Error>> {
         Ok(ask!(self, Question::Remove(probe), Answer::Done => ()))
     }
 }
 
 impl State {
-    fn attach(&mut self, request: &Handle, tally: Option<Tally>) -> Result<Result<u32, Error>> {
-        let request = Request {
-            tally,
-            ..self.get(request)?.clone()
-        };
+    /// Makes a probe's unfinished calls the supervisor's batch, and gives their number.
+    fn turn_to(&mut self, probe: u32) -> Result<Result<u32, Error>> {
+        if let Some((_, size)) = self.unfinished.filter(|(current, _)| *current == probe) {
+            return Ok(Ok(size));
+        }
+        let size =
+            ask!(self, Question::Unfinished(probe), Answer::Number(size) => u32::try_from(size)?);
+        Ok(size.inspect(|&size| self.unfinished = Some((probe, size))))
+    }
+
+    /// Readies a batch for questions, and gives its size. A handle's value is that size in `events`,
+    /// and a probe in `finish`.
+    fn select(&mut self, batch: &Resource<Batch>) -> Result<u32> {
+        match self.is_finishing {
+            true => certain(self.turn_to(batch.rep())?),
+            false => Ok(batch.rep()),
+        }
+    }
+
+    fn attach(
+        &mut self,
+        request: &Handle,
+        end: impl FnOnce(&mut Request),
+    ) -> Result<Result<u32, Error>> {
+        let mut request = self.get(request)?.clone();
+        end(&mut request);
         Ok(ask!(self, Question::Attach(request), Answer::Number(id) => u32::try_from(id)?))
     }
 }
@@ -67,7 +100,16 @@ impl HostRequest for State {
     }
 
     fn stream(&mut self, request: Handle) -> Result<Result<u32, Error>> {
-        self.attach(&request, None)
+        self.attach(&request, |_| {})
+    }
+
+    fn fill_from(&mut self, request: Handle, probe: u32) -> Result<()> {
+        self.get(&request)?.fills_from = Some(probe);
+        Ok(())
+    }
+
+    fn stand_by(&mut self, request: Handle) -> Result<Result<u32, Error>> {
+        self.attach(&request, |request| request.stands_by = true)
     }
 
     fn tally(
@@ -76,7 +118,9 @@ impl HostRequest for State {
         keys: Vec<String>,
         measure: Option<String>,
     ) -> Result<Result<u32, Error>> {
-        self.attach(&request, Some(Tally { keys, measure }))
+        self.attach(&request, |request| {
+            request.tally = Some(Tally { keys, measure })
+        })
     }
 
     fn drop(&mut self, request: Handle) -> Result<()> {
@@ -86,22 +130,38 @@ impl HostRequest for State {
 
 impl HostBatch for State {
     fn size(&mut self, batch: Resource<Batch>) -> Result<u32> {
-        Ok(batch.rep())
+        self.select(&batch)
     }
 
-    fn numbers(&mut self, _: Resource<Batch>, field: String) -> Result<Result<Vec<i64>, Error>> {
+    fn numbers(
+        &mut self,
+        batch: Resource<Batch>,
+        field: String,
+    ) -> Result<Result<Vec<i64>, Error>> {
+        self.select(&batch)?;
         Ok(ask!(self, Question::Numbers(field), Numbers))
     }
 
-    fn texts(&mut self, _: Resource<Batch>, field: String) -> Result<Result<Vec<String>, Error>> {
+    fn texts(
+        &mut self,
+        batch: Resource<Batch>,
+        field: String,
+    ) -> Result<Result<Vec<String>, Error>> {
+        self.select(&batch)?;
         Ok(ask!(self, Question::Texts(field), Texts))
     }
 
-    fn values(&mut self, _: Resource<Batch>, field: String) -> Result<Result<Vec<Value>, Error>> {
+    fn values(
+        &mut self,
+        batch: Resource<Batch>,
+        field: String,
+    ) -> Result<Result<Vec<Value>, Error>> {
+        self.select(&batch)?;
         Ok(ask!(self, Question::Values(field), Values))
     }
 
-    fn print(&mut self, _: Resource<Batch>, positions: Option<Vec<u32>>) -> Result<()> {
+    fn print(&mut self, batch: Resource<Batch>, positions: Option<Vec<u32>>) -> Result<()> {
+        self.select(&batch)?;
         self.act(Action::PrintEvents(positions))
     }
 

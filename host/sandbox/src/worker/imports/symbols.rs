@@ -63,6 +63,11 @@ impl HostQuery for State {
         )
     }
 
+    fn or_else(&mut self, search: Handle, place: String) -> Result<()> {
+        self.grow(&search, place.len())?.query.or_else.push(place);
+        Ok(())
+    }
+
     fn at_return(&mut self, search: Handle) -> Result<()> {
         self.get(&search)?.query.at_return = true;
         Ok(())

@@ -1,0 +1,98 @@
+//! Takes an item of an array.
+
+use anyhow::{Result, bail};
+
+use super::check::Checker;
+use super::object::Object;
+use crate::Invalid;
+use crate::types::{Dimensions, Flattened, Node, TypeName};
+
+impl<'a> Checker<'_, 'a> {
+    pub fn index(&mut self, object: Object<'a>, index: i64) -> Result<Object<'a>> {
+        object.must_be_an_item()?;
+        let dimensions = object.dimensions;
+        let (mut start, item) = match object.ty.peel()?.node {
+            Node::Array { item, count } => {
+                let mut array = object;
+                array.overlays.buffer = array.buffer(self.word())?;
+                if u64::try_from(index).is_ok_and(|index| index < count) {
+                    self.note_characters(&array, &item)?;
+                } else {
+                    self.raw("an index outside a declared array");
+                    array.stray();
+                }
+                (array, item)
+            }
+            Node::Pointer(item) => {
+                self.raw("an index on a pointer");
+                (self.dereference(object)?, item)
+            }
+            _ => bail!(Invalid(format!(
+                "{} is neither an array nor a pointer",
+                object.ty.name()?
+            ))),
+        };
+        let step = self.complete(&item)?.ty.size(self.word())?;
+        match step
+            .and_then(|step| index.checked_mul(step as i64))
+            .map(i32::try_from)
+        {
+            Some(Ok(offset)) => start = start.part(item, i64::from(offset) * 8),
+            _ if step.is_none() => bail!(Invalid(format!(
+                "the size of {} is not known",
+                item.name()?
+            ))),
+            _ => bail!(Invalid(format!("item {index} is more than 2 GiB away"))),
+        }
+        Ok(Object {
+            dimensions,
+            ..start
+        })
+    }
+
+    /// An array with all of its dimensions as one, if `to` is a pointer to its items.
+    pub fn as_flat_array(&self, array: &Object<'a>, to: &TypeName) -> Result<Option<Object<'a>>> {
+        let mut wanted = to.clone();
+        let (Some(pointers), Some(bytes)) =
+            (to.pointers.checked_sub(1), array.ty.size(self.word())?)
+        else {
+            return Ok(None);
+        };
+        wanted.pointers = pointers;
+        array.must_be_an_item()?;
+        let (mut item, mut is_array) = (array.ty.clone(), false);
+        // `size` has seen that this ends.
+        while let Node::Array { item: inner, .. } = item.peel()?.node {
+            (item, is_array) = (inner, true);
+        }
+        let count = item
+            .size(self.word())?
+            .and_then(|step| bytes.checked_div(step));
+        Ok(match count {
+            Some(count) if is_array && item.is(&wanted)? => Some(Object {
+                ty: Node::Array { item, count }.into(),
+                dimensions: Dimensions::AsTyped,
+                ..array.clone()
+            }),
+            _ => None,
+        })
+    }
+}
+
+impl Object<'_> {
+    /// Fails for what an index took from an array that BTF may have flattened, and so may be a row.
+    pub fn must_be_an_item(&self) -> Result<()> {
+        let has = match self.dimensions {
+            _ if self.is_member => return Ok(()),
+            Dimensions::AsTyped => return Ok(()),
+            Dimensions::Unknown => "may have",
+            Dimensions::Several => "has",
+        };
+        let name = self.member.as_ref().map_or("it", |(_, field)| field);
+        bail!(Flattened(format!(
+            "`{name}` {has} several dimensions, and BTF does not keep them\n\
+             help: install the debug package, or count through all items, as in `(({})p->{name})[N]`",
+            self.ty.clone().pointer().name()?
+        )))
+    }
+}
