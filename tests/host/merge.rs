@@ -78,6 +78,17 @@ fn the_equal_rows_of_a_log_all_stay() {
 }
 
 #[test]
+fn a_host_whose_site_fell_silent_is_lossy() {
+    let skipping = |host, reason| {
+        let skip = format!("\n{{\"type\":\"skip\",\"reason\":\"{reason}\"}}\n");
+        results(host, &[("f", 1)]).replacen('\n', &skip, 1)
+    };
+    let files = [skipping("early", "blacklist"), skipping("late", "silenced")];
+    let merged = merge(&["--json"], &files).exited(0);
+    assert_eq!(states(&merged), ["early ok", "late lossy"]);
+}
+
+#[test]
 fn failed_truncated_and_lossy_hosts_are_named_and_fail_a_strict_merge() {
     let of = |host| results(host, &[("f", 1)]);
     let files = [

@@ -17,7 +17,7 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// On the host: `6.1` or `6.12`; in slow tests also `arm64`, `armhf` or `ppc64el`.
+    /// On the host: `5.10`, `6.1`, `6.12` or `newest`; in slow tests also `rt`, `arm64`, `armhf` or `ppc64el`.
     #[track_caller]
     pub fn get(name: &str) -> Self {
         let root = harness("kernel", &[name]);
@@ -34,7 +34,7 @@ impl Kernel {
         }
     }
 
-    /// On the host: the two kernels that the VM tests boot.
+    /// On the host: the two kernels that run every VM test.
     pub fn both() -> [Self; 2] {
         ["6.1", "6.12"].map(Self::get)
     }

@@ -82,6 +82,24 @@ fn a_cgroup_that_tasks_join_and_leave() {
 }
 
 #[test]
+fn a_cgroup_of_the_older_kind() {
+    let top = "/tmp/hierarchy";
+    sh(&format!(
+        "mkdir -p {top}; mount -t cgroup -o none,name=old old {top}; mkdir -p {top}/in {top}/out"
+    ));
+    let run = run(&format!("--cgroup {top}/in count {TEE}"))
+        .spawn()
+        .armed();
+    sh(&format!(
+        "echo 0 >{top}/in/tasks; workload forks 3; echo $$ >{top}/out/tasks; workload tees 100"
+    ));
+    sh(&format!(
+        "echo $$ >{top}/in/cgroup.procs; exec workload thread-exec tees 7"
+    ));
+    assert_eq!(whole_account(&run.stop()), [10, 0, 0, 0]);
+}
+
+#[test]
 fn a_command() {
     let _outsider = command("sh", ["-c", "while workload tees 5; do sleep 0.2; done"]).spawn();
     for (seed, (words, sites)) in (4..).zip(jobs()).take(3) {

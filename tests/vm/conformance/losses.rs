@@ -42,6 +42,26 @@ fn calls_still_running_at_the_end() {
 }
 
 #[test]
+fn a_recorded_run_has_the_same_account() {
+    let gate = Gate::closed();
+    let run = run("--record /tmp/paired.recording latency __x64_sys_flock")
+        .spawn()
+        .armed();
+    let sleepers: Vec<_> = (0..2).map(|_| gate.spawn("true")).collect();
+    wait_for_sleepers(2);
+    // The calls must be open while the recording notes its progress.
+    let size = || fs::metadata("/tmp/paired.recording").unwrap().len();
+    for _ in 0..2 {
+        let before = size();
+        wait_until("the recording grows", || size() > before);
+    }
+    drop(gate);
+    sleepers.into_iter().for_each(|it| drop(it.wait()));
+    let output = run.stop();
+    assert_eq!(whole_account(&output), [2, 0, 0, 0], "{output}");
+}
+
+#[test]
 fn calls_that_end_with_their_thread() {
     let output = run("--strict -c")
         .args(["exec workload forks 7", "latency", "do_exit"])
@@ -104,6 +124,24 @@ fn hits_that_are_filtered_out_or_probeboxs_own_are_not_taken_for_too_long() {
 
 mod slow {
     use super::*;
+
+    #[test]
+    fn more_births_than_the_buffer_for_tasks_holds() {
+        let traced = cgroup("traced");
+        let run = run(&format!("--cgroup {traced} count {TEE}"))
+            .spawn()
+            .armed();
+        run.signal(Signal::STOP);
+        for _ in 0..10 {
+            sh(&format!(
+                "echo 0 >{traced}/cgroup.procs; exec taskset 1 workload forks 1000"
+            ));
+        }
+        run.signal(Signal::CONT);
+        let [hits, lost, ..] = whole_account(&run.stop());
+        assert!(hits > 0 && lost > 0);
+        assert_eq!(hits + lost, 10_000);
+    }
 
     #[test]
     fn returns_past_the_probes_room_are_missed_and_not_unfinished_too() {

@@ -10,7 +10,7 @@ mod stacks;
 use std::fs;
 
 use probebox_tests::{
-    Output, Running, Signal, command, probebox, read, tracefs, wait_until, workload, write,
+    Output, Running, Signal, command, probebox, read, sh, tracefs, wait_until, workload, write,
 };
 
 use crate::running::mechanisms::has_fprobes;

@@ -27,6 +27,8 @@ pub struct Host {
     pub histograms: Vec<Histogram>,
     /// How many events and lines of text there are, which no merge can join.
     pub left_out: u64,
+    /// How many sites stopped firing during the run.
+    pub silent_sites: u64,
 }
 
 pub struct Rows {
@@ -63,6 +65,9 @@ impl Host {
                 Some(("failed", ended))
             }
             _ if missed > 0 || lost > 0 => Some(("lossy", format!("{missed} missed, {lost} lost"))),
+            _ if self.silent_sites > 0 => {
+                Some(("lossy", "sites stopped firing during its run".into()))
+            }
             _ => None,
         }
     }

@@ -15,6 +15,8 @@ use super::{Account, Host, Rows};
 use crate::render::json::Heading;
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
+/// The reasons for a skip that say that a site lacks some of its hits.
+const DURING_RUN: [&str; 2] = ["silenced", "replaced"];
 const HELP: &str = "help: give what `probebox run --json` wrote to standard output, unchanged";
 
 #[derive(Deserialize)]
@@ -33,7 +35,10 @@ enum Line {
     Summary(Account),
     Event {},
     Text {},
-    Skip {},
+    Skip {
+        #[serde(default)]
+        reason: String,
+    },
     /// From a later probebox, or from another command.
     #[serde(other)]
     Other,
@@ -99,7 +104,7 @@ impl Reader {
             "it follows the summary\nhelp: keep each run in a file of its own"
         );
         match line {
-            Line::Skip {} => {}
+            Line::Skip { reason } => host.silent_sites += u64::from(DURING_RUN.contains(&&*reason)),
             Line::Run(_) if host.run.is_some() => {
                 bail!("it begins a second run\nhelp: keep each run in a file of its own")
             }

@@ -36,7 +36,7 @@ struct Unpaired {
 }
 
 /// What became of the calls that gave no event.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Settled {
     pub lost: u64,
     pub unfinished: u64,

@@ -391,9 +391,15 @@ impl Source for Live<'_> {
 
     fn account(&mut self, stopped: Stopped, router: &mut Router) -> Result<Summary> {
         self.fetch_totals(router)?;
-        let (losses, settled) = self.settle(router)?;
-        self.check_programs(true)?;
+        // A recording asks how far the run has got, in case it is cut short there.
+        let is_last = stopped != Stopped::Truncated;
+        let settled = is_last.then(|| self.settle(router)).transpose()?;
+        self.check_programs(is_last)?;
         let capture = self.capture.as_mut().expect("an account follows `begin`");
+        let (losses, settled) = match settled {
+            Some(settled) => settled,
+            None => (capture.session.losses()?, Settled::default()),
+        };
         if let Some(status) = capture
             .command
             .as_mut()
