@@ -280,7 +280,7 @@ mod slow {
     fn every_member_with_several_dimensions_in_dwarf_is_listed() {
         let list = "host/debuginfo/src/types/multidimensional.txt";
         let listed = probebox_tests::read(probebox_tests::repository(list));
-        for name in ["5.10", "6.12", "newest"] {
+        for name in ["5.10", "6.1", "6.12", "newest", "rt"] {
             let layouts = sh(&format!(
                 "pahole -F dwarf '{}'",
                 Kernel::get(name).vmlinux()

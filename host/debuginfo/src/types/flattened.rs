@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::{Node, Type};
 
-/// `STRUCT.MEMBER` on each line, from the sources of Linux 5.10 to 7.3.
+/// `STRUCT.MEMBER` on each line, from Linux 5.10 to 7.3. A slow test holds it to the tested kernels' DWARF.
 const LISTED: &str = include_str!("multidimensional.txt");
 
 /// An index whose meaning only DWARF can tell, with the message for when there is none.
