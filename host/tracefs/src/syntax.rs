@@ -15,8 +15,8 @@ const MAX_LINE: usize = 4094;
 #[derive(Clone, Debug)]
 pub(crate) struct Head {
     kind: String,
-    /// Each gets a line.
-    targets: Vec<String>,
+    /// Each gets a line. A uprobe's comes with its offset in the file.
+    targets: Vec<(String, u64)>,
     is_uprobe: bool,
 }
 
@@ -63,7 +63,7 @@ impl Head {
             } => {
                 let semaphore = semaphore.map(|at| format!("({at:#x})"));
                 let (file, semaphore) = (file.by_descriptor(), semaphore.unwrap_or_default());
-                let target = |offset| format!("{file}:{offset:#x}{semaphore}");
+                let target = |&offset| (format!("{file}:{offset:#x}{semaphore}"), offset);
                 return Ok(Self {
                     kind: kind.into(),
                     targets: offsets.iter().map(target).collect(),
@@ -82,7 +82,7 @@ impl Head {
         };
         Ok(Self {
             kind: kind.into(),
-            targets: vec![target],
+            targets: vec![(target, 0)],
             is_uprobe: false,
         })
     }
@@ -100,7 +100,7 @@ impl Head {
         let star = if is_prefix { "*" } else { "" };
         Ok(Self {
             kind: "f".into(),
-            targets: vec![format!("{}{star}", symbol(name)?)],
+            targets: vec![(format!("{}{star}", symbol(name)?), 0)],
             is_uprobe: false,
         })
     }
@@ -182,6 +182,21 @@ impl Fetch {
             source: "\\\".\"".into(),
             kind: "string".into(),
         }
+    }
+
+    /// Its text in a probe at that offset in a file. Many kernels add the offset of `@+OFFSET` twice, so a
+    /// program's global is found by its distance from the instruction.
+    fn text_at(&self, probe: u64) -> Result<String, Refusal> {
+        let Some((outer, rest)) = self.source.split_once("@+") else {
+            return Ok(self.to_string());
+        };
+        let (offset, rest) = rest.split_at(rest.find(')').unwrap_or(rest.len()));
+        let distance = offset
+            .parse::<i64>()
+            .map(|it| it.wrapping_sub_unsigned(probe));
+        let distance = (distance.ok().and_then(|it| i32::try_from(it).ok()))
+            .ok_or("a global lies too far from the probe for the kernel")?;
+        Ok(format!("{outer}{distance:+}(%ip){rest}:{}", self.kind))
     }
 
     /// Whether it reads a pointer from memory on its way.
@@ -315,18 +330,24 @@ impl Line {
                 arguments.len()
             ));
         }
-        let mut tail = String::new();
-        for argument in arguments {
-            if argument.fetch.to_string().len() > MAX_FETCH {
-                return Err(format!(
-                    "the fetch {} is longer than the {MAX_FETCH} characters that the kernel allows",
-                    argument.fetch
-                ));
+        let line = |(target, offset): &(String, u64)| {
+            let mut line = format!("{}:{event} {target}", head.kind);
+            for Argument { name, fetch } in arguments {
+                let fetch = fetch.text_at(*offset)?;
+                if fetch.len() > MAX_FETCH {
+                    return Err(format!(
+                        "the fetch {fetch} is longer than the {MAX_FETCH} characters that the kernel allows"
+                    ));
+                }
+                line += &format!(" {name}={fetch}");
             }
-            tail += &format!(" {argument}");
-        }
-        let line = |target| format!("{}:{event} {target}{tail}", head.kind);
-        let lines: Vec<_> = head.targets.iter().map(line).collect();
+            Ok(line)
+        };
+        let lines = head
+            .targets
+            .iter()
+            .map(line)
+            .collect::<Result<Vec<_>, _>>()?;
         if lines.iter().any(|line| line.len() > MAX_LINE) {
             return Err(format!(
                 "its definition is longer than the {MAX_LINE} characters that the kernel allows"
