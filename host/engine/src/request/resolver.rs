@@ -27,6 +27,8 @@ const MAX_WARNINGS: usize = 256;
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// The reason for a site whose file has changed under it.
 const REPLACED: &str = "replaced";
+/// The reason for a site that has stopped firing during the run.
+const SILENCED: &str = "silenced";
 
 pub(crate) struct Resolver<'a> {
     catalog: Catalog<'a>,
@@ -223,6 +225,15 @@ impl<'a> Resolver<'a> {
             Some(why) if leaves_none => bail!("no site can be armed: {why}"),
             _ => Ok(()),
         }
+    }
+
+    /// Reports sites that have stopped firing.
+    pub fn silence(&mut self, sites: Vec<u32>, why: &str) -> Result<()> {
+        let why = || Rejected {
+            reason: SILENCED,
+            detail: why.into(),
+        };
+        self.skip(sites.into_iter().map(|id| (id, why())).collect())
     }
 
     /// Reports the sites whose files have changed, and returns the files that must lose their probes.
