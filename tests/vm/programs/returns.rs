@@ -50,7 +50,8 @@ const JUMPS: [&str; 3] = ["jumps", "jumps-stripped", "jumps-clang"];
 
 #[test]
 fn a_call_that_leaves_by_jumps_has_one_return_with_its_result_and_the_globals() {
-    let results: [(_, fn(i64) -> i64); 6] = [
+    type OfRound = fn(i64) -> i64;
+    let results: [(_, OfRound); 6] = [
         ("first", |n| (n + 110) * 3),
         ("middle", |n| (n + 110) * 3),
         ("to_ifunc", |n| n * 2 + 7),

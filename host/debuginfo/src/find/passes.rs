@@ -264,7 +264,7 @@ impl<'a> Passes<'a> {
                 .map(|step| mark_before(paths, *step, &marks, steps))
                 .collect()
         };
-        let is_call = |step: &Step| matches!(step.effect, Effect::Call(_));
+        let is_call = |step: &Step| matches!(step.meaning(), Effect::Call(_));
         let calls = self.duplicates(paths, first, rows[0].line, is_call)?;
         let stores =
             self.duplicates(paths, first, rows[0].line, |step| step.work == Work::Store)?;
@@ -304,7 +304,7 @@ impl<'a> Passes<'a> {
                 .then(|| self.row_of(step.pc, line))
                 .transpose()?
                 .flatten();
-            anyhow::Ok(row.map(|row| (row.column, step.effect)))
+            anyhow::Ok(row.map(|row| (row.column, step.meaning())))
         };
         let straight = (mark..paths.steps.len()).take_while(|step| is_straight(paths, *step));
         let Some(first) = straight

@@ -29,6 +29,16 @@ pub(super) struct Step {
     pub after: Vec<usize>,
 }
 
+impl Step {
+    /// Its effect, with a jump to another function taken for the call that it stands for.
+    pub fn meaning(&self) -> Effect {
+        match self.effect {
+            Effect::Jump(to) if self.after.is_empty() => Effect::Call(Some(to)),
+            effect => effect,
+        }
+    }
+}
+
 /// Steps go by their index.
 pub(super) struct Paths {
     /// By address.
