@@ -1,7 +1,5 @@
 //! The kernel's list of its own symbols, as in /proc/kallsyms and System.map.
 
-use std::sync::OnceLock;
-
 use foldhash::HashSet;
 
 use crate::Arch;
@@ -14,16 +12,16 @@ use crate::symbols::{Flavour, Symbol, Symbols, is_noise};
 const HIDDEN_STEP: u64 = 64;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Line {
+pub(crate) struct Line<'a> {
     /// Zero if hidden.
     pub address: u64,
     letter: u8,
-    pub name: &'static str,
-    pub module: &'static str,
+    pub name: &'a str,
+    pub module: &'a str,
 }
 
-impl Line {
-    pub fn parse(line: &'static str) -> Option<Self> {
+impl<'a> Line<'a> {
+    pub fn parse(line: &'a str) -> Option<Self> {
         let (address, rest) = line.split_once(' ')?;
         let (letter, rest) = rest.split_at_checked(2)?;
         let (name, module) = match rest.strip_suffix(']') {
@@ -62,9 +60,8 @@ impl Line {
 
 pub(crate) struct Kallsyms {
     by_name: Namesakes,
-    pub lines: Vec<Line>,
+    pub lines: Vec<Line<'static>>,
     pub hidden: bool,
-    by_address: OnceLock<Vec<Line>>,
 }
 
 impl Kallsyms {
@@ -77,7 +74,6 @@ impl Kallsyms {
             .collect();
         Self {
             by_name: Namesakes::default(),
-            by_address: OnceLock::new(),
             hidden: lines.iter().all(|line| line.address == 0),
             lines,
         }
@@ -89,21 +85,12 @@ impl Kallsyms {
     }
 
     /// The symbols that are `wanted`, each of which has the name, give or take suffixes.
-    pub fn related(&self, name: &str, wanted: impl Fn(&&Line) -> bool) -> Vec<&Line> {
+    pub fn related(
+        &self,
+        name: &str,
+        wanted: impl Fn(&&Line<'static>) -> bool,
+    ) -> Vec<&Line<'static>> {
         (self.by_name).find(self.lines.iter(), |line| line.name, name, wanted)
-    }
-
-    pub fn function_at(&self, address: u64) -> Option<&Line> {
-        // No function is this long, so such an address is past the end of a module.
-        const MAX_OFFSET: u64 = 1 << 20;
-        let lines = self.by_address.get_or_init(|| {
-            let mut lines = self.lines.clone();
-            lines.sort_by_key(|line| (line.address, !line.is_function()));
-            lines.dedup_by_key(|line| line.address);
-            lines
-        });
-        let line = lines[..lines.partition_point(|line| line.address <= address)].last()?;
-        (!self.hidden && line.is_function() && address - line.address < MAX_OFFSET).then_some(line)
     }
 
     /// One image's symbols, at their listed addresses. `starts` are those of a module's sections.

@@ -21,6 +21,7 @@ mod place;
 mod program;
 mod rules;
 mod site;
+mod symbolizer;
 mod symbols;
 mod target;
 mod types;

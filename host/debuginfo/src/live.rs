@@ -4,41 +4,33 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use object::LittleEndian;
 use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::NoteIterator;
 
-use crate::Options;
 use crate::file::read_text;
 use crate::image::KERNEL;
 use crate::kallsyms::Kallsyms;
+use crate::symbolizer::Symbolizer;
 use crate::symbols::is_noise;
 use crate::target::Remember;
+use crate::{Frame, Options};
 
-const KALLSYMS: &str = "/proc/kallsyms";
-const CHECK_MODULES_EVERY: Duration = Duration::from_millis(20);
+pub(crate) const KALLSYMS: &str = "/proc/kallsyms";
 
 pub(crate) struct Live {
     tracefs: Option<PathBuf>,
     remember: Remember,
     kallsyms: OnceLock<Result<Kallsyms>>,
     module_symbols: OnceLock<Result<Kallsyms>>,
-    current_kallsyms: Mutex<Option<Current>>,
+    symbolizer: Mutex<Symbolizer>,
     text_start: OnceLock<Option<u64>>,
     traceable: OnceLock<Option<String>>,
     blacklist: OnceLock<Option<String>>,
     offset_returns: OnceLock<bool>,
     patches: OnceLock<Vec<Patched>>,
-}
-
-/// The kernel's symbols, and the modules that were loaded when they were read.
-struct Current {
-    kallsyms: &'static Kallsyms,
-    modules: String,
-    checked: Instant,
 }
 
 /// A function that an enabled live patch replaces.
@@ -58,7 +50,7 @@ impl Live {
             remember: options.remember.unwrap_or(|_, read| read()),
             kallsyms: OnceLock::new(),
             module_symbols: OnceLock::new(),
-            current_kallsyms: Mutex::default(),
+            symbolizer: Mutex::default(),
             text_start: OnceLock::new(),
             traceable: OnceLock::new(),
             blacklist: OnceLock::new(),
@@ -98,31 +90,8 @@ impl Live {
         listed.as_ref().map_err(|error| anyhow!("{error:#}"))
     }
 
-    /// Never from an earlier run, since BPF programs and trampolines come and go without a module.
-    /// They are read again when the modules have changed.
-    pub fn current_kallsyms(&self) -> Option<&Kallsyms> {
-        let mut current = self.current_kallsyms.lock().ok()?;
-        if current
-            .as_ref()
-            .is_none_or(|it| it.checked.elapsed() > CHECK_MODULES_EVERY)
-        {
-            let listed = read_text(Path::new("/proc/modules")).unwrap_or_default();
-            // Each one's name and address, without the count of its users.
-            let places = listed.lines().flat_map(|line| line.split(' ').step_by(5));
-            let modules = String::from_iter(places);
-            let kallsyms = match current.take().filter(|it| it.modules == modules) {
-                Some(same) => same.kallsyms,
-                None => Box::leak(Box::new(Kallsyms::parse(
-                    read_text(Path::new(KALLSYMS)).ok()?,
-                ))),
-            };
-            *current = Some(Current {
-                kallsyms,
-                modules,
-                checked: Instant::now(),
-            });
-        }
-        current.as_ref().map(|it| it.kallsyms)
+    pub fn function_at(&self, address: u64) -> Option<Frame> {
+        self.symbolizer.lock().ok()?.function_at(address)
     }
 
     /// The run-time address of `_stext`. It is near the top of kallsyms, which is slow to read whole.

@@ -17,7 +17,7 @@ use crate::losses::Misses;
 use crate::names::{EventName, Refusal};
 use crate::oversize::{Twin, needs_twin};
 use crate::plan::{Plan, Route, without_registers};
-use crate::probe::{Place, Probe, ProbeId, Read};
+use crate::probe::{Half, Place, Probe, ProbeId, Read};
 use crate::run::Run;
 use crate::scope::Scope;
 use crate::syntax::{Argument, Fetch, Head, Line};
@@ -168,6 +168,8 @@ impl Arming<'_> {
             layout: Some(layout).filter(|_| !probe.count_only),
             stack: probe.stack,
             is_unfiltered: false,
+            is_return: probe.half == Some(Half::Return),
+            is_call: probe.counts_as_call(),
             may_trap: probe.function.is_none() && probe.place.is_in_kernel_code(),
             in_program: matches!(probe.place, Place::File { .. }),
             during: self.now..u64::MAX,
@@ -339,8 +341,8 @@ impl Arming<'_> {
                         file,
                         // Of two probes at one instruction, the later runs first. An entry must see
                         // the stack before a return probe has changed it.
-                        !probe.returns,
-                        probe.half,
+                        !probe.returns && probe.half != Some(Half::Return),
+                        (probe.half, probe.is_aside),
                         probe.count_only,
                         types,
                         site.filter.clone(),

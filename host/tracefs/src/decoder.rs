@@ -30,6 +30,9 @@ pub(crate) struct Target {
     pub may_trap: bool,
     /// The kernel records it for every task, whatever the scope.
     pub is_unfiltered: bool,
+    /// Of a paired call, which is wanted or not by its entry.
+    pub is_return: bool,
+    pub is_call: bool,
     /// A uprobe fires only in its task, and some kernels set every flag in its records.
     pub in_program: bool,
     /// Records from other times were written for another probe of the same event.
@@ -87,7 +90,6 @@ impl Decoder {
     pub fn hits(
         &mut self,
         cpu: u32,
-        is_return: bool,
         record: &Record,
         gaps: Gaps,
         each: &mut impl FnMut(&Hit),
@@ -114,17 +116,20 @@ impl Decoder {
             }
             Some(tasks) => tasks.identify(tid, record.time, gaps.tasks),
         };
-        // A call is wanted or not by its entry.
-        let is_inside = if is_return { Some(true) } else { is_inside };
-        if is_inside == Some(false) {
-            return 0;
-        }
         let is_own = self.own.binary_search(&pid).is_ok();
         let mut delivered = 0;
         for &probe in probes {
             let Some(Some(target)) = self.targets.get(probe.index()) else {
                 continue;
             };
+            let is_inside = if target.is_return {
+                Some(true)
+            } else {
+                is_inside
+            };
+            if is_inside == Some(false) {
+                continue;
+            }
             let context = match target.in_program {
                 true => Context::Task,
                 false => Context::of(record.common.flags, target.may_trap),
@@ -136,7 +141,7 @@ impl Decoder {
             if is_inside.is_none()
                 && (target.is_unfiltered || matches!(self.scope, Scope::Cgroup(_)))
             {
-                self.doubtful += 1;
+                self.doubtful += u64::from(target.is_call);
                 continue;
             }
             self.seen[probe.index()] += 1;

@@ -8,11 +8,11 @@ use std::sync::OnceLock;
 use anyhow::Result;
 
 use crate::instance::Instance;
-use crate::probe::{Half, Probe};
+use crate::probe::Probe;
 
 pub(crate) struct Instances {
     pub hits: Instance,
-    /// The returns of paired calls.
+    /// The returns of paired calls, and the hits that only add values to a call.
     pub returns: OnceLock<Instance>,
     /// Never read: where there are no hist triggers, its totals count the hits of [twins](crate::oversize).
     pub twins: OnceLock<Instance>,
@@ -29,7 +29,7 @@ impl Instances {
 
     pub fn of(&self, probe: &Probe) -> &Instance {
         let returns = self.returns.get();
-        (returns.filter(|_| probe.half == Some(Half::Return))).unwrap_or(&self.hits)
+        (returns.filter(|_| !probe.counts_as_call())).unwrap_or(&self.hits)
     }
 
     /// The order is such that no entry lacks its return, and no twin's hit the other's, for want of recording.

@@ -5,8 +5,8 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::fetch::intern;
 use crate::mount::Tracefs;
 use crate::names::{EventName, LASTING_GROUP, Refusal};
-use crate::outage::{silenced, switched_off};
 use crate::probe::{Base, Place, Probe, Shape};
+use crate::switches::{silenced, switched_off};
 use crate::syntax::{Argument, Head, Line};
 
 /// The event group that holds them.

@@ -39,6 +39,7 @@ mod run;
 mod scope;
 mod session;
 mod subjects;
+mod switches;
 mod syntax;
 mod task_events;
 mod tasks;
@@ -55,7 +56,7 @@ pub use losses::Losses;
 pub use merge::{Gaps, Progress};
 pub use mount::{Features, Tracefs};
 pub use obstacle::Obstacle;
-pub use outage::{Outage, switched_off};
+pub use outage::Outage;
 pub use pids::{in_pid_namespace, number_in_proc};
 pub use plan::{Description, Mechanism, Plan, PlanOptions, plan};
 pub use probe::{
@@ -65,6 +66,7 @@ pub use probe::{
 pub use run::{clean, leftovers};
 pub use scope::Scope;
 pub use session::{Session, SessionOptions};
+pub use switches::switched_off;
 
 /// The argument on which the binary must call [`janitor_main`].
 pub const JANITOR_ARGUMENT: &str = "__janitor";

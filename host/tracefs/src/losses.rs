@@ -3,21 +3,22 @@
 use std::fs::File;
 
 use anyhow::Result;
+use foldhash::HashMap;
 
 use crate::control::Shared;
 use crate::decoder::Decoder;
 use crate::events::Site;
 use crate::merge::{Gaps, Merge};
 use crate::mount::Features;
-use crate::probe::{Half, Probe};
+use crate::probe::{Half, Probe, ProbeId};
 
 /// Hits that happened and were not delivered or counted. A paired call is one hit.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Losses {
     /// The kernel could not run the probe. It does not note whose hit that was.
     pub missed: u64,
-    /// Of the missed, the paired calls whose entry was recorded.
-    pub missed_returns: u64,
+    /// Of the missed, the paired calls whose entry was recorded, by their return's probe.
+    pub missed_returns: Vec<(ProbeId, u64)>,
     /// The record was overwritten before it was read, or was too large to write. The returns of paired
     /// calls are left out: the caller sees those as entries that lack one.
     pub lost: u64,
@@ -31,16 +32,17 @@ pub struct Losses {
 pub(crate) enum Misses {
     Real,
     RealAndFaults,
-    /// Code that is handed user memory runs in no interrupt, and so never inside another probe.
-    Faults,
+    NoCalls,
 }
 
 impl Misses {
     pub fn of(probe: &Probe, features: &Features) -> Self {
         let mut hops = probe.reads.iter().flat_map(|read| &read.hops);
         match hops.clone().any(|hop| !hop.certain) && features.counts_faults_as_misses {
+            _ if probe.is_aside => Self::NoCalls,
             false => Self::Real,
-            true if !probe.returns && hops.any(|hop| hop.user) => Self::Faults,
+            // Code that is handed user memory runs in no interrupt, and so never inside another probe.
+            true if !probe.returns && hops.any(|hop| hop.user) => Self::NoCalls,
             true => Self::RealAndFaults,
         }
     }
@@ -58,7 +60,7 @@ pub(crate) fn count(
         let halves: u64 = merge.buffers.iter().map(|(_, it)| it.halves).sum();
         lost = single + (lost - single + halves).div_ceil(2);
     }
-    if let Some(twins) = shared.instances.twins.get() {
+    if let Some(twins) = shared.instances.twins.get().filter(|_| shared.is_stopped()) {
         // What only the twins saw was too large, or else is among the overwritten.
         let read = decoder.twinned.values().sum();
         lost = lost.max(twins.totals()?.written.saturating_sub(read));
@@ -73,11 +75,18 @@ pub(crate) fn count(
             .sum()
     };
     // Whatever the kernel counts against an entry's probe, it counts against its return's too.
-    let missed_returns = sum(&|site| site.half == Some(Half::Return))
-        .saturating_sub(sum(&|site| site.half == Some(Half::Entry)));
-    let others = sum(&|site| site.half != Some(Half::Return) && site.misses != Misses::Faults);
+    let halves = |half| armed.sites().filter(move |site| site.half == Some(half));
+    let entries: HashMap<_, _> = halves(Half::Entry)
+        .map(|it| (it.probe.0 + 1, it.missed()))
+        .collect();
+    let beyond_entry = |site: &Site| {
+        let calls = site.missed().checked_sub(*entries.get(&site.probe.0)?)?;
+        (calls > 0).then_some((site.probe, calls))
+    };
+    let missed_returns: Vec<_> = halves(Half::Return).filter_map(beyond_entry).collect();
+    let others = sum(&|site| site.half != Some(Half::Return) && site.misses != Misses::NoCalls);
     Ok(Losses {
-        missed: others + missed_returns,
+        missed: others + missed_returns.iter().map(|(_, calls)| calls).sum::<u64>(),
         missed_returns,
         missed_may_be_faults: sum(&|site| site.misses == Misses::RealAndFaults) > 0,
         lost: lost + armed.dropped() + decoder.doubtful,

@@ -1,21 +1,14 @@
 //! Notices what makes armed probes stop firing, since the kernel neither tells nor counts it.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-
-use rustix::fs::inotify;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use crate::armed::Armed;
 use crate::catalog::Modules;
 use crate::plan::Route;
 use crate::probe::{Place, Probe, ProbeId};
+use crate::switches::{Writes, switched_off};
 
-/// With either off, the kernel accepts probes in its code and never fires them.
-const SWITCHES: [&str; 2] = [
-    "/proc/sys/kernel/ftrace_enabled",
-    "/sys/kernel/debug/kprobes/enabled",
-];
 const INTERVAL_NS: u64 = 100_000_000;
 
 /// Probes that did not fire for a while, and so lack an unknown number of hits.
@@ -25,27 +18,12 @@ pub struct Outage {
     pub why: String,
 }
 
-/// The file of a switch that keeps probes in the kernel's code from firing, if one does.
-pub fn switched_off() -> Option<&'static str> {
-    let is_off = |switch: &&str| fs::read(switch).is_ok_and(|state| state.starts_with(b"0"));
-    SWITCHES.into_iter().find(is_off)
-}
-
-/// Why a probe would never fire, if `switch` is off.
-pub(crate) fn silenced(probe: &Probe, switch: Option<&str>) -> Option<String> {
-    let switch = switch.filter(|_| probe.place.is_in_kernel_code())?;
-    Some(format!(
-        "probes in the kernel's code are switched off\nhelp: echo 1 > {switch}"
-    ))
-}
-
 #[derive(Default)]
 pub(crate) struct Outages {
     found: Vec<Outage>,
     /// The probes that need the switches.
     in_code: Vec<ProbeId>,
-    /// Tells of a write to a switch, so that a short time off is seen too.
-    writes: Option<OwnedFd>,
+    writes: Option<Writes>,
     /// By module, the probes that do not come back when it is loaded again.
     tied: BTreeMap<String, Vec<(ProbeId, Probe)>>,
     /// Unset until some probe may depend on them.
@@ -81,12 +59,7 @@ impl Outages {
         self.in_code.push(probe);
         if self.writes.is_none() {
             // Without it, they are still looked at from time to time.
-            let flags = inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK;
-            self.writes = inotify::init(flags).ok().inspect(|writes| {
-                for switch in SWITCHES {
-                    let _ = inotify::add_watch(writes, switch, inotify::WatchFlags::MODIFY);
-                }
-            });
+            self.writes = Writes::watch().ok();
         }
     }
 
@@ -124,16 +97,16 @@ impl Outages {
 
     /// Looks at the switches and the modules, if it is time to.
     pub fn look(&mut self, now: u64, is_last: bool) -> Option<Change> {
-        let was_written = |writes| rustix::io::read(writes, &mut [0; 256]).is_ok();
-        if !(self.writes.as_ref().is_some_and(was_written) || is_last || now >= self.next_look) {
+        let rewritten = self.writes.as_ref().map(Writes::take).unwrap_or_default();
+        if !(rewritten.any || is_last || now >= self.next_look) {
             return None;
         }
         self.next_look = now + INTERVAL_NS;
         if !self.in_code.is_empty()
-            && let Some(switch) = switched_off()
+            && let Some(switch) = switched_off().or(rewritten.twice)
         {
             let why =
-                format!("{switch} was set to 0 during the run, and no hit is seen while it is");
+                format!("{switch} was switched during the run, and no hit is seen while it is 0");
             let probes = std::mem::take(&mut self.in_code);
             self.note(probes, why);
         }

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::events::Event;
 use crate::mount::Features;
-use crate::probe::{Half, Place, Probe, Read, Shape};
+use crate::probe::{Place, Probe, Read, Shape};
 
 /// How often to look for a moment at which no hit comes between two readings.
 const ATTEMPTS: usize = 4;
@@ -35,7 +35,7 @@ pub(crate) fn needs_twin(probe: &Probe, features: &Features) -> bool {
         (Shape::Bits { .. }, _) => false,
     };
     !matches!(probe.place, Place::File { .. })
-        && probe.half != Some(Half::Return)
+        && probe.counts_as_call()
         && probe.reads.iter().any(may_be_long)
 }
 

@@ -218,7 +218,10 @@ fn entered(probe: &Probe) -> Option<&Function> {
 /// The tracer cannot filter, which makes it dearer for each hit, though never wrong.
 fn suits_tracer(probe: &Probe, is_forced: bool) -> bool {
     let has_values = probe.reads.iter().any(|read| read.base != Base::Comm);
-    entered(probe).is_some() && !has_values && (is_forced || probe.filter.is_none())
+    entered(probe).is_some()
+        && probe.counts_as_call()
+        && !has_values
+        && (is_forced || probe.filter.is_none())
 }
 
 /// A record costs the traced code half of what a kprobe's hist trigger does.
@@ -293,7 +296,7 @@ impl Plan {
                 line.to_string(),
                 filter::text(probe, &|read| fetches.field(read)),
                 probe.count_only,
-                probe.half,
+                (probe.half, probe.is_aside),
             ))
         };
         let mut batches: BTreeMap<_, Vec<usize>> = BTreeMap::new();

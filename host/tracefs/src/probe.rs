@@ -24,7 +24,10 @@ pub struct Probe {
     /// Only a total is wanted. Such a probe has no reads, filter or stack.
     pub count_only: bool,
     /// Set when the caller joins an entry and a return into one call, which losses then count once.
+    /// The return's probe comes directly after the entry's.
     pub half: Option<Half>,
+    /// Its hits only add values to another probe's, so they are no calls to count. It has no stack.
+    pub is_aside: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,7 +50,13 @@ impl Probe {
             user_stack: false,
             count_only: false,
             half: None,
+            is_aside: false,
         }
+    }
+
+    /// Whether each of its hits stands for a call.
+    pub(crate) fn counts_as_call(&self) -> bool {
+        self.half != Some(Half::Return) && !self.is_aside
     }
 }
 

@@ -24,13 +24,14 @@ use crate::janitor::Owner;
 use crate::losses::{self, Losses};
 use crate::merge::{Merge, Progress, Source};
 use crate::mount::Tracefs;
-use crate::outage::{Outage, Outages, silenced, switched_off};
+use crate::outage::{Outage, Outages};
 use crate::oversize::needs_twin;
 use crate::plan::{Mechanism, Plan, PlanOptions, Route, plan};
 use crate::probe::{Half, Place, Probe, ProbeId};
 use crate::run::{Role, clean};
 use crate::scope::Scope;
 use crate::subjects::Subjects;
+use crate::switches::{silenced, switched_off};
 
 /// For each CPU: room for some 400,000 hits with a few values, or 300,000 that are only counted.
 const STREAM_BUFFER_KB: u64 = 32 << 10;
@@ -138,6 +139,12 @@ impl Session {
             if let (Ok(route), &Ok(id)) = (route, outcome) {
                 self.count_only.extend(probe.count_only.then_some(id));
                 self.outages.watch(id, probe, route);
+                // An entry counts only once its return is armed too.
+                if let (Some(Half::Entry), Some(target)) =
+                    (probe.half, &mut self.decoder.targets[id.index()])
+                {
+                    target.during.start = self.clock.now();
+                }
             }
         }
         Ok(outcomes)
@@ -165,7 +172,7 @@ impl Session {
     fn prepare_for(&mut self, plan: &Plan) -> Result<bool> {
         let any = |test: &dyn Fn(&Probe) -> bool| plan.probes.iter().any(test);
         let streams = any(&|probe| !probe.count_only);
-        let has_returns = any(&|probe| probe.half == Some(Half::Return));
+        let has_returns = any(&|probe| !probe.counts_as_call());
         let is_traced = |route: &_| matches!(route, Ok(Route::Ftrace(_)));
         // The kernel changes an instance's tracer only while nothing has its buffers open.
         let starts_tracer = !self.is_started
@@ -350,8 +357,9 @@ impl Session {
                 is_last,
                 limit,
                 |source, record, gaps| match source {
-                    Source::Hits { cpu } => decoder.hits(cpu, false, record, gaps, &mut each),
-                    Source::Returns { cpu } => decoder.hits(cpu, true, record, gaps, &mut each),
+                    Source::Hits { cpu } | Source::Returns { cpu } => {
+                        decoder.hits(cpu, record, gaps, &mut each)
+                    }
                     Source::Tasks => {
                         (decoder.tasks.as_mut()).and_then(|tasks| tasks.apply(record, gaps.tasks));
                         0
@@ -414,6 +422,10 @@ impl Session {
         self.outages.take()
     }
 
+    pub fn is_scoped(&self) -> bool {
+        self.subjects.scope != Scope::Everything
+    }
+
     /// Whether a thread that hits have named had not ended, as of the last `read`.
     pub fn is_alive(&self, tid: u32) -> bool {
         (self.decoder.tasks.as_ref()).is_some_and(|tasks| tasks.is_alive(tid))
@@ -436,6 +448,10 @@ impl Session {
 
     /// Exact once recording has stopped and all has been read.
     pub fn losses(&mut self) -> Result<Losses> {
+        // Twins are compared with the records that have been read.
+        if self.control.0.is_stopped() && !self.decoder.twinned.is_empty() {
+            self.read(usize::MAX, |_| {})?;
+        }
         let mut losses = losses::count(
             &self.control.0,
             &self.merge,

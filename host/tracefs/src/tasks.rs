@@ -25,6 +25,8 @@ struct Task {
     comm: Arc<str>,
     /// Whether it is in the scope, unless that cannot be known.
     is_inside: Option<bool>,
+    /// Before this time it may have been otherwise, since it moved while events were lost.
+    sure_from: u64,
     has_exited: bool,
     /// The kernel frees a task some time after its id can be given out again.
     unfreed_namesakes: u32,
@@ -38,10 +40,15 @@ impl Task {
             pid,
             comm,
             is_inside,
+            sure_from: 0,
             has_exited: false,
             unfreed_namesakes: 0,
             placing: None,
         }
+    }
+
+    fn is_inside_at(&self, time: u64) -> Option<bool> {
+        self.is_inside.filter(|_| time >= self.sure_from)
     }
 }
 
@@ -125,7 +132,26 @@ impl Tasks {
     fn mend(&mut self, gap: u64) {
         if gap > self.gap {
             self.gap = gap;
+            let before = Vec::from_iter(
+                self.known
+                    .iter()
+                    .map(|(&tid, it)| (tid, it.is_inside, it.sure_from)),
+            );
             self.snapshot();
+            // Only a cgroup can be joined and left.
+            for (tid, was_inside, sure_from) in before
+                .into_iter()
+                .filter(|_| matches!(self.members, Members::Of(_)))
+            {
+                self.known.entry(tid).and_modify(|task| {
+                    let has_stayed = task.is_inside == was_inside && is_in_proc(tid);
+                    task.sure_from = if has_stayed {
+                        sure_from
+                    } else {
+                        self.snapshot_time
+                    };
+                });
+            }
         }
     }
 
@@ -134,7 +160,7 @@ impl Tasks {
     pub fn identify(&mut self, tid: u32, time: u64, gap: u64) -> (u32, &str, Option<bool>) {
         self.mend(gap);
         match self.known.get(&tid) {
-            Some(task) => (task.pid, &task.comm, task.is_inside),
+            Some(task) => (task.pid, &task.comm, task.is_inside_at(time)),
             None => (tid, "", self.is_stranger_inside(time)),
         }
     }
@@ -210,16 +236,23 @@ impl Tasks {
             ) => cgroup.note_made(hierarchy, id, path),
             (TaskEvent::Moved { hierarchy, id, tid }, Members::Of(cgroup)) => {
                 let is_inside = cgroup.holds(hierarchy, id)?;
-                let listed = cgroup.splits_processes.then(|| cgroup.threads());
+                let has_threads = || {
+                    self.known
+                        .iter()
+                        .any(|(other, it)| *other != tid && it.pid == tid)
+                };
+                let listed = (cgroup.splits_processes && has_threads()).then(|| cgroup.threads());
                 let moved = self
                     .known
                     .iter_mut()
                     .filter(|(other, task)| **other == tid || task.pid == tid);
                 for (other, task) in moved {
                     // Whether a leader took its threads along shows only in where they are now.
-                    let is_there = || Path::new(&format!("/proc/{other}")).exists();
-                    let listed = listed.as_ref().filter(|_| *other != tid && is_there());
+                    let listed = listed
+                        .as_ref()
+                        .filter(|_| *other != tid && is_in_proc(*other));
                     task.is_inside = Some(listed.map_or(is_inside, |it| it.contains(other)));
+                    task.sure_from = 0;
                 }
             }
             _ => {}
@@ -232,13 +265,14 @@ impl Tasks {
         let seen = self.known.get(&tid).and_then(|task| task.is_inside);
         let seen = seen.filter(|_| birth.time < self.snapshot_time);
         let parent = self.known.get_mut(&birth.common.tid);
-        let (as_parent, placing) =
-            parent.map_or((as_stranger, None), |it| (it.is_inside, it.placing.take()));
+        let (as_parent, placing) = parent.map_or((as_stranger, None), |it| {
+            (it.is_inside_at(birth.time), it.placing.take())
+        });
         match &mut self.members {
             Members::Of(cgroup) if is_placed && cgroup.is_unified() => match placing {
                 Some(id) => cgroup.holds(0, id),
                 None if cgroup.threads().contains(&tid) => Some(true),
-                None => Path::new(&format!("/proc/{tid}")).exists().then_some(false),
+                None => is_in_proc(tid).then_some(false),
             },
             // A child that was born while the snapshot was taken may be missing from its list.
             _ if seen == Some(true) => seen,
@@ -268,6 +302,10 @@ impl Tasks {
             .min_by_key(|&tid| tid != actor)
             .unwrap_or(actor)
     }
+}
+
+fn is_in_proc(tid: u32) -> bool {
+    Path::new(&format!("/proc/{tid}")).exists()
 }
 
 fn read_comm(folder: &Path) -> Option<Arc<str>> {

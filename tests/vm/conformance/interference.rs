@@ -47,6 +47,19 @@ fn a_switch_that_goes_off_during_a_run_fails_a_strict_one() {
 }
 
 #[test]
+fn a_switch_that_went_off_and_on_unseen_is_reported() {
+    for switch in switches() {
+        let run = run(&format!("count {TEE}")).spawn().armed();
+        run.signal(Signal::STOP);
+        ["0", "1"]
+            .into_iter()
+            .for_each(|state| write(switch, state));
+        run.signal(Signal::CONT);
+        assert_eq!(run.stop().json("skip")[0]["reason"], "silenced");
+    }
+}
+
+#[test]
 fn options_that_another_tracer_left_set_change_no_count() {
     let options =
         ["func-no-repeats", "func_stack_trace"].map(|it| tracefs::path(&format!("options/{it}")));

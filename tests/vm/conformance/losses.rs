@@ -23,7 +23,8 @@ fn an_overrun_of_the_function_tracer() {
 
 #[test]
 fn an_overrun_of_paired_calls() {
-    overrun("latency", 600_001);
+    // It asks for the same calls twice.
+    overrun("latency --slower-than 1h", 600_001);
 }
 
 #[test]
@@ -67,6 +68,16 @@ fn calls_that_end_with_their_thread() {
         .args(["exec workload forks 7", "latency", "do_exit"])
         .succeeds();
     assert_eq!(whole_account(&output), [0, 0, 0, 8], "{output}");
+    // Threads that come one after another get the same stack.
+    let words = format!("--strict -p {} latency do_exit", std::process::id());
+    let run = run(&words).spawn().armed();
+    let threads = || fs::read_dir("/proc/self/task").unwrap().count();
+    let before = threads();
+    for _ in 0..20 {
+        std::thread::spawn(|| ()).join().unwrap();
+        wait_until("it has gone", || threads() == before);
+    }
+    assert_eq!(whole_account(&run.stop()), [0, 0, 0, 20]);
 }
 
 #[test]
@@ -122,8 +133,27 @@ fn hits_that_are_filtered_out_or_probeboxs_own_are_not_taken_for_too_long() {
     assert_eq!(account(&run.stop()), [3, 2, 0]);
 }
 
+#[test]
+fn what_a_recipe_leaves_unread_is_not_lost() {
+    let words = ["workload opens 20000 /nowhere", "opens", "--limit", "5"];
+    let output = run("--strict -c").args(words).succeeds();
+    assert_eq!(account(&output)[1..], [0, 0], "{output}");
+}
+
 mod slow {
     use super::*;
+
+    #[test]
+    fn an_overrun_of_opens_counts_each_open_once() {
+        let words = format!("--max-rate 1000000000 -p {} opens", std::process::id());
+        let run = run(&words).spawn().armed();
+        run.signal(Signal::STOP);
+        (0..600_000).for_each(|_| drop(fs::File::open("/nowhere")));
+        run.signal(Signal::CONT);
+        let [hits, lost, missed, _] = whole_account(&run.stop());
+        assert!(hits > 0 && lost > 0);
+        assert_eq!(hits + lost + missed, 600_000);
+    }
 
     #[test]
     fn more_births_than_the_buffer_for_tasks_holds() {

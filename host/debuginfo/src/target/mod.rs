@@ -139,16 +139,7 @@ impl Target {
 
     /// The function of the running kernel that holds an address. `None` while addresses are hidden.
     pub fn symbolize(&self, runtime_address: u64) -> Option<Frame> {
-        let line = self
-            .live
-            .as_ref()?
-            .current_kallsyms()?
-            .function_at(runtime_address)?;
-        Some(Frame {
-            symbol: line.name.to_owned(),
-            offset: runtime_address - line.address,
-            module: line.module.to_owned(),
-        })
+        self.live.as_ref()?.function_at(runtime_address)
     }
 
     /// Whether the kernel was built with an option. False if its configuration is not installed.

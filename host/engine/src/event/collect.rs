@@ -1,8 +1,8 @@
 //! Makes events of the kernel's hits.
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use probebox_debuginfo::Target;
-use probebox_tracefs::{Half, Hit, Losses, Value as Raw};
+use probebox_tracefs::{Half, Hit, Value as Raw};
 
 use crate::event::batch::{Batch, Datum, Head, Kind};
 use crate::event::decode::Decoder;
@@ -19,7 +19,8 @@ pub(crate) struct Collector<'a> {
     /// Each open call keeps its entry's values, as a batch of one event.
     pairing: Pairing<Batch>,
     spare: Vec<Batch>,
-    unpaired: Unpaired,
+    /// By tap.
+    unpaired: HashMap<u32, Unpaired>,
     /// The kernel's time at which the run's is zero.
     pub zero_ns: u64,
 }
@@ -33,6 +34,38 @@ struct Unpaired {
     unreported: u64,
     /// They ended without returning, by an exception or with their thread.
     left: u64,
+    /// At the end, the oldest first.
+    running: Vec<Call<Batch>>,
+}
+
+impl Unpaired {
+    /// Which calls the kernel missed is not known, so the likeliest go first.
+    fn leave_out_missed(&mut self, mut missed: u64, is_scoped: bool) {
+        let mut running = self.running.len() as u64;
+        // Other tasks' misses must not hide a call that hangs.
+        let unless_scoped = (!is_scoped).then_some(&mut running);
+        let likeliest = [&mut self.unreported, &mut self.left, &mut self.lost];
+        for calls in likeliest.into_iter().chain(unless_scoped) {
+            let part = missed.min(*calls);
+            (missed, *calls) = (missed - part, *calls - part);
+        }
+        // It is the newest that find no room.
+        self.running.truncate(running as usize);
+    }
+}
+
+/// How a run has ended.
+pub(crate) struct Ending<'a> {
+    pub time_ns: u64,
+    /// When returns were last lost, or 0.
+    pub returns_gap: u64,
+    /// By tap, the calls that the kernel has counted as missed, though their entry was seen.
+    pub missed_returns: HashMap<u32, u64>,
+    /// Those may be other tasks' calls.
+    pub is_scoped: bool,
+    pub is_alive: &'a dyn Fn(u32) -> bool,
+    /// Whether a tap sees the same calls as an earlier one, which accounts for them.
+    pub is_second: &'a dyn Fn(u32) -> bool,
 }
 
 /// What became of the calls that gave no event.
@@ -50,7 +83,7 @@ impl<'a> Collector<'a> {
             programs,
             pairing: Pairing::default(),
             spare: Vec::new(),
-            unpaired: Unpaired::default(),
+            unpaired: HashMap::default(),
             zero_ns: 0,
         }
     }
@@ -135,7 +168,7 @@ impl<'a> Collector<'a> {
         if let Some(over) = self.pairing.enter(thread, frame, hit.stamp_ns, saved) {
             let is_wanted =
                 self.is_unfinished(&over, checked, hit.gaps.returns, hit.stamp_ns, router);
-            self.unpaired.left += u64::from(is_wanted);
+            self.unpaired_of(&over).left += u64::from(is_wanted);
             self.recycle(over);
         }
     }
@@ -153,7 +186,7 @@ impl<'a> Collector<'a> {
         };
         if call.stamp_ns <= hit.gaps.hits {
             // This may be the return of a later call, whose entry was lost.
-            self.unpaired.lost += 1;
+            self.unpaired_of(&call).lost += 1;
         } else {
             if checked.exit().is_some() {
                 router.batch.begin(head, hit.comm);
@@ -164,6 +197,10 @@ impl<'a> Collector<'a> {
             router.route(1);
         }
         self.recycle(call);
+    }
+
+    fn unpaired_of(&mut self, call: &Call<Batch>) -> &mut Unpaired {
+        self.unpaired.entry(call.frame.tap).or_default()
     }
 
     fn recycle(&mut self, mut call: Call<Batch>) {
@@ -212,9 +249,9 @@ impl<'a> Collector<'a> {
         router: &mut Router,
     ) -> bool {
         if call.stamp_ns <= returns_gap {
-            self.unpaired.lost += 1;
+            self.unpaired_of(call).lost += 1;
         } else if call.is_replaced && !call.frame.in_program {
-            self.unpaired.unreported += 1;
+            self.unpaired_of(call).unreported += 1;
         } else if checked.exit().is_some() {
             self.push_open(call, checked, end_ns, &mut router.batch);
             return router.test_last();
@@ -229,56 +266,46 @@ impl<'a> Collector<'a> {
     pub fn settle(
         &mut self,
         checked: &[Checked],
-        losses: &Losses,
-        end_ns: u64,
-        is_alive: impl Fn(u32) -> bool,
+        end: &Ending<'_>,
         router: &mut Router,
     ) -> Settled {
-        let mut running = Vec::new();
         for (call, is_inside) in self.pairing.take_open() {
             let checked = &checked[call.frame.tap as usize];
-            match self.is_unfinished(&call, checked, losses.gaps.returns, end_ns, router) {
-                true if is_inside
-                    && checked.exit().is_some()
-                    && is_alive(call.saved.row(0).head().tid) =>
-                {
-                    running.push(call)
-                }
-                is_wanted => self.unpaired.left += u64::from(is_wanted),
+            let is_running = is_inside
+                && checked.exit().is_some()
+                && (end.is_alive)(call.saved.row(0).head().tid);
+            match self.is_unfinished(&call, checked, end.returns_gap, end.time_ns, router) {
+                true if is_running => self.unpaired_of(&call).running.push(call),
+                is_wanted => self.unpaired_of(&call).left += u64::from(is_wanted),
             }
         }
-        // Those whose return was missed are counted already. Of running calls, it is the newest that find no room.
-        let mut missed = losses.missed_returns;
-        let mut without_missed = |calls: u64| {
-            let part = calls.min(missed);
-            missed -= part;
-            calls - part
+        let mut settled = Settled {
+            lost: self.pairing.dropped,
+            unfinished: 0,
         };
-        let unreported = without_missed(self.unpaired.unreported);
-        let left = without_missed(self.unpaired.left);
-        running.truncate(without_missed(running.len() as u64) as usize);
-        for call in &running {
+        let mut running = Vec::new();
+        for (tap, mut calls) in std::mem::take(&mut self.unpaired) {
+            calls.leave_out_missed(
+                end.missed_returns.get(&tap).copied().unwrap_or(0),
+                end.is_scoped,
+            );
+            if !(end.is_second)(tap) {
+                settled.lost += calls.lost + calls.unreported;
+                settled.unfinished += calls.left + calls.running.len() as u64;
+            }
+            running.append(&mut calls.running);
+        }
+        running.sort_by_key(|call| call.stamp_ns);
+        for call in running {
             self.push_open(
-                call,
+                &call,
                 &checked[call.frame.tap as usize],
-                end_ns,
+                end.time_ns,
                 &mut router.batch,
             );
             router.keep_unfinished();
         }
-        // Several probes may be waiting for one call.
-        let place = |call: &Call<Batch>| {
-            (
-                router.tap(call.frame.tap).site,
-                call.frame.pid,
-                call.frame.stack_pointer,
-            )
-        };
-        let running: HashSet<_> = running.iter().map(place).collect();
-        Settled {
-            lost: unreported + without_missed(self.unpaired.lost + self.pairing.dropped),
-            unfinished: left + running.len() as u64,
-        }
+        settled
     }
 
     /// Adds the event to `batch`, with null for what only a return can tell. `stack` stands in for the hit's own.

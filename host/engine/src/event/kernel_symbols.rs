@@ -8,14 +8,11 @@ use probebox_debuginfo::{Frame, Target};
 const MAX_CACHED: usize = 1 << 16;
 /// A module can be loaded at any time, and where another one was.
 const FRESH_FOR: Duration = Duration::from_secs(1);
-/// Reading the clock costs more than a look-up does.
-const LOOKUPS_PER_CHECK: u32 = 16;
 
 pub(crate) struct KernelSymbols<'a> {
     target: &'a Target,
-    cache: HashMap<u64, Option<Frame>>,
-    refreshed: Instant,
-    lookups: u32,
+    /// Each with when it was looked up, unless it is in the kernel itself.
+    cache: HashMap<u64, (Option<Frame>, Option<Instant>)>,
 }
 
 impl<'a> KernelSymbols<'a> {
@@ -23,8 +20,6 @@ impl<'a> KernelSymbols<'a> {
         Self {
             target,
             cache: HashMap::default(),
-            refreshed: Instant::now(),
-            lookups: 0,
         }
     }
 
@@ -32,14 +27,15 @@ impl<'a> KernelSymbols<'a> {
         if self.cache.len() >= MAX_CACHED {
             self.cache.clear();
         }
-        self.lookups = (self.lookups + 1) % LOOKUPS_PER_CHECK;
-        if self.lookups == 0 && self.refreshed.elapsed() > FRESH_FOR {
-            self.refreshed = Instant::now();
-            (self.cache).retain(|_, frame| frame.as_ref().is_some_and(|it| it.module == "vmlinux"));
+        let look_up = || {
+            let frame = self.target.symbolize(address);
+            let may_change = frame.as_ref().is_none_or(|it| it.module != "vmlinux");
+            (frame, may_change.then(Instant::now))
+        };
+        let known = self.cache.entry(address).or_insert_with(look_up);
+        if known.1.is_some_and(|at| at.elapsed() > FRESH_FOR) {
+            *known = look_up();
         }
-        self.cache
-            .entry(address)
-            .or_insert_with(|| self.target.symbolize(address))
-            .as_ref()
+        known.0.as_ref()
     }
 }

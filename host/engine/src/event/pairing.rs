@@ -52,7 +52,7 @@ pub(crate) struct Call<T> {
     pub stamp_ns: u64,
     /// How many calls enclose it.
     pub depth: usize,
-    /// Another call has been entered in its place.
+    /// Its thread has entered another call in its place.
     pub is_replaced: bool,
     pub saved: T,
     thread: Thread,
@@ -99,7 +99,11 @@ impl<T> Pairing<T> {
             Some(above) => frame.in_program || above < SAME_STACK,
         };
         let from = nest.len().saturating_sub(LOOK_BACK);
-        let depth = (nest[from..].iter().position(is_apart)).map_or(nest.len(), |at| from + at);
+        let over = nest[from..].iter().position(is_apart);
+        let mut depth = over.map_or(nest.len(), |at| from + at);
+        while depth > 0 && is_apart(&nest[depth - 1]) {
+            depth -= 1;
+        }
         nest.truncate(depth);
         nest.push(frame);
         let call = Call {
@@ -119,12 +123,13 @@ impl<T> Pairing<T> {
             Entry::Occupied(taken) => taken.into_mut(),
         };
         let mut earlier = std::mem::replace(current, call);
-        earlier.is_replaced = true;
+        // A stack goes to another thread when its own has ended.
+        earlier.is_replaced = earlier.thread == thread;
+        current.replaced = std::mem::take(&mut earlier.replaced);
         // Only the kernel reports a return for each of the calls that end together.
-        if frame.in_program {
+        if frame.in_program || !earlier.is_replaced {
             return Some(earlier);
         }
-        current.replaced = std::mem::take(&mut earlier.replaced);
         current.replaced.push(earlier);
         (current.replaced.len() > MAX_TAIL_CALLS).then(|| current.replaced.remove(0))
     }
@@ -262,6 +267,15 @@ mod tests {
             assert_eq!(leave(pairing, 0, stack), Some((stack, depth)));
         }
         assert!(pairing.take_open().is_empty());
+    }
+
+    #[test]
+    fn an_exception_out_of_deep_recursion_leaves_no_depth_behind() {
+        let pairing = &mut Pairing::default();
+        let top = 0x7000_0000;
+        (0..3 * LOOK_BACK as u64).for_each(|depth| enter(pairing, 0, 1, top - 64 * depth));
+        enter(pairing, 0, 2, top);
+        assert_eq!(leave(pairing, 0, top), Some((2, 0)));
     }
 
     #[test]

@@ -161,8 +161,7 @@ impl Router {
         let row = self.batch.row(last);
         let sink = &mut self.sinks[self.routes[row.head().tap as usize].tap.probe as usize];
         if !sink.removed && sink.unfinished.len() < MAX_UNFINISHED {
-            sink.unfinished.begin(row.head(), row.comm());
-            row.data().for_each(|datum| sink.unfinished.push(datum));
+            sink.unfinished.add(row.head(), row.comm(), row.data());
         }
         self.batch.truncate(last);
     }

@@ -6,6 +6,7 @@ pub mod capture;
 pub mod command;
 mod opening;
 mod placing;
+mod sharing;
 mod watchdog;
 
 use std::cmp::Reverse;
@@ -18,11 +19,12 @@ use probebox_tracefs::{self as tracefs, Half, Losses, Plan, ProbeId};
 use crate::backend::{Backend, Notice, Source, Step};
 use crate::error::{Reply, reply};
 use crate::event::batch::Batch;
-use crate::event::collect::{Collector, Settled};
+use crate::event::collect::{Collector, Ending, Settled};
 use crate::event::router::Router;
 use crate::guest::driver::{Driver, spawn_worker};
 use crate::live::capture::{Capture, Subject, Tracing};
 use crate::live::opening::Opening;
+use crate::live::sharing::Sharing;
 use crate::recording::Writer;
 use crate::report::{Phase, Report, RunInfo, Stopped, Summary};
 use crate::request::check::Checked;
@@ -51,6 +53,7 @@ pub fn run(
         capture: None,
         checked: Vec::new(),
         pending: Vec::new(),
+        sharing: Sharing::default(),
         leaving: Vec::new(),
         roles: Vec::new(),
         has_totals: false,
@@ -111,6 +114,7 @@ struct Live<'a> {
     /// By tap.
     checked: Vec<Checked>,
     pending: Vec<Lowered>,
+    sharing: Sharing,
     leaving: Vec<ProbeId>,
     /// By the kernel probe's id.
     roles: Vec<Role>,
@@ -214,18 +218,24 @@ impl Live<'_> {
 
     /// Counts, once, the calls that gave no event.
     fn settle(&mut self, router: &mut Router) -> Result<(Losses, Settled)> {
-        if let Some(settled) = self.settled {
-            return Ok(settled);
+        if let Some(settled) = &self.settled {
+            return Ok(settled.clone());
         }
         let capture = self.capture.as_mut().expect("the end follows `begin`");
         let losses = capture.session.losses()?;
-        let (end_ns, is_alive) = (capture.zero_ns + capture.now, |tid| {
-            capture.session.is_alive(tid)
-        });
-        let settled = self
-            .collector
-            .settle(&self.checked, &losses, end_ns, is_alive, router);
-        Ok(*self.settled.insert((losses, settled)))
+        let of_taps = |&(probe, calls): &(ProbeId, u64)| {
+            (self.sharing.all(self.roles[probe.index()].tap)).map(move |tap| (tap, calls))
+        };
+        let ending = Ending {
+            time_ns: capture.zero_ns + capture.now,
+            returns_gap: losses.gaps.returns,
+            missed_returns: losses.missed_returns.iter().flat_map(of_taps).collect(),
+            is_scoped: capture.session.is_scoped(),
+            is_alive: &|tid| capture.session.is_alive(tid),
+            is_second: &|tap| self.sharing.is_second(tap),
+        };
+        let settled = self.collector.settle(&self.checked, &ending, router);
+        Ok(self.settled.insert((losses, settled)).clone())
     }
 
     /// Routes what the kernel has counted since the last time.
@@ -265,7 +275,8 @@ impl Backend for Live<'_> {
         reply(self.resolver.attach(spec, router).map(|taps| {
             for (tap, checked) in taps {
                 let features = self.tracing.tracefs.features();
-                self.pending.extend(lower(spec, tap, &checked, features));
+                let lowered = lower(spec, tap, &checked, features);
+                (self.sharing).add(router.tap(tap).site, lowered, &mut self.pending);
                 self.checked.push(checked);
             }
         }))
@@ -274,10 +285,13 @@ impl Backend for Live<'_> {
     fn remove(&mut self, probe: u32, router: &mut Router) -> Result<()> {
         self.fetch_totals(router)?;
         self.resolver.remove(probe);
-        self.pending
-            .retain(|lowered| router.tap(lowered.tap).probe != probe);
+        let is_needed = |tap| {
+            let mut probes = self.sharing.all(tap).map(|it| router.tap(it).probe);
+            probes.any(|it| it != probe && router.is_armed(it))
+        };
+        self.pending.retain(|lowered| is_needed(lowered.tap));
         for (id, role) in (0..).zip(&mut self.roles) {
-            if role.armed && router.tap(role.tap).probe == probe {
+            if role.armed && !is_needed(role.tap) {
                 role.armed = false;
                 self.leaving.push(ProbeId(id));
             }
@@ -291,6 +305,8 @@ impl Backend for Live<'_> {
     }
 
     fn unfinished(&mut self, probe: u32, router: &mut Router) -> Result<Batch> {
+        self.fetch_totals(router)?;
+        self.settle(router)?;
         Ok(router.take_unfinished(probe))
     }
 
@@ -357,8 +373,11 @@ impl Source for Live<'_> {
                 ..
             } = &self.roles[hit.probe.index()]
             {
-                self.collector
-                    .take(hit, tap, &self.checked[tap as usize], half, router);
+                let at_most = router.hits + 1;
+                for tap in self.sharing.all(tap) {
+                    (self.collector).take(hit, tap, &self.checked[tap as usize], half, router);
+                }
+                router.hits = router.hits.min(at_most);
             }
         })?;
         for warning in self.probing.programs.catch_up(capture.zero_ns + step.now) {
@@ -367,18 +386,12 @@ impl Source for Live<'_> {
         // Their counts are too low by an unknown number, so they go with the sites that were never armed.
         for outage in capture.session.take_outages() {
             let site = |probe: &ProbeId| router.tap(self.roles[probe.index()].tap).site;
-            let skips = outage
-                .probes
-                .iter()
-                .map(|it| (site(it), outage.why.clone()));
-            self.resolver.refuse(skips.collect(), false)?;
+            self.resolver
+                .silence(outage.probes.iter().map(site).collect(), &outage.why)?;
             self.resolver
                 .warn(format!("some hits are not counted: {}", outage.why));
         }
         self.check_programs(false)?;
-        if step.stopped.is_some() {
-            self.settle(router)?;
-        }
         Ok(step)
     }
 

@@ -169,8 +169,9 @@ impl<'a> Checker<'a> {
         }
         // The kernel runs two probes on one instruction in no promised order.
         if let Some(exit) = &exit
-            && matches!(exit.placement, Ok(Placement::File { .. }))
-            && exit.placement == site.placement
+            && let Ok(Placement::File { offsets: exits, .. }) = &exit.placement
+            && let Ok(Placement::File { offsets, .. }) = &site.placement
+            && offsets.iter().any(|entry| exits.contains(entry))
         {
             return Ok(Err(Rejected {
                 reason: Reason::NoReturn.as_str(),

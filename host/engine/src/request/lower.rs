@@ -34,6 +34,7 @@ pub(crate) fn lower(spec: &Spec, tap: u32, checked: &Checked, features: &Feature
         [entry, own]
     } else {
         own.count_only = spec.needs_only_totals();
+        own.is_aside = spec.request.stands_by && !own.stack;
         // Half of a pair has no filter: the other half, and the depth of the rest, need every hit.
         own.filter = (spec.condition.as_ref()).and_then(|it| prefilter::of(it, checked));
         return vec![Lowered {
