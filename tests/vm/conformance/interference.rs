@@ -100,9 +100,10 @@ fn a_module_that_is_loaded_again_is_still_counted() {
         .spawn()
         .armed();
     command("rmmod", ["loop"]).succeeds();
-    let supervisor = format!("/proc/{}/wchan", run.pid());
+    let supervisor = format!("/proc/{}/syscall", run.pid());
     run.wait_for("a kprobe waits for the module", |_| {
-        !tracefs::definitions().is_empty() && read(&supervisor).contains("poll")
+        !tracefs::definitions().is_empty()
+            && read(&supervisor).starts_with(&format!("{} ", libc::SYS_ppoll))
     });
     load_loop(5);
     assert_eq!(run.stop().count("loop_add"), 5);
