@@ -8,12 +8,12 @@ use anyhow::Result;
 use foldhash::HashMap;
 
 use crate::decoder::function_at;
-use crate::filter;
-use crate::instance::{Instance, number_after};
+use crate::instance::Instance;
 use crate::losses::Misses;
 use crate::names::EventName;
 use crate::oversize::Twin;
 use crate::probe::{Half, ProbeId};
+use crate::{filter, hist};
 
 /// The field in which a kprobe or a uprobe that shares its event records its probe's id.
 pub(crate) const ID_FIELD: &str = "id";
@@ -251,17 +251,13 @@ impl Event {
         };
         // Two CPUs that add the same key at once can each get a row.
         let mut totals: HashMap<Option<ProbeId>, u64> = HashMap::default();
-        for (key, count) in text.lines().filter_map(hist_row) {
+        for (key, count) in hist::rows(&text) {
             *totals.entry(owner(key)).or_default() += count;
         }
         let is_keyed = self.is_numbered() || matches!(self.kind, Kind::Fprobe(_));
-        // It drops a hit when another CPU is slow to add the same key.
-        let dropped = text
-            .find("\nTotals:")
-            .and_then(|at| number_after(&text[at..], "    Dropped:"));
         match is_keyed {
-            true => self.untallied.end = dropped.unwrap_or(0),
-            false => *totals.entry(None).or_default() += dropped.unwrap_or(0),
+            true => self.untallied.end = hist::dropped(&text),
+            false => *totals.entry(None).or_default() += hist::dropped(&text),
         }
         for site in self.sites.iter_mut().filter(|site| site.is_live) {
             let key = is_keyed.then_some(site.probe);
@@ -269,11 +265,4 @@ impl Event {
         }
         Ok(self.untallied.end + self.sites.iter().map(|site| site.tally.end).sum::<u64>())
     }
-}
-
-/// `{ id:          3 } hitcount:         12`
-fn hist_row(line: &str) -> Option<(u64, u64)> {
-    let (key, values) = line.strip_prefix('{')?.split_once('}')?;
-    let number = |text: &str| text.split_once(':')?.1.trim().parse().ok();
-    Some((number(key)?, number(values)?))
 }

@@ -19,6 +19,7 @@ mod filter;
 mod format;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod hist;
 mod hit;
 mod instance;
 mod instances;

@@ -1,5 +1,7 @@
 //! Makes events of the kernel's hits.
 
+mod unpaired;
+
 use foldhash::HashMap;
 use probebox_debuginfo::Target;
 use probebox_tracefs::{Half, Hit, Value as Raw};
@@ -11,6 +13,8 @@ use crate::event::pairing::{Call, Frame, Pairing, Thread};
 use crate::event::router::Router;
 use crate::program::Programs;
 use crate::request::check::{Checked, Origin};
+use unpaired::Unpaired;
+pub(crate) use unpaired::{Ending, Settled};
 
 pub(crate) struct Collector<'a> {
     decoder: Decoder<'a>,
@@ -23,56 +27,6 @@ pub(crate) struct Collector<'a> {
     unpaired: HashMap<u32, Unpaired>,
     /// The kernel's time at which the run's is zero.
     pub zero_ns: u64,
-}
-
-/// Calls that were entered and gave no event.
-#[derive(Default)]
-struct Unpaired {
-    /// Records were lost while they ran.
-    lost: u64,
-    /// They are over, and the kernel did not report it.
-    unreported: u64,
-    /// They ended without returning, by an exception or with their thread.
-    left: u64,
-    /// At the end, the oldest first.
-    running: Vec<Call<Batch>>,
-}
-
-impl Unpaired {
-    /// Which calls the kernel missed is not known, so the likeliest go first.
-    fn leave_out_missed(&mut self, mut missed: u64, is_scoped: bool) {
-        let mut running = self.running.len() as u64;
-        // Other tasks' misses must not hide a call that hangs.
-        let unless_scoped = (!is_scoped).then_some(&mut running);
-        let likeliest = [&mut self.unreported, &mut self.left, &mut self.lost];
-        for calls in likeliest.into_iter().chain(unless_scoped) {
-            let part = missed.min(*calls);
-            (missed, *calls) = (missed - part, *calls - part);
-        }
-        // It is the newest that find no room.
-        self.running.truncate(running as usize);
-    }
-}
-
-/// How a run has ended.
-pub(crate) struct Ending<'a> {
-    pub time_ns: u64,
-    /// When returns were last lost, or 0.
-    pub returns_gap: u64,
-    /// By tap, the calls that the kernel has counted as missed, though their entry was seen.
-    pub missed_returns: HashMap<u32, u64>,
-    /// Those may be other tasks' calls.
-    pub is_scoped: bool,
-    pub is_alive: &'a dyn Fn(u32) -> bool,
-    /// Whether a tap sees the same calls as an earlier one, which accounts for them.
-    pub is_second: &'a dyn Fn(u32) -> bool,
-}
-
-/// What became of the calls that gave no event.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Settled {
-    pub lost: u64,
-    pub unfinished: u64,
 }
 
 impl<'a> Collector<'a> {
@@ -199,10 +153,6 @@ impl<'a> Collector<'a> {
         self.recycle(call);
     }
 
-    fn unpaired_of(&mut self, call: &Call<Batch>) -> &mut Unpaired {
-        self.unpaired.entry(call.frame.tap).or_default()
-    }
-
     fn recycle(&mut self, mut call: Call<Batch>) {
         call.saved.clear();
         self.spare.push(call.saved);
@@ -230,82 +180,6 @@ impl<'a> Collector<'a> {
                 _ => batch.push(at_entry),
             }
         }
-    }
-
-    /// Adds a call that has not returned to the batch, as an event at its entry.
-    fn push_open(&mut self, call: &Call<Batch>, checked: &Checked, end_ns: u64, batch: &mut Batch) {
-        let entry = call.saved.row(0);
-        batch.begin(entry.head(), entry.comm());
-        self.push_call(call, checked, None, end_ns, batch);
-    }
-
-    /// Whether a call without a return counts as unfinished. If it is lost instead, it is counted here.
-    fn is_unfinished(
-        &mut self,
-        call: &Call<Batch>,
-        checked: &Checked,
-        returns_gap: u64,
-        end_ns: u64,
-        router: &mut Router,
-    ) -> bool {
-        if call.stamp_ns <= returns_gap {
-            self.unpaired_of(call).lost += 1;
-        } else if call.is_replaced && !call.frame.in_program {
-            self.unpaired_of(call).unreported += 1;
-        } else if checked.exit().is_some() {
-            self.push_open(call, checked, end_ns, &mut router.batch);
-            return router.test_last();
-        } else {
-            // It may have left by a way that no probe sees, so even a plain return must account for it.
-            return call.frame.in_program;
-        }
-        false
-    }
-
-    /// Accounts for the calls that are open at the end of a run, and lists those that are still running.
-    pub fn settle(
-        &mut self,
-        checked: &[Checked],
-        end: &Ending<'_>,
-        router: &mut Router,
-    ) -> Settled {
-        for (call, is_inside) in self.pairing.take_open() {
-            let checked = &checked[call.frame.tap as usize];
-            let is_running = is_inside
-                && checked.exit().is_some()
-                && (end.is_alive)(call.saved.row(0).head().tid);
-            match self.is_unfinished(&call, checked, end.returns_gap, end.time_ns, router) {
-                true if is_running => self.unpaired_of(&call).running.push(call),
-                is_wanted => self.unpaired_of(&call).left += u64::from(is_wanted),
-            }
-        }
-        let mut settled = Settled {
-            lost: self.pairing.dropped,
-            unfinished: 0,
-        };
-        let mut running = Vec::new();
-        for (tap, mut calls) in std::mem::take(&mut self.unpaired) {
-            calls.leave_out_missed(
-                end.missed_returns.get(&tap).copied().unwrap_or(0),
-                end.is_scoped,
-            );
-            if !(end.is_second)(tap) {
-                settled.lost += calls.lost + calls.unreported;
-                settled.unfinished += calls.left + calls.running.len() as u64;
-            }
-            running.append(&mut calls.running);
-        }
-        running.sort_by_key(|call| call.stamp_ns);
-        for call in running {
-            self.push_open(
-                &call,
-                &checked[call.frame.tap as usize],
-                end.time_ns,
-                &mut router.batch,
-            );
-            router.keep_unfinished();
-        }
-        settled
     }
 
     /// Adds the event to `batch`, with null for what only a return can tell. `stack` stands in for the hit's own.

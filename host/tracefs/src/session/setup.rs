@@ -1,0 +1,134 @@
+//! The instances, buffers and options that a plan's probes need.
+
+use std::sync::atomic::Ordering;
+
+use anyhow::Result;
+
+use super::Session;
+use crate::buffer::Stacks;
+use crate::decoder::StackFormat;
+use crate::instance::Instance;
+use crate::merge::Source;
+use crate::oversize::needs_twin;
+use crate::plan::{Plan, Route};
+use crate::probe::Probe;
+use crate::run::Role;
+use crate::scope::Scope;
+
+/// For each CPU: room for some 400,000 hits with a few values, or 300,000 that are only counted.
+const STREAM_BUFFER_KB: u64 = 32 << 10;
+pub(super) const COUNT_BUFFER_KB: u64 = 9 << 10;
+/// How full a buffer is when it ends a wait.
+pub(super) const WAKE_PERCENT: &str = "10";
+
+impl Session {
+    /// Sets up what the plan's probes need, and says whether the function tracer is among it.
+    pub(super) fn prepare_for(&mut self, plan: &Plan) -> Result<bool> {
+        let any = |test: &dyn Fn(&Probe) -> bool| plan.probes.iter().any(test);
+        let streams = any(&|probe| !probe.count_only);
+        let has_returns = any(&|probe| !probe.counts_as_call());
+        let is_traced = |route: &_| matches!(route, Ok(Route::Ftrace(_)));
+        // The kernel changes an instance's tracer only while nothing has its buffers open.
+        let starts_tracer = !self.is_started
+            && plan.routes.iter().any(is_traced)
+            && self.stacks.is_none()
+            && self.control.0.armed().tracer.is_none();
+        let scope = &self.subjects.scope;
+        let checks_scope = *scope != Scope::Everything
+            && (starts_tracer || !self.can_tally() || any(&|probe| !scope.is_exact_for(probe)));
+
+        // The kernel drops what is written during a resize, and counts none of it.
+        let is_recording = self.is_started && self.decoder.targets.iter().any(Option::is_some);
+        if streams && !self.has_streamed && !is_recording {
+            self.instance()
+                .resize(STREAM_BUFFER_KB, 1 + u64::from(has_returns))?;
+            self.has_streamed = true;
+        }
+        let shared = self.control.0.clone();
+        if has_returns && shared.instances.returns.get().is_none() {
+            let instance = self.add_instance(Role::Returns, STREAM_BUFFER_KB)?;
+            instance.write("buffer_percent", WAKE_PERCENT)?;
+            self.open_buffers(&instance, |cpu| Source::Returns { cpu })?;
+            let _ = shared.instances.returns.set(instance);
+        }
+        if any(&|probe| needs_twin(probe, shared.tracefs.features()))
+            && !self.can_tally()
+            && shared.instances.twins.get().is_none()
+        {
+            let _ = shared
+                .instances
+                .twins
+                .set(self.add_instance(Role::Twins, 0)?);
+        }
+        // Switching recording on again makes the tracer wait twice for every CPU. It alone is armed so
+        // quickly that its early records can be passed over instead.
+        if !(self.is_started || starts_tracer && plan.routes.iter().all(is_traced)) {
+            shared.instances.record(false)?;
+        }
+        if (streams || checks_scope) && self.decoder.tasks.is_none() {
+            let (tasks, instance) = self.subjects.follow_tasks(&self.owner.run)?;
+            self.decoder.tasks = Some(tasks);
+            self.open_buffers(&instance, |_| Source::Tasks)?;
+        }
+        if any(&|probe| probe.stack) {
+            self.record_stacks()?;
+        }
+        self.decoder.own = self.subjects.own_threads()?;
+        Ok(starts_tracer)
+    }
+
+    fn add_instance(&mut self, role: Role, wanted_kb: u64) -> Result<Instance> {
+        let instance = self.owner.run.create_instance(role)?;
+        instance.resize(wanted_kb, 2)?;
+        self.subjects.confine(&instance)?;
+        Ok(instance)
+    }
+
+    pub(super) fn open_buffers(
+        &mut self,
+        instance: &Instance,
+        source: fn(u32) -> Source,
+    ) -> Result<()> {
+        let opened = instance.open_buffers()?.into_iter();
+        (self.merge.buffers).extend(opened.map(|(cpu, buffer)| (source(cpu), buffer)));
+        // Among records of the same time, the first buffer's come first.
+        self.merge.buffers.sort_by_key(|(source, _)| *source);
+        self.expect_stacks();
+        Ok(())
+    }
+
+    /// The option applies to every event, but unlike a trigger it starts a stack at the probed code.
+    fn record_stacks(&mut self) -> Result<()> {
+        if self.stacks.is_some() {
+            return Ok(());
+        }
+        let (_, format) = self.instance().builtin("ftrace", "kernel_stack")?;
+        self.decoder.stack_format = Some(StackFormat {
+            depth: format.field("size")?,
+            frames_at: format.field("caller")?.offset,
+        });
+        let function_event = self
+            .instance()
+            .builtin("ftrace", "function")
+            .ok()
+            .map(|(_, format)| format.id);
+        self.lost_before_stacks = Some(self.instance().totals()?.lost);
+        self.instance().set_option("stacktrace")?;
+        self.stacks = Some(Stacks {
+            since: self.clock.now(),
+            stack_event: format.id,
+            function_event,
+        });
+        self.control.0.has_stacks.store(true, Ordering::Relaxed);
+        self.expect_stacks();
+        Ok(())
+    }
+
+    fn expect_stacks(&mut self) {
+        for (source, buffer) in &mut self.merge.buffers {
+            buffer.stacks = self
+                .stacks
+                .filter(|_| matches!(source, Source::Hits { .. }));
+        }
+    }
+}
