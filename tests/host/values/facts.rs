@@ -73,6 +73,18 @@ fn typed_reads_name_each_step(facts: &Facts) {
         ("getname_kernel filename:string", "values *char strings"),
         ("d_path%return $retval:string", "values strings"),
         ("tracepoint:sched:sched_switch next_comm", "values strings"),
+        (
+            "tracepoint:task:task_rename newcomm[12]",
+            "values strings user",
+        ),
+        (
+            "tracepoint:tcp:tcp_probe saddr:string",
+            "values user strings",
+        ),
+        (
+            "getname_kernel ((u8 *)filename):string",
+            "values const char:u8 *char strings",
+        ),
         ("tracepoint:printk:console msg", "values user strings"),
         (
             "psi_group_change ((unsigned long *)group->avg)[17]",

@@ -206,6 +206,7 @@ fn a_recording_of_opens_lacks_the_paths_that_were_filtered_out() {
         );
         fs::remove_file("/tmp/opens").unwrap();
     }
+    probebox(["run", "-c", opens, "opens", "--path", "*"]).fails(2, &["plain text"]);
 }
 
 /// The frames of a recording, decompressed as docs/recordings.md describes.

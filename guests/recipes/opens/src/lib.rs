@@ -1,10 +1,9 @@
 use common::Limit;
-use probebox::{Events, Probe, Query, Recipe, Result, Table, parameter, row};
+use probebox::{Error, Events, Probe, Query, Recipe, Result, Table, parameter, row};
 
 probebox::recipe!(start, "../../common/filter.toml", "../../common/limit.toml");
 
 struct Opens {
-    wanted_path: Option<String>,
     limit: Limit,
     table: Table,
 }
@@ -25,23 +24,21 @@ fn start() -> Result<Opens> {
     if parameter("failed")? {
         opens = opens.filter("fd < 0");
     }
-    let wanted_path: Option<String> = parameter("path")?;
-    if let Some(text) = &wanted_path {
-        opens = opens.filter(&format!("path ~ \"*{}*\"", glob(text)));
+    if let Some(text) = parameter::<Option<String>>("path")? {
+        if text.contains(|c: char| c.is_control() || "*?\"\\".contains(c)) {
+            let error =
+                Error::invalid("--path takes plain text, without wildcards, quotes or backslashes");
+            return Err(error.help("for a pattern, write --filter 'path ~ \"*.conf\"'"));
+        }
+        opens = opens.filter(&format!("path ~ \"*{text}*\""));
     }
     opens.stream()?;
 
     let table = Table::new("opens").key("time:ns").key("pid").key("comm");
     Ok(Opens {
-        wanted_path,
         limit: Limit::from_parameter()?,
         table: table.key("fd").key("error").key("mode").key("path"),
     })
-}
-
-/// A glob for some text, with `?` for each character that a filter cannot spell.
-fn glob(text: &str) -> String {
-    text.replace(|c: char| c.is_control() || "*\"\\".contains(c), "?")
 }
 
 impl Recipe for Opens {
@@ -53,13 +50,10 @@ impl Recipe for Opens {
 
         let mut rows = Vec::new();
         for (at, path) in events.values("path")?.into_iter().enumerate() {
-            let contains = |wanted: &String| path.text().is_some_and(|path| path.contains(wanted));
-            if self.wanted_path.as_ref().is_none_or(contains) {
-                let (began, failed) = (times[at] - durations[at], fds[at] < 0);
-                let (fd, error) = ((!failed).then_some(fds[at]), failed.then_some(&errors[at]));
-                let mode = flags[at].number().map(mode);
-                rows.push(row![began, pids[at], &commands[at], fd, error, mode, path]);
-            }
+            let (began, failed) = (times[at] - durations[at], fds[at] < 0);
+            let (fd, error) = ((!failed).then_some(fds[at]), failed.then_some(&errors[at]));
+            let mode = flags[at].number().map(mode);
+            rows.push(row![began, pids[at], &commands[at], fd, error, mode, path]);
         }
         rows.truncate(self.limit.take(rows.len()));
         if !rows.is_empty() {

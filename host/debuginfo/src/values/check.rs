@@ -249,6 +249,10 @@ impl<'s, 'a> Checker<'s, 'a> {
     pub fn note_characters(&mut self, array: &Object, item: &Type) -> Result<()> {
         if is_text(item)? && !array.is_in_user_memory() {
             self.note(Use::KernelString);
+            // Past its NUL, a tracepoint's text holds what earlier records left in the buffer.
+            if matches!(array.storage, Storage::Field { .. }) {
+                self.note(Use::UserMemory);
+            }
         }
         Ok(())
     }
@@ -302,10 +306,10 @@ impl<'s, 'a> Checker<'s, 'a> {
                 owner,
             });
         }
-        let kind = if points_to_user(&object) {
-            ObjectKind::UserPointer
-        } else {
-            ObjectKind::Typed
+        let kind = match object.kind {
+            _ if points_to_user(&object) => ObjectKind::UserPointer,
+            ObjectKind::Unvouched => ObjectKind::Unvouched,
+            _ => ObjectKind::Typed,
         };
         Ok(Object {
             target_overlays: beneath,

@@ -332,6 +332,10 @@ impl<'a> Checker<'_, 'a> {
             }
             Node::Array { item, count } if item.peel()?.is_character() => {
                 limit = (count > 0).then_some(count.min(MAX_STRING as u64) as u32);
+                // A tracepoint keeps the kernel's names in arrays of plain `char`.
+                if matches!(object.storage, Storage::Field { .. }) && !is_text(&item)? {
+                    self.note(Use::UserMemory);
+                }
             }
             Node::Integer { .. }
                 if object.kind != ObjectKind::Untyped

@@ -65,7 +65,7 @@ const KERNEL_TEXT: &[(&str, &[&str])] = &[
 ];
 
 /// The groups whose arrays of bytes are what a process handed to a device, or a guest's code.
-const PAYLOADS: &[&str] = &["i2c", "i2c_slave", "kvm", "smbus", "spi"];
+const PAYLOADS: &[&str] = &["9p", "i2c", "i2c_slave", "kvm", "nvme", "smbus", "spi"];
 
 /// `declared` is the field's C type.
 pub(super) fn of_field(group: &str, field: &str, declared: &str) -> Provenance {

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use probebox_debuginfo::{AddressRisk, Format, Shape, Target};
+use probebox_debuginfo::{AddressRisk, Base, Format, Shape, Target};
 use probebox_tracefs::Value as Raw;
 
 use crate::event::batch::{Batch, Datum, Kind};
@@ -49,7 +49,11 @@ impl<'a> Decoder<'a> {
         self.text.clear();
         if let (AddressRisk::AmongBytes { .. }, Some(Raw::Bytes(bytes) | Raw::Cut(bytes))) =
             (fetch.risk, &raw)
-            && let offset = fetch.access.hops.last().map_or(0, |hop| hop.offset)
+            && let offset = match (fetch.access.hops.last(), &fetch.access.base) {
+                (Some(hop), _) => hop.offset,
+                (None, &Base::Field { offset, .. }) => offset.into(),
+                _ => 0,
+            }
             && let Some(token) = self.mask.token_among(bytes, offset)
         {
             self.made_token = true;
