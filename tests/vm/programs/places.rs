@@ -49,9 +49,14 @@ fn every_instruction_that_is_offered_can_be_probed_at_once() {
         ],
         &places,
     );
+    let hits_in = |function: &str| -> u64 {
+        let rows = run.counts().into_iter();
+        let own = rows.filter(|(label, _)| label.split(' ').next() == Some(function));
+        own.map(|(_, count)| count).sum()
+    };
     // Three passes of two instructions, and then two more.
-    assert_eq!(run.count("spins"), 8 * ROUNDS as u64, "{run}");
-    assert_eq!(run.count("has_data"), 3 * ROUNDS as u64, "{run}");
+    assert_eq!(hits_in("spins"), 8 * ROUNDS as u64, "{run}");
+    assert_eq!(hits_in("has_data"), 3 * ROUNDS as u64, "{run}");
 }
 
 #[test]
