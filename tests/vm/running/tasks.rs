@@ -61,6 +61,14 @@ fn a_switch_to_the_traced_process_is_not_counted_as_its_call() {
     };
     reaches("S");
     let function = "switch_mm_irqs_off";
+    let switches_out = || -> u64 {
+        let status = read(format!("/proc/{}/status", subject.pid()));
+        let counts = status
+            .lines()
+            .filter_map(|it| it.split_once("ctxt_switches:\t"));
+        counts.map(|(_, count)| count.parse::<u64>().unwrap()).sum()
+    };
+    let before = switches_out();
     // It shares a kprobe event with a function that the kernel could count alone.
     let start = |mechanism| {
         let words = format!(
@@ -84,10 +92,9 @@ fn a_switch_to_the_traced_process_is_not_counted_as_its_call() {
             !read(format!("{instance}/per_cpu/cpu{cpu}/stats")).contains("read events: 0")
         })
     });
-    assert_eq!(
-        [kprobe, tracer].map(|run| run.stop().count(function)),
-        [0, 0]
-    );
+    assert_eq!(kprobe.stop().count(function), 0);
+    // The tracer also sees the calls that the process makes itself, on its way out.
+    assert!(tracer.stop().count(function) <= switches_out() - before);
 }
 
 #[test]
