@@ -83,7 +83,7 @@ fn typed_reads_name_each_step(facts: &Facts) {
         ),
         (
             "getname_kernel ((u8 *)filename):string",
-            "values const char:u8 *char strings",
+            "values char:u8 *char strings",
         ),
         ("tracepoint:printk:console msg", "values user strings"),
         (

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use probebox_debuginfo::{Kind, Options, Query, Target};
-use probebox_tests::symbols::hex;
+use probebox_tests::symbols::{hex, readelf};
 use probebox_tests::{Kernel, command, read, write};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
@@ -204,6 +204,7 @@ fn compare(kernel: &Kernel, count: usize) {
         .chain(doubtful.chunks(1))
         .for_each(|batch| ask_perf(kernel, batch));
     let listing = Listing::of(&kernel.vmlinux(), &functions);
+    let symbols = readelf(&kernel.vmlinux());
 
     let (mut tally, mut unexplained) = (BTreeMap::<&str, usize>::new(), Vec::new());
     let mut count = |cause: Option<&'static str>, what: String| match cause {
@@ -231,6 +232,9 @@ fn compare(kernel: &Kernel, count: usize) {
                 }
                 () if own.iter().any(has_none) => {
                     Some("functions: perf fails, and a site has no parameter to read")
+                }
+                () if skips.iter().any(|skip| skip["function"] == **function) => {
+                    Some("functions: perf fails, and a site is skipped with a reason")
                 }
                 () => None,
             };
@@ -281,12 +285,21 @@ fn compare(kernel: &Kernel, count: usize) {
             }
         }
         for (at, _) in theirs {
+            let mut named = symbols
+                .iter()
+                .filter(|symbol| symbol.name == at.0)
+                .peekable();
+            let is_entry = named.peek().is_none()
+                || named.any(|it| listing.enters(function, it.address + at.1));
             let among = |list: &[Value]| list.iter().any(|site| point(site) == at);
             let cause = match () {
                 () if among(&skips) => Some("sites: skipped with a reason, where perf offers one"),
                 () if among(&sites) => Some("sites: perf has a second definition for one address"),
                 () if at.0.contains(".part.") => {
                     Some("sites: perf also probes a split-off tail, and so counts a call twice")
+                }
+                () if !is_entry => {
+                    Some("sites: perf's is no entry, as when a weak function is overridden")
                 }
                 () => None,
             };
