@@ -181,6 +181,8 @@ impl Tasks {
     pub fn apply(&mut self, record: &Record, gap: u64) -> Option<()> {
         self.mend(gap);
         let actor = record.common.tid;
+        // Whatever this says of a cgroup, a move that was lost on another CPU may have undone.
+        let is_in_gap = record.time <= self.gap && matches!(self.members, Members::Of(_));
         match (self.events.decode(record)?, &mut self.members) {
             (
                 TaskEvent::Born {
@@ -199,6 +201,10 @@ impl Tasks {
                 };
                 let is_inside = self.is_child_inside(record, tid, is_placed);
                 let mut task = Task::new(pid, name, is_inside);
+                if is_in_gap {
+                    task.is_inside = self.known.get(&tid).and_then(|seen| seen.is_inside);
+                    task.sure_from = self.snapshot_time;
+                }
                 match self.known.get(&tid) {
                     Some(seen)
                         if record.time < self.snapshot_time && is_thread && parent.is_none() =>
@@ -247,6 +253,10 @@ impl Tasks {
                     .iter_mut()
                     .filter(|(other, task)| **other == tid || task.pid == tid);
                 for (other, task) in moved {
+                    if is_in_gap {
+                        task.sure_from = self.snapshot_time;
+                        continue;
+                    }
                     // Whether a leader took its threads along shows only in where they are now.
                     let listed = listed
                         .as_ref()

@@ -162,9 +162,11 @@ mod slow {
             .spawn()
             .armed();
         run.signal(Signal::STOP);
+        // Each shell is born on one CPU, and its move is among the events that the other loses.
+        let script = format!("echo 0 >{traced}/cgroup.procs; exec workload forks 1000");
         for _ in 0..10 {
             sh(&format!(
-                "echo 0 >{traced}/cgroup.procs; exec taskset 1 workload forks 1000"
+                "taskset 2 sh -c 'taskset 1 sh -c \"{script}\"; true'"
             ));
         }
         run.signal(Signal::CONT);
