@@ -82,47 +82,52 @@ fn options_that_another_tracer_left_set_change_no_count() {
     }
 }
 
-/// Loading it calls `loop_add` once for each device.
-fn load_loop(devices: u32) {
-    command("modprobe", ["loop", &format!("max_loop={devices}")]).succeeds();
-}
+/// Linux 5.10 remembers the addresses of an unloaded module's kprobes, and hooks what is loaded there next.
+mod last {
+    use super::*;
 
-#[test]
-fn a_module_that_is_loaded_again_is_still_counted() {
-    load_loop(1);
-    let runs = arm_all(["count loop:lo*".to_owned()]);
-    command("rmmod", ["loop"]).succeeds();
-    load_loop(3);
-    assert_eq!(stop_all(runs)[0].count("loop_add"), 3);
+    /// Loading it calls `loop_add` once for each device.
+    fn load_loop(devices: u32) {
+        command("modprobe", ["loop", &format!("max_loop={devices}")]).succeeds();
+    }
 
-    // The function tracer is replaced by kprobes once the module has gone.
-    let mut run = run("--strict --mechanism ftrace count loop:loop_add")
-        .spawn()
-        .armed();
-    command("rmmod", ["loop"]).succeeds();
-    let supervisor = format!("/proc/{}/syscall", run.pid());
-    run.wait_for("a kprobe waits for the module", |_| {
-        !tracefs::definitions().is_empty()
-            && read(&supervisor).starts_with(&format!("{} ", libc::SYS_ppoll))
-    });
-    load_loop(5);
-    assert_eq!(run.stop().count("loop_add"), 5);
-    command("rmmod", ["loop"]).succeeds();
-}
+    #[test]
+    fn a_module_that_is_loaded_again_is_still_counted() {
+        load_loop(1);
+        let runs = arm_all(["count loop:lo*".to_owned()]);
+        command("rmmod", ["loop"]).succeeds();
+        load_loop(3);
+        assert_eq!(stop_all(runs)[0].count("loop_add"), 3);
 
-#[test]
-fn a_module_that_came_back_unseen_is_reported() {
-    vm::modprobe("loop");
-    let run = run("--mechanism ftrace count loop:loop_add")
-        .spawn()
-        .armed();
-    run.signal(Signal::STOP);
-    command("rmmod", ["loop"]).succeeds();
-    load_loop(3);
-    run.signal(Signal::CONT);
-    assert_eq!(
-        run.stop().said(&["loop was unloaded"]).summary()["skipped"],
-        1
-    );
-    command("rmmod", ["loop"]).succeeds();
+        // The function tracer is replaced by kprobes once the module has gone.
+        let mut run = run("--strict --mechanism ftrace count loop:loop_add")
+            .spawn()
+            .armed();
+        command("rmmod", ["loop"]).succeeds();
+        let supervisor = format!("/proc/{}/syscall", run.pid());
+        run.wait_for("a kprobe waits for the module", |_| {
+            !tracefs::definitions().is_empty()
+                && read(&supervisor).starts_with(&format!("{} ", libc::SYS_ppoll))
+        });
+        load_loop(5);
+        assert_eq!(run.stop().count("loop_add"), 5);
+        command("rmmod", ["loop"]).succeeds();
+    }
+
+    #[test]
+    fn a_module_that_came_back_unseen_is_reported() {
+        vm::modprobe("loop");
+        let run = run("--mechanism ftrace count loop:loop_add")
+            .spawn()
+            .armed();
+        run.signal(Signal::STOP);
+        command("rmmod", ["loop"]).succeeds();
+        load_loop(3);
+        run.signal(Signal::CONT);
+        assert_eq!(
+            run.stop().said(&["loop was unloaded"]).summary()["skipped"],
+            1
+        );
+        command("rmmod", ["loop"]).succeeds();
+    }
 }

@@ -135,8 +135,20 @@ fn hits_that_are_filtered_out_or_probeboxs_own_are_not_taken_for_too_long() {
 
 #[test]
 fn what_a_recipe_leaves_unread_is_not_lost() {
-    let words = ["workload opens 20000 /nowhere", "opens", "--limit", "5"];
-    let output = run("--strict -c").args(words).succeeds();
+    let gate = Gate::closed();
+    let mut subject = gate.spawn("workload opens 20000 /nowhere; echo done; exec sleep inf");
+    let run = run(&format!("--strict -p {} opens --limit 5", subject.pid()))
+        .spawn()
+        .armed();
+    run.signal(Signal::STOP);
+    gate.open();
+    let call = format!("/proc/{}/syscall", subject.pid());
+    let asleep = format!("{} ", libc::SYS_clock_nanosleep);
+    subject.wait_for("it has gone quiet", |it| {
+        !it.stdout().is_empty() && read(&call).starts_with(&asleep)
+    });
+    run.signal(Signal::CONT);
+    let output = run.wait().exited(0);
     assert_eq!(account(&output)[1..], [0, 0], "{output}");
 }
 
