@@ -136,7 +136,7 @@ fn hits_that_are_filtered_out_or_probeboxs_own_are_not_taken_for_too_long() {
 #[test]
 fn what_a_recipe_leaves_unread_is_not_lost() {
     let gate = Gate::closed();
-    let mut subject = gate.spawn("workload opens 20000 /nowhere; echo done; exec sleep inf");
+    let mut subject = gate.spawn("workload opens 20000 /nowhere; echo done; exec sleep 1000");
     let run = run(&format!("--strict -p {} opens --limit 5", subject.pid()))
         .spawn()
         .armed();
