@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, Parser, ValueEnum};
 use clap_complete::Shell;
-use probebox_engine::Usage;
+use probebox_diagnostic::{Diagnostic, usage};
 use probebox_policy::Capability;
 use probebox_policy::units::{parse_duration, parse_integer, parse_size};
 
@@ -365,7 +365,7 @@ fn count<T: TryFrom<i64>>(text: &str) -> Result<T> {
 }
 
 /// One of clap's errors in the form of all the others. `None` if it is a request for help.
-pub fn usage_error(error: &clap::Error, help: &str) -> Option<Usage> {
+pub fn usage_error(error: &clap::Error, help: &str) -> Option<Diagnostic> {
     if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
         return None;
     }
@@ -382,7 +382,7 @@ pub fn usage_error(error: &clap::Error, help: &str) -> Option<Usage> {
     } else if !message.contains("\nhelp: ") {
         message += &format!("\nhelp: {help}");
     }
-    Some(Usage(message))
+    Some(usage(message))
 }
 
 #[cfg(test)]

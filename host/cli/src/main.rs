@@ -14,9 +14,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
-use probebox_debuginfo::Invalid;
-use probebox_engine::{OutputClosed, Usage};
-use probebox_policy::Refusal;
+use probebox_diagnostic::DiagnosticKind;
 
 use crate::args::Command;
 use crate::commands::{author, inspect, lasting, places, run, shell};
@@ -41,13 +39,16 @@ fn main() -> ExitCode {
         .and_then(dispatch)
         .or_else(|error| show_help(error.downcast()?));
     console::settle();
-    let Some(error) = outcome.err().filter(|error| !error.is::<OutputClosed>()) else {
+    let Some(error) = outcome
+        .err()
+        .filter(|error| !DiagnosticKind::OutputClosed.is(&error))
+    else {
         return ExitCode::SUCCESS;
     };
     console::say(Style::Red, "error:", &format!("{error:#}"));
-    ExitCode::from(if error.is::<Refusal>() {
+    ExitCode::from(if DiagnosticKind::Refused.is(&error) {
         REFUSED
-    } else if error.is::<Usage>() || error.is::<Invalid>() {
+    } else if DiagnosticKind::Usage.is(&error) || DiagnosticKind::Invalid.is(&error) {
         WRONG_USAGE
     } else {
         FAILED

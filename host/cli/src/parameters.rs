@@ -4,14 +4,14 @@ use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use clap::error::ContextKind;
 use clap::{Arg, ArgAction, CommandFactory};
-use probebox_engine::Usage;
+use probebox_diagnostic::usage;
 use probebox_policy::{Argument, Manifest, Parameter, ParameterType};
 use probebox_sandbox::protocol::Value;
 
 use crate::args::{self, usage_error};
 use crate::render::escape::{self, escaped};
 
-/// Each parameter's name and values. Asking for help is a [`clap::Error`], and a mistake a [`Usage`].
+/// Each parameter's name and values. Asking for help is a [`clap::Error`], and a mistake a usage error.
 pub fn parse(
     manifest: &Manifest,
     invoked_as: &str,
@@ -78,7 +78,7 @@ fn argument(parameter: &Parameter) -> Arg {
 fn explain(error: clap::Error, invocation: &str) -> anyhow::Error {
     let stray = error.get(ContextKind::InvalidArg).map(ToString::to_string);
     if let Some(option) = stray.filter(|option| is_host_option(option)) {
-        return Usage(format!(
+        return usage(format!(
             "the recipe has no option {option}\nhelp: probebox's own options come before the recipe's name"
         ))
         .into();

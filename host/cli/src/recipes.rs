@@ -30,7 +30,7 @@ pub fn open(name: &str, policy: &Policy) -> Result<Recipe> {
             Some(known) => format!("did you mean `{known}`?"),
             None => format!("give a .wasm file, or one of {}", names.join(", ")),
         };
-        bail!(probebox_engine::Usage(format!(
+        bail!(probebox_diagnostic::usage(format!(
             "no recipe is named `{name}`\nhelp: {help}"
         )));
     }

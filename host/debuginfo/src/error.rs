@@ -1,29 +1,4 @@
-//! The errors that callers tell apart from faults in files, and spelling suggestions.
-
-use std::fmt;
-
-/// A function, module, file, type or variable does not exist.
-#[derive(Debug)]
-pub struct NotFound(pub String);
-
-/// A place or a value is badly written, or does not fit its type.
-#[derive(Debug)]
-pub struct Invalid(pub String);
-
-impl fmt::Display for NotFound {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl fmt::Display for Invalid {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for NotFound {}
-impl std::error::Error for Invalid {}
+//! Pieces of error messages.
 
 /// A help line that offers the candidate closest to `wanted`, if one is close enough.
 pub(crate) fn did_you_mean<'a>(

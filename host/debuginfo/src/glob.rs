@@ -1,8 +1,7 @@
 //! Wildcards for names and paths.
 
 use anyhow::Result;
-
-use crate::Invalid;
+use probebox_diagnostic::invalid;
 
 const SPECIAL: [char; 4] = ['*', '?', '[', '\\'];
 const MAX_LENGTH: usize = 4096;
@@ -23,7 +22,7 @@ enum Rest {
 impl Glob {
     pub fn new(pattern: &str) -> Result<Self> {
         if pattern.len() > MAX_LENGTH {
-            return Err(Invalid(format!(
+            return Err(invalid(format!(
                 "a wildcard may have at most {MAX_LENGTH} characters"
             ))
             .into());
@@ -37,7 +36,7 @@ impl Glob {
                 let glob = globset::Glob::new(&rest.replace('{', "\\{").replace('}', "\\}"));
                 let set = glob.and_then(|glob| globset::GlobSet::new([glob]));
                 Rest::Matcher(set.map_err(|error| {
-                    Invalid(format!("`{pattern}` is not a wildcard: {}", error.kind()))
+                    invalid(format!("`{pattern}` is not a wildcard: {}", error.kind()))
                 })?)
             }
         };

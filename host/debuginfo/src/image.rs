@@ -9,7 +9,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
+use probebox_diagnostic::not_found;
 
+use crate::Arch;
 use crate::dwarf::Debug;
 use crate::elf::{Elf, Section};
 use crate::error::clauses;
@@ -19,7 +21,6 @@ use crate::locate::Locator;
 use crate::program::{self, Program};
 use crate::rules::Tables;
 use crate::symbols::{Symbol, Symbols};
-use crate::{Arch, NotFound};
 
 pub(crate) const KERNEL: &str = "vmlinux";
 
@@ -202,7 +203,7 @@ impl Image {
     pub fn need_debug(&self, what: &str) -> Result<&Debug> {
         self.debug.as_ref().ok_or_else(|| {
             let refused = clauses(&self.refused);
-            NotFound(format!(
+            not_found(format!(
                 "{what} needs the debug info of {}, and there is none{refused}\nhelp: {}",
                 self.name,
                 self.debug_help()

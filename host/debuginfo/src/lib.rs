@@ -29,7 +29,6 @@ mod values;
 mod x86;
 
 pub use arch::Arch;
-pub use error::{Invalid, NotFound};
 pub use find::as_user;
 pub use locate::Opener;
 pub use place::{Place, Query, split_definition};
@@ -39,7 +38,7 @@ pub use target::{Options, Target};
 #[cfg(feature = "fuzzing")]
 pub use types::fuzzing;
 pub use values::{
-    Access, AddressRisk, Base, Format, Hop, Member, Shape, Use, Value, ValueSpec, Variable,
+    Access, AddressRisk, Base, Deref, FetchType, Format, Member, Use, Value, ValueSpec, Variable,
 };
 
 /// Has a type go through serde as the text that it is parsed from.

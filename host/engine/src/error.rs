@@ -3,32 +3,8 @@
 use std::{fmt, io};
 
 use anyhow::Result;
-use probebox_debuginfo::{Invalid, NotFound};
-use probebox_policy::Refusal;
+use probebox_diagnostic::{DiagnosticKind, output_closed};
 use probebox_sandbox::protocol::{Error, ErrorKind};
-
-/// The operator asked for something that makes no sense, such as a malformed place.
-#[derive(Debug)]
-pub struct Usage(pub String);
-
-/// What was asked for exists, but cannot be had here.
-#[derive(Debug)]
-pub(crate) struct Unavailable(pub String);
-
-impl fmt::Display for Usage {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl fmt::Display for Unavailable {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Usage {}
-impl std::error::Error for Unavailable {}
 
 /// The outer error ends the run; the inner one is the recipe's to handle.
 pub(crate) type Reply<T> = Result<Result<T, Error>>;
@@ -37,17 +13,17 @@ pub(crate) type Reply<T> = Result<Result<T, Error>>;
 pub(crate) fn reply<T>(result: Result<T>) -> Reply<T> {
     match result {
         Ok(value) => Ok(Ok(value)),
-        Err(error) if error.is::<Refusal>() => Err(error),
+        Err(error) if DiagnosticKind::Refused.is(&error) => Err(error),
         Err(error) => Ok(Err(for_recipe(&error))),
     }
 }
 
 pub(crate) fn for_recipe(error: &anyhow::Error) -> Error {
-    let kind = if error.is::<NotFound>() {
+    let kind = if DiagnosticKind::NotFound.is(&error) {
         ErrorKind::NotFound
-    } else if error.is::<Invalid>() {
+    } else if DiagnosticKind::Invalid.is(&error) {
         ErrorKind::Invalid
-    } else if error.is::<Unavailable>() {
+    } else if DiagnosticKind::Unavailable.is(&error) {
         ErrorKind::Unavailable
     } else {
         ErrorKind::Other
@@ -58,29 +34,17 @@ pub(crate) fn for_recipe(error: &anyhow::Error) -> Error {
     }
 }
 
-pub(crate) fn invalid(message: impl fmt::Display) -> Error {
+pub(crate) fn invalid_call(message: impl fmt::Display) -> Error {
     Error {
         kind: ErrorKind::Invalid,
         message: format!("{message:#}"),
     }
 }
 
-/// Whoever read the output has gone.
-#[derive(Debug)]
-pub struct OutputClosed;
-
-impl fmt::Display for OutputClosed {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("the output was closed")
-    }
-}
-
-impl std::error::Error for OutputClosed {}
-
 /// Tells a closed output from any other broken pipe, such as the worker's.
 pub(crate) fn written(result: io::Result<()>) -> Result<()> {
     result.map_err(|error| match error.kind() {
-        io::ErrorKind::BrokenPipe => OutputClosed.into(),
+        io::ErrorKind::BrokenPipe => output_closed("the output was closed").into(),
         _ => anyhow::Error::new(error).context("cannot write the results"),
     })
 }

@@ -24,7 +24,6 @@ use probebox_policy::{Budgets, Grants, Recipe};
 use probebox_sandbox::protocol::Value;
 use probebox_tracefs::PlanOptions;
 
-pub use error::{OutputClosed, Usage};
 pub use event::shown::{Cell, Event};
 pub use guest::driver::spawn_worker;
 pub use live::capture::{Subject, Tracing};

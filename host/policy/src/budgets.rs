@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use probebox_diagnostic::{Diagnostic, refused};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
+use crate::SYSTEM_POLICY;
 use crate::units::{parse_duration, parse_size};
-use crate::{Refusal, SYSTEM_POLICY};
 
 /// The limits of one run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,7 +88,11 @@ fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Er
 }
 
 /// A flag overrides `--policy`, which overrides the default; the system policy caps them all.
-pub(crate) fn settle(system: Stated, file: Stated, flags: BudgetFlags) -> Result<Budgets, Refusal> {
+pub(crate) fn settle(
+    system: Stated,
+    file: Stated,
+    flags: BudgetFlags,
+) -> Result<Budgets, Diagnostic> {
     fn lower<T: Ord>(system: Option<T>, file: Option<T>) -> Option<T> {
         system.into_iter().chain(file).min()
     }
@@ -96,9 +101,9 @@ pub(crate) fn settle(system: Stated, file: Stated, flags: BudgetFlags) -> Result
         asked: Option<T>,
         system: Option<T>,
         file: Option<T>,
-    ) -> Result<Option<T>, Refusal> {
+    ) -> Result<Option<T>, Diagnostic> {
         match (asked, system) {
-            (Some(asked), Some(most)) if asked > most => Err(Refusal(format!(
+            (Some(asked), Some(most)) if asked > most => Err(refused(format!(
                 "--{name} {asked} is above the {name} of {most} in {SYSTEM_POLICY}\n\
                  help: no flag raises that; ask whoever keeps the policy"
             ))),

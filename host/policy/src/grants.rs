@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use probebox_diagnostic::{Diagnostic, refused};
+
 use crate::glob::Glob;
 use crate::hazards::hazard;
 use crate::places::{Exact, SiteNames, spell_path, summarise};
 use crate::rules::Rules;
-use crate::{Capability, Need, Refusal, flags};
+use crate::{Capability, Need, flags};
 
 /// Answers each question of a run. Patterns are matched against resolved names, never each other.
 #[derive(Debug)]
@@ -73,14 +75,14 @@ impl Grants {
     }
 
     /// Refuses a recipe that needs a kind of capability that it cannot have or was not given.
-    pub fn admit(&self) -> Result<(), Refusal> {
+    pub fn admit(&self) -> Result<(), Diagnostic> {
         self.admit_under_ceiling()?;
         let missing = self.missing();
         if missing.is_empty() || self.assumed.is_some() {
             return Ok(());
         }
         let names: Vec<_> = missing.iter().map(Capability::to_string).collect();
-        Err(Refusal(format!(
+        Err(refused(format!(
             "{} needs grants that it was not given: {}\nhelp: to grant them, add {}",
             self.subject,
             names.join(", "),
@@ -89,7 +91,7 @@ impl Grants {
     }
 
     /// The part of [`Self::admit`] that no flag or prompt can change.
-    pub fn admit_under_ceiling(&self) -> Result<(), Refusal> {
+    pub fn admit_under_ceiling(&self) -> Result<(), Diagnostic> {
         for need in &self.needs {
             let what = need.to_string();
             if let Some(Lack::Ceiling(origin)) = self.lack(|c| c.may_allow(need)) {
@@ -118,7 +120,7 @@ impl Grants {
     }
 
     /// Judges a resolved site. One outside the grants ends the run.
-    pub fn site(&self, site: &SiteNames<'_>) -> Result<SiteVerdict, Refusal> {
+    pub fn site(&self, site: &SiteNames<'_>) -> Result<SiteVerdict, Diagnostic> {
         if let Some(why) = hazard(site) {
             return Ok(SiteVerdict::Denied(why));
         }
@@ -140,7 +142,7 @@ impl Grants {
     }
 
     /// Judges reading the symbols and types of the program at this resolved path.
-    pub fn look_into(&self, path: &str) -> Result<(), Refusal> {
+    pub fn look_into(&self, path: &str) -> Result<(), Diagnostic> {
         fn functions<'c>(capability: &'c Capability, path: &str) -> Option<&'c Glob> {
             match capability {
                 Capability::Probe(places) => places.in_program(path),
@@ -164,7 +166,7 @@ impl Grants {
     }
 
     /// Judges something that a request cannot do without.
-    pub fn check(&self, need: Need<'_>) -> Result<(), Refusal> {
+    pub fn check(&self, need: Need<'_>) -> Result<(), Diagnostic> {
         let wanted = need.capability();
         self.not_denied(&wanted)?;
         // `raw` stands in for a cast only where it is not itself denied.
@@ -185,7 +187,7 @@ impl Grants {
     }
 
     /// Judges something that needs no grant of its own, such as a field that shares bytes with a granted one.
-    pub fn check_not_denied(&self, need: Need<'_>) -> Result<(), Refusal> {
+    pub fn check_not_denied(&self, need: Need<'_>) -> Result<(), Diagnostic> {
         self.not_denied(&need.capability())
     }
 
@@ -215,7 +217,7 @@ impl Grants {
         lacks(&self.granted).then_some(Lack::Grant)
     }
 
-    fn not_denied(&self, wanted: &Capability) -> Result<(), Refusal> {
+    fn not_denied(&self, wanted: &Capability) -> Result<(), Diagnostic> {
         for rules in &self.rules {
             if let Some(denied) = rules.denial(wanted) {
                 return Err(self.denied(&wanted.to_string(), rules, denied));
@@ -224,14 +226,14 @@ impl Grants {
         Ok(())
     }
 
-    fn denied(&self, wanted: &str, rules: &Rules, denied: &Capability) -> Refusal {
-        Refusal(format!(
+    fn denied(&self, wanted: &str, rules: &Rules, denied: &Capability) -> Diagnostic {
+        refused(format!(
             "{} needs {wanted}, and {} denies {denied}\nhelp: {ASK_THE_KEEPER}",
             self.subject, rules.origin
         ))
     }
 
-    fn refuse(&self, wanted: &str, lack: Lack<'_>) -> Refusal {
+    fn refuse(&self, wanted: &str, lack: Lack<'_>) -> Diagnostic {
         let why = match lack {
             Lack::Manifest => "its manifest does not declare\n\
                  help: no flag grants more than a manifest declares; the recipe's author must add it"
@@ -244,7 +246,7 @@ impl Grants {
                 format!("was not granted\nhelp: add {flag}; `probebox plan` lists all that a run needs")
             }
         };
-        Refusal(format!("{} needs {wanted}, which {why}", self.subject))
+        refused(format!("{} needs {wanted}, which {why}", self.subject))
     }
 }
 

@@ -15,7 +15,6 @@ mod parameter;
 mod places;
 mod policy;
 mod recipe;
-mod refusal;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -29,4 +28,3 @@ pub use parameter::{Argument, Parameter, ParameterType};
 pub use places::{SiteNames, module_of_file};
 pub use policy::{Policy, SYSTEM_POLICY, Signer};
 pub use recipe::{Digest, Recipe, embed_manifest};
-pub use refusal::Refusal;

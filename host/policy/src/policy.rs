@@ -4,10 +4,11 @@ use std::path::Path;
 
 use anyhow::Result;
 use minisign_verify::Error::UnexpectedKeyId;
+use probebox_diagnostic::{Diagnostic, refused};
 
 use crate::places::Places;
 use crate::rules::{Entry, Rules};
-use crate::{BudgetFlags, Budgets, Capability, Grants, Recipe, Refusal, budgets};
+use crate::{BudgetFlags, Budgets, Capability, Grants, Recipe, budgets};
 
 /// The ceiling. Nothing moves this path, so that nothing can raise it.
 pub const SYSTEM_POLICY: &str = "/etc/probebox/policy.toml";
@@ -43,13 +44,13 @@ impl Policy {
         self.system.is_some()
     }
 
-    pub fn budgets(&self, flags: BudgetFlags) -> Result<Budgets, Refusal> {
+    pub fn budgets(&self, flags: BudgetFlags) -> Result<Budgets, Diagnostic> {
         let stated = |rules: &Option<Rules>| rules.as_ref().map(|r| r.budgets).unwrap_or_default();
         budgets::settle(stated(&self.system), stated(&self.file), flags)
     }
 
     /// Verifies a recipe's signature, if it claims to be from a key that a policy lists.
-    pub fn signer(&self, recipe: &Recipe) -> Result<Option<Signer>, Refusal> {
+    pub fn signer(&self, recipe: &Recipe) -> Result<Option<Signer>, Diagnostic> {
         let Some(signature) = &recipe.signature else {
             return Ok(None);
         };
@@ -64,7 +65,7 @@ impl Policy {
                     key: signer.text.clone(),
                     comment: signature.trusted_comment().to_owned(),
                 })),
-                Err(_) => Err(Refusal(format!(
+                Err(_) => Err(refused(format!(
                     "the signature of `{}` does not match: one of the two changed after signing\n\
                      help: get both files again from {}",
                     recipe.manifest.name,
@@ -76,7 +77,7 @@ impl Policy {
     }
 
     /// What a recipe may do, given the operator's `--allow` flags. See [`Grants::admit`].
-    pub fn grants(&self, recipe: &Recipe, allowed: &[Capability]) -> Result<Grants, Refusal> {
+    pub fn grants(&self, recipe: &Recipe, allowed: &[Capability]) -> Result<Grants, Diagnostic> {
         let signer = self.signer(recipe)?.map(|signer| signer.key);
         let applies = |entry: &&Entry| {
             entry.digest.is_none_or(|digest| digest == recipe.digest)

@@ -9,12 +9,13 @@ use std::{fmt, iter};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use minisign_verify::Signature;
+use probebox_diagnostic::refused;
 use serde::Deserialize;
 use sha2::{Digest as _, Sha256};
 use wasm_encoder::{CustomSection, Section as _};
 use wasmparser::{BinaryReader, Parser};
 
-use crate::{Manifest, Refusal};
+use crate::Manifest;
 
 const MANIFEST_SECTION: &str = "probebox-manifest";
 const HEADER_SIZE: usize = 8;
@@ -38,7 +39,7 @@ impl Recipe {
         let shown = path.display();
         let bytes = read_up_to(path, max_size).with_context(|| format!("cannot read {shown}"))?;
         if bytes.len() as u64 > max_size {
-            bail!(Refusal(format!(
+            bail!(refused(format!(
                 "{shown} is larger than the recipe file budget of {max_size} bytes\n\
                  help: a policy's max-recipe-size sets it"
             )));

@@ -2,9 +2,10 @@
 
 use std::sync::LazyLock;
 
-use crate::fetch::{Fetches, View};
-use crate::page::{Common, Page};
-use crate::{Base, Features, Hop, Read, Shape};
+use crate::Features;
+use crate::define::fetch::{Fetches, View};
+use crate::read::page::{Common, Page};
+use probebox_probe::{Base, Deref, FetchType, Read};
 
 /// Where a kprobe's record has its first argument.
 const ARGUMENTS: usize = 16;
@@ -12,27 +13,27 @@ const ARGUMENTS: usize = 16;
 /// Every shape, in kernel and in user memory.
 static READS: LazyLock<Vec<Read>> = LazyLock::new(|| {
     let shapes = [
-        Shape::Scalar {
+        FetchType::Scalar {
             bytes: 4,
             signed: true,
         },
-        Shape::Bits {
+        FetchType::Bits {
             bytes: 8,
             shift: 3,
             width: 9,
             signed: true,
         },
-        Shape::Array {
+        FetchType::Array {
             bytes: 2,
             signed: false,
             count: 3,
         },
-        Shape::TEXT,
+        FetchType::TEXT,
     ];
     let read = |shape, user| Read {
         name: "value".into(),
         base: Base::Register("di"),
-        hops: vec![Hop {
+        derefs: vec![Deref {
             offset: 8,
             user,
             certain: false,

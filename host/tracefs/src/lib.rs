@@ -3,71 +3,34 @@
 //! Callers describe [`Probe`]s, [`plan`] picks a kernel mechanism for each, and a [`Session`] arms
 //! the plan and delivers [`Hit`]s. `docs/mechanisms.md` explains the choices.
 
-mod armed;
-mod arming;
-mod buffer;
-mod cache;
-mod catalog;
-mod cgroup;
-mod clock;
-mod control;
-mod copies;
-mod decoder;
-mod events;
-mod fetch;
-mod filter;
-mod format;
+mod cleanup;
+mod define;
+mod fs;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
-mod hist;
-mod hit;
-mod instance;
-mod instances;
-mod janitor;
-pub mod lasting;
-mod losses;
-mod merge;
-mod mount;
-mod names;
-mod obstacle;
-mod outage;
-mod oversize;
-mod page;
-mod pids;
-mod plan;
-mod probe;
-mod run;
-mod scope;
+mod mechanism;
+pub mod persistent;
+mod read;
 mod session;
-mod subjects;
-mod switches;
-mod syntax;
-mod task_events;
 mod tasks;
-mod tracepoint;
-mod tracer;
 
-pub use cache::remembered;
-pub use clock::monotonic_ns;
-pub use control::{Control, Load};
-pub use copies::UserStack;
-pub use hit::{Context, Hit, Value};
-pub use janitor::janitor_main;
-pub use losses::Losses;
-pub use merge::{Gaps, Progress};
-pub use mount::{Features, Tracefs};
-pub use obstacle::Obstacle;
-pub use outage::Outage;
-pub use pids::{in_pid_namespace, number_in_proc};
-pub use plan::{Description, Mechanism, Plan, PlanOptions, plan};
-pub use probe::{
-    Base, Filter, Function, Half, Hop, Literal, Op, Operand, Place, Probe, ProbeId, ProgramFile,
-    Read, Shape,
-};
-pub use run::{clean, leftovers};
-pub use scope::Scope;
+pub use cleanup::janitor::janitor_main;
+pub use cleanup::run::{clean, leftovers};
+pub use define::copies::UserStack;
+pub use fs::cache::remembered;
+pub use fs::mount::{Features, Tracefs};
+pub use fs::obstacle::Obstacle;
+pub use fs::switches::switched_off;
+pub use mechanism::plan::{Description, Mechanism, Plan, PlanOptions, plan};
+pub use read::clock::monotonic_ns;
+pub use read::hit::{Context, Hit, Value};
+pub use read::losses::Losses;
+pub use read::merge::{Gaps, Progress};
+pub use session::control::{Control, Load};
+pub use session::outage::Outage;
 pub use session::{Session, SessionOptions};
-pub use switches::switched_off;
+pub use tasks::pids::{in_pid_namespace, number_in_proc};
+pub use tasks::scope::Scope;
 
 /// The argument on which the binary must call [`janitor_main`].
 pub const JANITOR_ARGUMENT: &str = "__janitor";

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use probebox_debuginfo::{Invalid, NotFound, Options, Query, Target};
+use probebox_debuginfo::{Options, Query, Target};
+use probebox_diagnostic::DiagnosticKind;
 use probebox_tests::listing::Listed;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -262,7 +263,9 @@ fn damaged_bytes_give_an_answer_or_an_error_that_names_the_file() {
             if let Err(error) = look_everywhere(&fixture, prefix) {
                 let text = format!("{error:#}");
                 prop_assert!(
-                    text.contains(file) || error.is::<NotFound>() || error.is::<Invalid>(),
+                    text.contains(file)
+                        || DiagnosticKind::NotFound.is(&error)
+                        || DiagnosticKind::Invalid.is(&error),
                     "{text}"
                 );
             }

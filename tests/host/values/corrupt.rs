@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use probebox_debuginfo::{Invalid, NotFound, Options, Query, Target};
+use probebox_debuginfo::{Options, Query, Target};
+use probebox_diagnostic::DiagnosticKind;
 use probebox_tests::{sh, write};
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -36,7 +37,10 @@ fn read_everything(path: &str) -> anyhow::Result<()> {
             "((struct large *)e)->words[2]",
         ] {
             match target.values(&site, &value.parse()?) {
-                Err(error) if !error.is::<NotFound>() && !error.is::<Invalid>() => {
+                Err(error)
+                    if !DiagnosticKind::NotFound.is(&error)
+                        && !DiagnosticKind::Invalid.is(&error) =>
+                {
                     return Err(error);
                 }
                 _ => {}

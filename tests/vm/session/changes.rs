@@ -1,6 +1,6 @@
+use probebox_probe::{Filter, Literal, Op, Operand};
 use probebox_tests::tracefs::Snapshot;
 use probebox_tests::{command, vm, wait_until, workload};
-use probebox_tracefs::{Filter, Literal, Op, Operand};
 
 use super::*;
 
@@ -115,7 +115,7 @@ fn probes_share_a_tracepoint_and_its_filter_passes_what_any_of_them_wants() {
         let count = read(
             field("count"),
             &[],
-            Shape::Scalar {
+            FetchType::Scalar {
                 bytes: 8,
                 signed: false,
             },

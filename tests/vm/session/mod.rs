@@ -6,14 +6,14 @@ mod reads;
 use std::ops::ControlFlow;
 use std::process::Command;
 
+use probebox_probe::{Base, Deref, FetchType, Function, Place, Probe, ProbeId, Read};
 use probebox_tests::symbols::kallsyms;
 use probebox_tracefs::{
-    Base, Function, Hit, Hop, Mechanism, Place, PlanOptions, Probe, ProbeId, Read, Scope, Session,
-    SessionOptions, Shape, Tracefs, Value, plan,
+    Hit, Mechanism, PlanOptions, Scope, Session, SessionOptions, Tracefs, Value, plan,
 };
 
-const TEXT: Shape = Shape::TEXT;
-const INT: Shape = Shape::Scalar {
+const TEXT: FetchType = FetchType::TEXT;
+const INT: FetchType = FetchType::Scalar {
     bytes: 4,
     signed: true,
 };
@@ -127,8 +127,8 @@ fn tracepoint(name: &str, reads: Vec<Read>) -> Probe {
     }
 }
 
-fn read(base: Base, offsets: &[i64], shape: Shape) -> Read {
-    let hops = offsets.iter().map(|&offset| Hop {
+fn read(base: Base, offsets: &[i64], shape: FetchType) -> Read {
+    let derefs = offsets.iter().map(|&offset| Deref {
         offset,
         user: false,
         certain: false,
@@ -136,15 +136,15 @@ fn read(base: Base, offsets: &[i64], shape: Shape) -> Read {
     Read {
         name: "value".into(),
         base,
-        hops: hops.collect(),
+        derefs: derefs.collect(),
         shape,
         user_too: false,
     }
 }
 
-fn user_read(base: Base, offset: i64, shape: Shape) -> Read {
+fn user_read(base: Base, offset: i64, shape: FetchType) -> Read {
     Read {
-        hops: vec![Hop {
+        derefs: vec![Deref {
             offset,
             user: true,
             certain: false,

@@ -4,7 +4,7 @@ use super::*;
 
 const FIRST: Base = Base::Register("di");
 const SECOND: Base = Base::Register("si");
-const BYTE: Shape = Shape::Scalar {
+const BYTE: FetchType = FetchType::Scalar {
     bytes: 1,
     signed: false,
 };
@@ -24,7 +24,7 @@ fn a_failed_read_gives_nothing_even_where_good_values_were_recorded_before() {
         read(
             FIRST,
             &[BITS],
-            Shape::Bits {
+            FetchType::Bits {
                 bytes: 4,
                 shift: 10,
                 width: 5,
@@ -33,11 +33,11 @@ fn a_failed_read_gives_nothing_even_where_good_values_were_recorded_before() {
         ),
         read(FIRST, &[NEXT, NEXT, NAME, 0], TEXT),
         read(FIRST, &[NAME, 0], TEXT),
-        read(FIRST, &[LABEL], Shape::String { limit: Some(3) }),
+        read(FIRST, &[LABEL], FetchType::String { limit: Some(3) }),
         read(
             FIRST,
             &[NUMBERS],
-            Shape::Array {
+            FetchType::Array {
                 bytes: 2,
                 signed: false,
                 count: 2,

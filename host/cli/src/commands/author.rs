@@ -7,7 +7,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use probebox_authoring::{Case, Language, Project, give_manifest};
-use probebox_engine::Usage;
+use probebox_diagnostic::usage;
 
 use crate::args::Cache;
 use crate::render::console::{self, Style};
@@ -67,7 +67,7 @@ pub fn build(
     }
     ensure!(
         manifest.is_none(),
-        Usage("--manifest is for a .wasm file; a folder has its recipe.toml".into())
+        usage("--manifest is for a .wasm file; a folder has its recipe.toml")
     );
     report(&Project::open(dir)?.build(output.as_deref())?)
 }

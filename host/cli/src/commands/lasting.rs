@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
-use probebox_engine::{Probing, Programs, Usage, Whose};
+use probebox_diagnostic::usage;
+use probebox_engine::{Probing, Programs, Whose};
 use probebox_policy::{BudgetFlags, Policy};
-use probebox_tracefs::lasting::{self, GROUP};
-use probebox_tracefs::{Probe, Tracefs};
+use probebox_probe::Probe;
+use probebox_tracefs::Tracefs;
+use probebox_tracefs::persistent::{self as lasting, GROUP};
 use serde_json::json;
 
 use crate::render::escape::escaped;
@@ -105,7 +107,7 @@ pub fn del(pattern: &str) -> Result<()> {
         .strip_prefix(&format!("{GROUP}:"))
         .unwrap_or(pattern);
     let glob = globset::Glob::new(name).and_then(|glob| globset::GlobSet::new([glob]));
-    let glob = glob.map_err(|error| Usage(error.to_string()))?;
+    let glob = glob.map_err(|error| usage(error.to_string()))?;
     let tracefs = Tracefs::open()?;
     let events = lasting::list(&tracefs)?.into_iter().map(|site| site.event);
     let events: BTreeSet<_> = events.filter(|event| glob.is_match(event)).collect();

@@ -15,6 +15,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, ensure};
 use gimli::{AttributeValue, Section as _};
+use probebox_diagnostic::DiagnosticKind;
 use rayon::prelude::*;
 
 pub(crate) use die::{Die, DieId};
@@ -25,7 +26,7 @@ pub(crate) use outline::Language;
 
 use crate::elf::{Elf, damaged};
 use crate::locate::Locator;
-use crate::{Invalid, NotFound, try_once};
+use crate::try_once;
 
 pub(crate) type Reader = gimli::EndianSlice<'static, gimli::LittleEndian>;
 
@@ -185,7 +186,12 @@ impl Debug {
     /// Runs `read`, and names this file in any error other than `NotFound` and `Invalid`.
     pub fn reading<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
         read().map_err(|error| match error {
-            _ if error.is::<NotFound>() || error.is::<Invalid>() || error.is::<InFile>() => error,
+            _ if DiagnosticKind::NotFound.is(&error)
+                || DiagnosticKind::Invalid.is(&error)
+                || error.is::<InFile>() =>
+            {
+                error
+            }
             _ if error.is::<gimli::Error>() => {
                 damaged(format!("{error:#}")).context(InFile(self.file.path.clone()))
             }

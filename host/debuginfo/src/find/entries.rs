@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use probebox_diagnostic::invalid;
 use rayon::prelude::*;
 
 use super::passes::points;
@@ -13,7 +14,7 @@ use crate::image::{Image, Origin};
 use crate::program::names::{Parts, is_mangled};
 use crate::program::thunks;
 use crate::symbols::Symbol;
-use crate::{Invalid, Kind, Reason, Site, Skip};
+use crate::{Kind, Reason, Site, Skip};
 
 /// How far past its symbol a function's DWARF may start.
 const MAX_PADDING: u64 = 16;
@@ -279,12 +280,12 @@ impl Search<'_> {
             return Ok(Vec::new());
         };
         if offset != 0 && matches!(image.origin, Origin::HiddenKallsyms) {
-            bail!(Invalid(format!(
+            bail!(invalid(format!(
                 "`{place}` cannot be checked: kernel addresses are hidden\nhelp: install the kernel's debug package"
             )));
         }
         if offset >= longest && self.name.exact().is_some() {
-            bail!(Invalid(format!(
+            bail!(invalid(format!(
                 "`{place}` is past the end of the function, which has {longest} bytes\nhelp: give a smaller offset"
             )));
         }

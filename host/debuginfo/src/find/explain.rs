@@ -1,15 +1,16 @@
 //! What a search could not see, and why it found nothing.
 
 use anyhow::Result;
+use probebox_diagnostic::not_found;
 
 use super::Search;
+use crate::Site;
 use crate::dwarf::Named;
 use crate::error::{clauses, did_you_mean};
 use crate::image::Image;
 use crate::place::Point;
 use crate::program::thunks;
 use crate::symbols::Symbol;
-use crate::{NotFound, Site};
 
 impl Search<'_> {
     /// What keeps the answer from being complete.
@@ -76,7 +77,7 @@ impl Search<'_> {
                 .as_ref()
                 .map(|file| format!("@{file}"))
                 .unwrap_or_default();
-            return Ok(NotFound(format!(
+            return Ok(not_found(format!(
                 "no function in {scope} matches `{pattern}{file}`\nhelp: {}",
                 self.hint()
             ))
@@ -94,7 +95,7 @@ impl Search<'_> {
             }
         }
         if let Some(file) = self.place.file.as_ref().filter(|_| names.contains(&name)) {
-            return Ok(NotFound(format!(
+            return Ok(not_found(format!(
                 "no function `{name}` is in `{file}`\nhelp: `probebox funcs {name}` lists its files"
             ))
             .into());
@@ -129,7 +130,7 @@ impl Search<'_> {
                 }
             }
                 });
-        Ok(NotFound(format!(
+        Ok(not_found(format!(
             "there is no function `{name}` in {scope}{refused}{help}"
         ))
         .into())

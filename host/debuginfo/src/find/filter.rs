@@ -1,13 +1,14 @@
 //! Keeps the sites that a query's file, section, names and types select.
 
 use anyhow::Result;
+use probebox_diagnostic::invalid;
 use rayon::prelude::*;
 
 use super::Search;
 use crate::glob::Glob;
 use crate::image::KERNEL;
 use crate::place::Point;
-use crate::{Invalid, Kind, Query, Site, Target};
+use crate::{Kind, Query, Site, Target};
 
 /// Queries come from recipes, so the work that one can ask for is bounded.
 const MAX_PATTERNS: usize = 1000;
@@ -24,7 +25,7 @@ pub(super) struct Filter<'a> {
 impl<'a> Filter<'a> {
     pub fn new(query: &'a Query) -> Result<Self> {
         if query.exclude.len().max(query.taking.len()) > MAX_PATTERNS {
-            return Err(Invalid(format!(
+            return Err(invalid(format!(
                 "a query may have at most {MAX_PATTERNS} exclusions or types"
             ))
             .into());
@@ -35,7 +36,7 @@ impl<'a> Filter<'a> {
                 .size_limit(MAX_REGEX_BYTES)
                 .build();
             built.map_err(|error| {
-                Invalid(format!(
+                invalid(format!(
                     "`{}` is not a usable regular expression: {error}",
                     text.escape_debug()
                 ))

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use probebox_diagnostic::{invalid, not_found};
 use rayon::prelude::*;
 
 use super::passes::{self, Passes};
@@ -14,7 +15,7 @@ use crate::image::Image;
 use crate::place::{Point, What};
 use crate::program::thunks;
 use crate::symbols::Symbol;
-use crate::{Invalid, Kind, Lines, NotFound, Query, Site, Target};
+use crate::{Kind, Lines, Query, Site, Target};
 
 const IN_THUNK: &str =
     "the compiler has copied the function into this thunk, and recorded no lines for the copy";
@@ -23,8 +24,8 @@ impl Target {
     /// The lines of each function that a place names or is in.
     pub fn lines(&self, query: &Query) -> Result<Vec<Lines>> {
         let What::Code(place) = &query.place.what else {
-            bail!(Invalid(
-                "a tracepoint or a marker has no lines\nhelp: name a function".to_owned()
+            bail!(invalid(
+                "a tracepoint or a marker has no lines\nhelp: name a function"
             ));
         };
         let search = Search::new(self, query, place)?;
@@ -300,7 +301,7 @@ impl Search<'_> {
             }
             (None, _) => return Ok(None),
         };
-        Ok(Some(NotFound(message).into()))
+        Ok(Some(not_found(message).into()))
     }
 }
 

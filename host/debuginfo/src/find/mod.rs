@@ -17,6 +17,7 @@ mod words;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use probebox_diagnostic::{DiagnosticKind, invalid, not_found};
 use rayon::prelude::*;
 
 use crate::dwarf::DieId;
@@ -26,7 +27,7 @@ use crate::namesakes::base_name;
 use crate::place::{CodePlace, Point, What};
 use crate::site::Code;
 use crate::symbols::Symbol;
-use crate::{Found, Invalid, Kind, NotFound, Placement, Query, Reason, Site, Skip, Target};
+use crate::{Found, Kind, Placement, Query, Reason, Site, Skip, Target};
 use filter::Filter;
 pub use source::as_user;
 use wanted::{Names, Wanted};
@@ -43,7 +44,7 @@ struct Search<'a> {
 }
 
 impl Target {
-    /// Every site of a place, whether or not it can be probed. Finding none is a [`NotFound`] error.
+    /// Every site of a place, whether or not it can be probed. Finding none is a `NotFound` error.
     pub fn sites(&self, query: &Query) -> Result<Found> {
         let filter = Filter::new(query)?;
         let mut found = match &query.place.what {
@@ -54,7 +55,7 @@ impl Target {
         let matched = found.sites.len();
         found.sites = filter.apply(self, found.sites)?;
         if found.sites.is_empty() {
-            bail!(NotFound(format!(
+            bail!(not_found(format!(
                 "the filters leave none of the {matched} sites of `{}`\nhelp: loosen or remove a filter",
                 query.place
             )));
@@ -214,7 +215,7 @@ impl<'a> Spot<'a> {
 impl<'a> Search<'a> {
     fn new(target: &'a Target, query: &'a Query, place: &CodePlace) -> Result<Self> {
         if query.at_return && !matches!(place.point, Point::Entry | Point::Return) {
-            bail!(Invalid(format!(
+            bail!(invalid(format!(
                 "`{}` is inside a function, so it has no return\nhelp: name the function alone",
                 query.place
             )));
@@ -268,7 +269,9 @@ impl<'a> Search<'a> {
             return Ok(vec![open(module)?]);
         }
         let mut images = match open(KERNEL) {
-            Err(error) if error.is::<NotFound>() && !target.options.modules.is_empty() => {
+            Err(error)
+                if DiagnosticKind::NotFound.is(&error) && !target.options.modules.is_empty() =>
+            {
                 Vec::new()
             }
             kernel => vec![kernel?],

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use probebox_diagnostic::{invalid, not_found};
 
 use super::Search;
 use crate::error::{clauses, did_you_mean};
@@ -11,15 +12,14 @@ use crate::image::Image;
 use crate::place::{CodePlace, Point, is_source_file};
 use crate::program::names::{self, Parts};
 use crate::site::Code;
-use crate::{Found, Invalid, Kind, NotFound, Reason, Site, Skip, Target};
+use crate::{Found, Kind, Reason, Site, Skip, Target};
 
 impl Target {
     pub(super) fn marker_sites(&self, provider: &str, name: &str) -> Result<Found> {
         let found = self.program.as_ref();
         let Some((image, program)) = found.and_then(|it| Some((it, it.program.as_ref()?))) else {
-            bail!(Invalid(
+            bail!(invalid(
                 "only a program has USDT markers\nhelp: the kernel's are tracepoint:GROUP:NAME"
-                    .into()
             ));
         };
         let (providers, names) = (Glob::new(provider)?, Glob::new(name)?);
@@ -54,13 +54,13 @@ impl Target {
             });
         }
         if program.markers(image)?.is_empty() {
-            bail!(NotFound(format!(
+            bail!(not_found(format!(
                 "{} has no USDT markers\nhelp: probe its functions, or build it with sys/sdt.h",
                 image.name
             )));
         }
         if sites.is_empty() {
-            bail!(NotFound(format!(
+            bail!(not_found(format!(
                 "no marker in {0} matches `usdt:{provider}:{name}`\nhelp: list them with `probebox funcs '{0}:usdt:*:*'`",
                 image.name
             )));
@@ -130,7 +130,7 @@ impl Search<'_> {
                 .into(),
         });
         let file = file.unwrap_or_default();
-        NotFound(format!(
+        not_found(format!(
             "there is no function `{wanted}{file}` in {path}{refused}{help}"
         ))
         .into()

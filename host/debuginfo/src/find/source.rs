@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
+use probebox_diagnostic::not_found;
 use rayon::prelude::*;
 use rustix::process::{Gid, Uid};
 
 use crate::dwarf::Die;
 use crate::site::Code;
-use crate::{Kind, NotFound, Site, Source, Target};
+use crate::{Kind, Site, Source, Target};
 
 impl Target {
     /// For a line or an offset, that line; for any other site, the declaration of its function.
@@ -72,7 +73,7 @@ impl Target {
         })?;
         match text {
             Some(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
-            None => bail!(NotFound(format!(
+            None => bail!(not_found(format!(
                 "cannot read the source file {file}\nhelp: give the top folder of the source with --source DIR"
             ))),
         }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use probebox_diagnostic::not_found;
 
 use super::Locator;
-use crate::NotFound;
 use crate::file::read_text;
 use crate::live::names_in;
 
@@ -121,7 +121,7 @@ pub(crate) fn only_release(root: &Path) -> Result<String> {
     releases.dedup();
     match releases.as_slice() {
         [release] => Ok(release.clone()),
-        [] => bail!(NotFound(format!(
+        [] => bail!(not_found(format!(
             "there is no kernel under {}\nhelp: give a folder that holds boot/, lib/modules/ or usr/lib/debug/",
             root.display()
         ))),

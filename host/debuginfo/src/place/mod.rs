@@ -4,9 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
+use probebox_diagnostic::invalid;
 use serde::{Deserialize, Serialize};
-
-use crate::Invalid;
 
 const FORMS: &str = "a place is [MODULE:]FUNC[@FILE], then one of +OFFSET, :LINE, ;PATTERN and \
                      %return; or [MODULE:]FILE:LINE; or tracepoint:GROUP:NAME; \
@@ -148,7 +147,7 @@ impl FromStr for Place {
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
         if text.len() > MAX_LENGTH {
-            bail!(Invalid(format!(
+            bail!(invalid(format!(
                 "a place may have at most {MAX_LENGTH} characters"
             )));
         }
@@ -157,7 +156,7 @@ impl FromStr for Place {
                 text: text.to_owned(),
                 what,
             }),
-            Err(why) => bail!(Invalid(format!(
+            Err(why) => bail!(invalid(format!(
                 "`{}` is not a place: {why}\nhelp: {FORMS}",
                 text.escape_debug()
             ))),
@@ -363,7 +362,7 @@ pub fn split_definition(text: &str) -> Result<(String, Vec<String>)> {
         }
     }
     if quote.is_some() || depth > 0 {
-        bail!(Invalid(format!(
+        bail!(invalid(format!(
             "`{}` has an unclosed quote or bracket",
             text.escape_debug()
         )));

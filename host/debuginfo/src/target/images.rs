@@ -5,15 +5,16 @@ use std::path::Path;
 use std::sync::{Arc, MutexGuard, PoisonError};
 
 use anyhow::{Result, bail, ensure};
+use probebox_diagnostic::{invalid, not_found};
 use rayon::prelude::*;
 
+use crate::Target;
 use crate::dwarf::Cached;
 use crate::elf::Elf;
 use crate::error::{clauses, did_you_mean};
 use crate::image::{Image, KERNEL};
 use crate::kallsyms::Kallsyms;
 use crate::locate::{Locator, canonical_name, module_name, other_build};
-use crate::{Invalid, NotFound, Target};
 
 impl Target {
     /// The kernel, then the loaded modules and those given as files.
@@ -168,7 +169,7 @@ impl Target {
                 let help = did_you_mean(name, names).unwrap_or_else(|| {
                     format!("\nhelp: if it is not installed, give the path of its file; a tracepoint is tracepoint:{name}:NAME")
                 });
-                bail!(NotFound(format!(
+                bail!(not_found(format!(
                     "kernel {} has no module `{name}`{help}",
                     self.release()
                 )));
@@ -212,7 +213,7 @@ pub(super) fn name_of_module(file: &Elf) -> Result<String> {
     };
     match name.filter(|name| file.is_module() && is_plain(name)) {
         Some(name) => Ok(name),
-        None => bail!(Invalid(format!(
+        None => bail!(invalid(format!(
             "{} is not a kernel module\nhelp: give a .ko file; a kernel is passed with --vmlinux",
             file.path.display()
         ))),
@@ -225,7 +226,7 @@ pub(super) fn release_of_module(file: &Elf) -> Option<&'static str> {
 
 pub(super) fn no_kernel(locator: &Locator, refused: &[String]) -> anyhow::Error {
     let refused = clauses(refused);
-    NotFound(format!(
+    not_found(format!(
         "there is no vmlinux or System.map for {} under {}{refused}\n\
          help: unpack the kernel's debug package there, or pass --vmlinux FILE",
         locator.release,

@@ -6,12 +6,13 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anyhow::{Context, Result, bail};
 use foldhash::HashMap;
+use probebox_diagnostic::{DiagnosticKind, not_found};
 
 use super::{Btf, Node, Peeled, Tag, Type, TypeName, name::integer_name};
 use crate::dwarf::{Die, Named};
 use crate::error::did_you_mean;
 use crate::image::{Image, KERNEL};
-use crate::{Arch, NotFound, Site, Target, try_once};
+use crate::{Arch, Site, Target, try_once};
 
 const LIVE_BTF: &str = "/sys/kernel/btf";
 
@@ -227,7 +228,7 @@ impl<'t> Catalog<'t> {
                 .collect::<Result<Vec<_>>>()?;
             layouts.dedup();
             if layouts.len() > 1 {
-                bail!(NotFound(format!(
+                bail!(not_found(format!(
                     "several different types are called `{}{name}`",
                     tag.prefix()
                 )));
@@ -289,7 +290,7 @@ impl<'t> Catalog<'t> {
             ),
             tag => match self.built_in(wanted) {
                 None => match self.definition(tag, &wanted.name) {
-                    Err(error) if error.is::<NotFound>() => None,
+                    Err(error) if DiagnosticKind::NotFound.is(&error) => None,
                     found => found?,
                 },
                 built_in => built_in,
@@ -314,7 +315,7 @@ impl<'t> Catalog<'t> {
         }
         match found {
             Some(base) => Ok((0..wanted.pointers).fold(base, |ty, _| ty.pointer())),
-            None => bail!(NotFound(format!(
+            None => bail!(not_found(format!(
                 "there is no type `{}{}`{}",
                 wanted.tag.prefix(),
                 wanted.name,

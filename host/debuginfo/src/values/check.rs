@@ -1,6 +1,7 @@
 //! Checks an expression against its types, and notes everything that it relies on.
 
 use anyhow::{Result, bail};
+use probebox_diagnostic::{invalid, not_found};
 
 use super::Use;
 use super::expression::Expression;
@@ -10,7 +11,6 @@ use super::scope::Scope;
 use super::storage::{Available, Storage, Word};
 use crate::error::did_you_mean;
 use crate::types::{Dimensions, Node, Peeled, Reached, Type, TypeName};
-use crate::{Invalid, NotFound};
 
 pub(super) struct Checker<'s, 'a> {
     pub scope: &'s Scope<'a>,
@@ -78,7 +78,7 @@ impl<'s, 'a> Checker<'s, 'a> {
                     inner.must_be_an_item()?;
                 }
                 if is_record && *arrow {
-                    bail!(Invalid(format!(
+                    bail!(invalid(format!(
                         "{} is not a pointer\nhelp: write `.{name}`",
                         inner.ty.name()?
                     )));
@@ -145,7 +145,7 @@ impl<'s, 'a> Checker<'s, 'a> {
             Node::Integer { bytes, .. } if bytes == u64::from(word) && object.bits.is_none() => {
                 Ok(object.storage.pointer(object.offset, word))
             }
-            _ => bail!(Invalid(format!(
+            _ => bail!(invalid(format!(
                 "{} cannot be an address\nhelp: for its own address, put `&` first",
                 object.ty.name()?
             ))),
@@ -169,14 +169,14 @@ impl<'s, 'a> Checker<'s, 'a> {
         let to = match pointer.ty.peel()?.node {
             Node::Array { .. } => return self.index(pointer, 0),
             Node::Pointer(to) => to,
-            _ => bail!(Invalid(format!(
+            _ => bail!(invalid(format!(
                 "{} is not a pointer\nhelp: {CAST_HELP}",
                 pointer.ty.name()?
             ))),
         };
         match to.peel()?.node {
             Node::Void | Node::Function => {
-                bail!(Invalid(format!(
+                bail!(invalid(format!(
                     "{} points at nothing of known type\nhelp: {CAST_HELP}",
                     pointer.ty.name()?
                 )))
@@ -192,7 +192,7 @@ impl<'s, 'a> Checker<'s, 'a> {
         let peeled = self.complete(&record.ty)?;
         match peeled.node {
             Node::Record { bytes: Some(_), .. } => {}
-            Node::Record { .. } => bail!(NotFound(format!(
+            Node::Record { .. } => bail!(not_found(format!(
                 "{} is only declared\nhelp: {}",
                 record.ty.name()?,
                 match self.scope.catalog.target.program {
@@ -200,11 +200,11 @@ impl<'s, 'a> Checker<'s, 'a> {
                     None => "load the module that defines it, or pass that with --module",
                 }
             ))),
-            Node::Pointer(_) => bail!(Invalid(format!(
+            Node::Pointer(_) => bail!(invalid(format!(
                 "{} is a pointer\nhelp: write `->{name}`",
                 record.ty.name()?
             ))),
-            _ => bail!(Invalid(format!("{} has no fields", record.ty.name()?))),
+            _ => bail!(invalid(format!("{} has no fields", record.ty.name()?))),
         }
         let members = peeled.ty.members()?;
         let Some(found) = members.iter().find(|member| member.name == name) else {
@@ -212,7 +212,7 @@ impl<'s, 'a> Checker<'s, 'a> {
                 .aliases
                 .first()
                 .map_or_else(|| peeled.ty.name(), |&alias| Ok(alias.into()))?;
-            bail!(NotFound(format!(
+            bail!(not_found(format!(
                 "{shown} has no field `{name}`{}",
                 misspelt_field(name, &members)?
             )));
@@ -261,7 +261,7 @@ impl<'s, 'a> Checker<'s, 'a> {
         object.must_be_an_item()?;
         let ty = self.scope.catalog.find(to)?;
         let Node::Pointer(wanted) = ty.node()? else {
-            bail!(Invalid(format!("`{to}` is not a pointer")));
+            bail!(invalid(format!("`{to}` is not a pointer")));
         };
         let storage = self
             .as_address(&object)?
@@ -352,7 +352,7 @@ fn is_scratch(name: &str) -> bool {
 fn address_of(object: Object<'_>) -> Result<Object<'_>> {
     object.must_be_an_item()?;
     if object.bits.is_some() {
-        bail!(Invalid("a bitfield has no address".into()));
+        bail!(invalid("a bitfield has no address"));
     }
     let storage = object
         .storage

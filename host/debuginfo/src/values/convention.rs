@@ -33,7 +33,7 @@ pub(super) struct Convention {
 #[rustfmt::skip]
 const X86_64: Convention = Convention {
     arch: Arch::X86_64,
-    registers: probebox_fetch::X86_64_REGISTERS,
+    registers: probebox_probe::X86_64_REGISTERS,
     stack_pointer: "sp",
     arguments: &["di", "si", "dx", "cx", "r8", "r9"],
     entry_frame: 8,

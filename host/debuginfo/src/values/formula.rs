@@ -86,7 +86,7 @@ impl Formula<'_, '_> {
             return Storage::missing(NOT_STORED);
         }
         let certain =
-            on_stack || address.is_global() || machine.in_frame && address.hops.is_empty();
+            on_stack || address.is_global() || machine.in_frame && address.derefs.is_empty();
         Storage::Memory {
             address,
             user: false,
@@ -95,7 +95,7 @@ impl Formula<'_, '_> {
     }
 
     fn is_on_stack(&self, address: &Word) -> bool {
-        address.hops.is_empty()
+        address.derefs.is_empty()
             && address.base == Base::Register(self.moment.convention.stack_pointer)
     }
 

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, bail};
 use gimli::{AttributeValue, Operation};
+use probebox_diagnostic::not_found;
 
 use super::data::storage_at;
 use super::storage::Storage;
-use crate::NotFound;
 use crate::dwarf::{Debug, Die, Language, Named};
 use crate::image::Image;
 use crate::symbols::Symbol;
@@ -91,7 +91,7 @@ pub(super) fn find<'a>(
                     return at(ty, symbol.address);
                 }
             }
-            _ => bail!(NotFound(format!(
+            _ => bail!(not_found(format!(
                 "{} has {} globals called `{name}`\nhelp: read it from a place in the file that defines it",
                 image.name,
                 symbols.len()
@@ -141,7 +141,7 @@ fn defined<'a>(
                 .replace(name.clone())
                 .filter(|other| *other != name)
             {
-                bail!(NotFound(format!("it may mean `{name}` or `{other}`")));
+                bail!(not_found(format!("it may mean `{name}` or `{other}`")));
             }
         }
         let found = (Type::of(die)?, address);

@@ -1,10 +1,10 @@
 //! Takes an item of an array.
 
 use anyhow::{Result, bail};
+use probebox_diagnostic::invalid;
 
 use super::check::Checker;
 use super::object::Object;
-use crate::Invalid;
 use crate::types::{Dimensions, Flattened, Node, TypeName};
 
 impl<'a> Checker<'_, 'a> {
@@ -27,7 +27,7 @@ impl<'a> Checker<'_, 'a> {
                 self.raw("an index on a pointer");
                 (self.dereference(object)?, item)
             }
-            _ => bail!(Invalid(format!(
+            _ => bail!(invalid(format!(
                 "{} is neither an array nor a pointer",
                 object.ty.name()?
             ))),
@@ -38,11 +38,11 @@ impl<'a> Checker<'_, 'a> {
             .map(i32::try_from)
         {
             Some(Ok(offset)) => start = start.part(item, i64::from(offset) * 8),
-            _ if step.is_none() => bail!(Invalid(format!(
+            _ if step.is_none() => bail!(invalid(format!(
                 "the size of {} is not known",
                 item.name()?
             ))),
-            _ => bail!(Invalid(format!("item {index} is more than 2 GiB away"))),
+            _ => bail!(invalid(format!("item {index} is more than 2 GiB away"))),
         }
         Ok(Object {
             dimensions,

@@ -26,8 +26,9 @@ mod value;
 mod view;
 
 use anyhow::{Result, bail};
+use probebox_diagnostic::{DiagnosticKind, invalid, not_found};
 
-pub use probebox_fetch::{Base, Hop, Shape};
+pub use probebox_probe::{Base, Deref, FetchType};
 pub use spec::ValueSpec;
 pub(crate) use tracepoints::Tracepoints;
 pub use value::{Access, AddressRisk, Format, Member, Use, Value, Variable};
@@ -43,7 +44,7 @@ use view::{View, ViewKind};
 
 use crate::image::KERNEL;
 use crate::types::{Catalog, Flattened, Node, Reached, Signature, TypeName};
-use crate::{Invalid, Kind, NotFound, Site, Target};
+use crate::{Kind, Site, Target};
 
 impl Target {
     /// The parameters and locals at a site, or a tracepoint's fields.
@@ -75,7 +76,7 @@ impl Target {
 
     /// What a value means at a site: one result, or any number for `$params` and `$vars`.
     ///
-    /// A name that does not exist there is [`NotFound`], and a misused type is [`Invalid`].
+    /// A name that does not exist there is `NotFound`, and a misused type is `Invalid`.
     pub fn values(&self, site: &Site, spec: &ValueSpec) -> Result<Vec<Value>> {
         let catalog = Catalog::at(self, site);
         let mut values = match &spec.subject {
@@ -101,8 +102,10 @@ impl Target {
         values.map_err(|error| {
             let message = || format!("`{spec}` at {}: {error}", site.function);
             match error {
-                _ if error.is::<NotFound>() => NotFound(message()).into(),
-                _ if error.is::<Invalid>() || error.is::<Flattened>() => Invalid(message()).into(),
+                _ if DiagnosticKind::NotFound.is(&error) => not_found(message()).into(),
+                _ if DiagnosticKind::Invalid.is(&error) || error.is::<Flattened>() => {
+                    invalid(message()).into()
+                }
                 _ => error,
             }
         })
@@ -114,7 +117,7 @@ impl Target {
             None | Some(KERNEL) => Catalog::named(self, KERNEL),
             module => Catalog::of(self, self.image(module)?),
         };
-        let ty = catalog.find(&type_name.parse().map_err(Invalid)?)?;
+        let ty = catalog.find(&type_name.parse().map_err(invalid)?)?;
         let found = catalog.complete(&ty)?;
         match found.node {
             Node::Record { .. } => {
@@ -136,7 +139,7 @@ impl Target {
                 };
                 Ok(found.ty.cases()?.into_iter().map(case).collect())
             }
-            _ => bail!(Invalid(format!(
+            _ => bail!(invalid(format!(
                 "`{type_name}` is not a struct, a union or an enum"
             ))),
         }
@@ -159,7 +162,7 @@ impl Target {
 
 fn takes_all(signature: &Signature, types: &[String]) -> Result<bool> {
     for wanted in types {
-        let wanted: TypeName = wanted.parse().map_err(Invalid)?;
+        let wanted: TypeName = wanted.parse().map_err(invalid)?;
         if !signature
             .parameters
             .iter()
@@ -184,8 +187,8 @@ fn listed<'a>(scope: &Scope<'a>) -> Result<Vec<Local<'a>>> {
 fn comm(spec: &ValueSpec) -> Value {
     let access = Access {
         base: Base::Comm,
-        hops: Vec::new(),
-        shape: Shape::TEXT,
+        derefs: Vec::new(),
+        shape: FetchType::TEXT,
         addend: 0,
     };
     let shown = Shown {
@@ -251,8 +254,8 @@ fn one<'a>(
                 },
                 _,
             ) => {}
-            _ => bail!(Invalid(
-                "`@user` is for a string, or for what a pointer leads to".into()
+            _ => bail!(invalid(
+                "`@user` is for a string, or for what a pointer leads to"
             )),
         }
     }
@@ -271,7 +274,7 @@ fn several(scope: &Scope, only_parameters: bool) -> Result<Vec<Value>> {
         let object = checker.local(local)?;
         let type_name = object.ty.name()?;
         let shown = match checker.present(object, None) {
-            Err(error) if error.is::<Invalid>() => {
+            Err(error) if DiagnosticKind::Invalid.is(&error) => {
                 Shown::unavailable(error.to_string().replace("\nhelp:", ";"))
             }
             shown => shown?,

@@ -1,14 +1,15 @@
 //! Turns an object into a value: as its own type has it, or through a `:TYPE`.
 
 use anyhow::{Result, bail};
+use probebox_diagnostic::invalid;
 
 use super::check::{Checker, is_text};
 use super::object::{Object, ObjectKind, Overlay};
 use super::storage::{Available, Storage};
 use super::view::{MAX_ITEMS, Radix, View, ViewKind};
-use super::{Access, AddressRisk, Format, Shape, Use};
+use super::{Access, AddressRisk, FetchType, Format, Use};
+use crate::Kind;
 use crate::types::{Node, Type};
-use crate::{Invalid, Kind};
 
 /// The longest string that the kernel fetches.
 const MAX_STRING: i64 = 4096;
@@ -145,7 +146,7 @@ impl<'a> Checker<'_, 'a> {
                 signed: false,
                 ..restyle(own, Format::BigEndian)
             },
-            (ViewKind::BigEndian, _) => bail!(Invalid("`:be` is for whole integers".into())),
+            (ViewKind::BigEndian, _) => bail!(invalid("`:be` is for whole integers")),
         };
         self.reinterpret(object, scalar, count)
     }
@@ -219,7 +220,7 @@ impl<'a> Checker<'_, 'a> {
             (None, Node::Array { item, count }) => match (self.scalar(&item)?, u8::try_from(count))
             {
                 (Some(item), Ok(count @ 1..=MAX_ITEMS)) => self.read_array(&object, item, count),
-                _ => bail!(Invalid(format!(
+                _ => bail!(invalid(format!(
                     "{} is not an array of 1 to {MAX_ITEMS} numbers\nhelp: add an index, such as `[0]`",
                     object.ty.name()?
                 ))),
@@ -270,7 +271,7 @@ impl<'a> Checker<'_, 'a> {
                     ..self.follow(&object, item, false)?
                 };
             }
-            _ if object.bits.is_some() => bail!(Invalid("a bitfield is no array".into())),
+            _ if object.bits.is_some() => bail!(invalid("a bitfield is no array")),
             _ => {}
         }
         self.read_array(&object, scalar, count)
@@ -305,7 +306,7 @@ impl<'a> Checker<'_, 'a> {
         Ok(Shown {
             access: object.storage.block(
                 object.offset,
-                Shape::Array {
+                FetchType::Array {
                     bytes,
                     signed,
                     count,
@@ -371,7 +372,9 @@ impl<'a> Checker<'_, 'a> {
             risk => risk,
         };
         Ok(Shown {
-            access: object.storage.block(object.offset, Shape::String { limit }),
+            access: object
+                .storage
+                .block(object.offset, FetchType::String { limit }),
             format: Format::Text,
             address,
         })
@@ -387,7 +390,7 @@ impl<'a> Checker<'_, 'a> {
         if object.kind != ObjectKind::Untyped
             && (size != Some(bytes.into()) || object.bits.is_some())
         {
-            bail!(Invalid(format!(
+            bail!(invalid(format!(
                 "{} is not {bytes} bytes long, as such an address is",
                 object.ty.name()?
             )));
@@ -436,7 +439,7 @@ fn not_scalar(ty: &Type) -> anyhow::Error {
             Some(member) => format!("\nhelp: name one of its fields, such as `.{}`", member.name),
             None => String::new(),
         };
-        Ok(Invalid(format!("{} cannot be read as one value{help}", ty.name()?)).into())
+        Ok(invalid(format!("{} cannot be read as one value{help}", ty.name()?)).into())
     };
     describe().unwrap_or_else(|error| error)
 }

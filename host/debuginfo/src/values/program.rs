@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::check::Checker;
 use super::convention::Convention;
 use super::object::Object;
-use super::{AddressRisk, Base, Format, Hop, Use, Value};
+use super::{AddressRisk, Base, Deref, Format, Use, Value};
 use crate::Site;
 use crate::dwarf::Language;
 use crate::types::{Node, Type};
@@ -39,16 +39,16 @@ pub(super) fn adapt(site: &Site, value: &mut Value) {
             &mut Base::Argument(number) => {
                 let (registers, at) = (Convention::USER.arguments, usize::from(number) - 1);
                 access.base = Base::Register(registers.get(at).unwrap_or(&"sp"));
-                let slot = at.checked_sub(registers.len()).map(|at| Hop {
+                let slot = at.checked_sub(registers.len()).map(|at| Deref {
                     offset: Convention::USER.entry_frame + 8 * at as i64,
                     user: false,
                     certain: true,
                 });
-                access.hops.splice(0..0, slot);
+                access.derefs.splice(0..0, slot);
             }
             _ => {}
         }
-        leaves_frame |= access.hops.iter().any(|hop| !hop.certain);
+        leaves_frame |= access.derefs.iter().any(|deref| !deref.certain);
     }
     value.uses.retain(|used| *used != Use::KernelString);
     if leaves_frame && !value.uses.contains(&Use::UserMemory) {

@@ -1,6 +1,7 @@
 //! What an expression starts from: a variable, a global, the result or a word of the machine.
 
 use anyhow::{Result, bail};
+use probebox_diagnostic::{invalid, not_found};
 
 use super::check::Checker;
 use super::expression::Root;
@@ -10,7 +11,6 @@ use super::scope::Local;
 use super::storage::{Available, Storage, Word};
 use super::{Base, Use, globals};
 use crate::error::did_you_mean;
-use crate::{Invalid, NotFound};
 
 impl<'a> Checker<'_, 'a> {
     pub fn root(&mut self, root: &Root) -> Result<Object<'a>> {
@@ -43,7 +43,7 @@ impl<'a> Checker<'_, 'a> {
                     .iter()
                     .find(|register| known.contains(&Some(register)))
                 else {
-                    bail!(Invalid(format!(
+                    bail!(invalid(format!(
                         "there is no register `%{name}`\nhelp: there are {}",
                         registers.join(", ")
                     )));
@@ -101,7 +101,7 @@ impl<'a> Checker<'_, 'a> {
             };
             format!("\nhelp: it has {names}{limit}; for any file's global, write `@{name}`")
         });
-        bail!(NotFound(format!(
+        bail!(not_found(format!(
             "there is no variable `{name}` here{help}"
         )))
     }
@@ -131,7 +131,7 @@ impl<'a> Checker<'_, 'a> {
                 .iter()
                 .flat_map(|image| &image.symbols.data)
                 .map(|symbol| symbol.name);
-            bail!(NotFound(format!(
+            bail!(not_found(format!(
                 "there is no global `{name}`{}",
                 did_you_mean(name, names).unwrap_or_default()
             )));
@@ -148,9 +148,8 @@ impl<'a> Checker<'_, 'a> {
 
     fn retval(&mut self) -> Result<Object<'a>> {
         if !self.scope.site.is_return {
-            bail!(Invalid(
+            bail!(invalid(
                 "`$retval` exists only where a function returns\nhelp: add %return to the place"
-                    .into()
             ));
         }
         self.note(Use::Variable);

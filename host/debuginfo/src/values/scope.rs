@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use anyhow::{Result, bail};
+use probebox_diagnostic::{DiagnosticKind, not_found};
 
 use super::Use;
 use super::convention::Convention;
@@ -19,7 +20,7 @@ use crate::namesakes::base_name;
 use crate::program::names::Parts;
 use crate::site::Code;
 use crate::types::{Catalog, Node, Signature, Type};
-use crate::{Kind, NotFound, Placement, Site, try_once};
+use crate::{Kind, Placement, Site, try_once};
 
 pub(super) struct Scope<'a> {
     pub catalog: &'a Catalog<'a>,
@@ -125,7 +126,7 @@ impl<'a> Scope<'a> {
                 .debug
                 .reading(|| variables(&self.own, &Use::Variable, self.container.is_empty())),
             (_, Some(code), None) => self.declared_parameters(code),
-            (_, None, None) => bail!(NotFound(format!(
+            (_, None, None) => bail!(not_found(format!(
                 "{} has no code, and so no variables",
                 self.site.function
             ))),
@@ -174,7 +175,7 @@ impl<'a> Scope<'a> {
             .target
             .tracepoint_fields("syscalls", &format!("sys_enter_{call}"))
         {
-            Err(error) if error.is::<NotFound>() => return Ok(Vec::new()),
+            Err(error) if DiagnosticKind::NotFound.is(&error) => return Ok(Vec::new()),
             fields => fields?,
         };
         let regs = self.object(regs)?.storage.pointer(0, convention.word());
@@ -294,7 +295,7 @@ impl<'a> Scope<'a> {
     fn declared_parameters(&self, code: &'a Code) -> Result<Vec<Local<'a>>> {
         let mut signature = self
             .signature_by_name(code)?
-            .map_err(|why| NotFound(format!("{why}\nhelp: {}", code.image.debug_help())))?;
+            .map_err(|why| not_found(format!("{why}\nhelp: {}", code.image.debug_help())))?;
         // BTF may describe a system call by the weak stub that it replaced.
         if let [(name @ Some("__unused"), _)] = &mut signature.parameters[..]
             && self.syscall().is_some()

@@ -4,10 +4,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
+use probebox_diagnostic::invalid;
 
 use super::expression::{self, Expression, Root};
 use super::view::View;
-use crate::Invalid;
 
 /// The longest value, in bytes.
 const MAX_LENGTH: usize = 512;
@@ -113,12 +113,12 @@ impl FromStr for ValueSpec {
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
         if text.len() > MAX_LENGTH {
-            bail!(Invalid(format!(
+            bail!(invalid(format!(
                 "a value of {} bytes is over the limit of {MAX_LENGTH}",
                 text.len()
             )));
         }
-        Self::parse(text).map_err(|why| Invalid(format!("`{text}`: {why}")).into())
+        Self::parse(text).map_err(|why| invalid(format!("`{text}`: {why}")).into())
     }
 }
 
@@ -200,7 +200,7 @@ mod tests {
         ) {
             match text.parse::<ValueSpec>() {
                 Ok(spec) => prop_assert!(expression::is_identifier(spec.name())),
-                Err(error) => prop_assert!(error.is::<Invalid>()),
+                Err(error) => prop_assert!(probebox_diagnostic::DiagnosticKind::Invalid.is(&error)),
             }
         }
     }

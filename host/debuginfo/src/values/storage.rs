@@ -1,6 +1,6 @@
 //! Where an object's bytes are, and the fetch that reads some of them.
 
-use super::{Access, Base, Hop, Shape};
+use super::{Access, Base, Deref, FetchType};
 use crate::elf::little_endian;
 use crate::types::extend;
 
@@ -11,7 +11,7 @@ pub(super) type Available<T> = Result<T, String>;
 #[derive(Clone, Debug)]
 pub(super) struct Word {
     pub base: Base,
-    pub hops: Vec<Hop>,
+    pub derefs: Vec<Deref>,
     pub addend: i64,
     /// How many of its low bits are right.
     pub bits: u8,
@@ -21,7 +21,7 @@ impl From<Base> for Word {
     fn from(base: Base) -> Self {
         Self {
             base,
-            hops: Vec::new(),
+            derefs: Vec::new(),
             addend: 0,
             bits: 64,
         }
@@ -38,7 +38,7 @@ impl Word {
 
     pub fn constant(&self) -> Option<u64> {
         match self.base {
-            Base::Constant(value) if self.hops.is_empty() => {
+            Base::Constant(value) if self.derefs.is_empty() => {
                 Some(value.wrapping_add(self.addend as u64))
             }
             _ => None,
@@ -50,12 +50,12 @@ impl Word {
         matches!(
             self.base,
             Base::Symbol { .. } | Base::Address(_) | Base::File(_)
-        ) && self.hops.is_empty()
+        ) && self.derefs.is_empty()
     }
 
     /// The word that is stored at this address.
     pub fn load(mut self, user: bool, certain: bool) -> Self {
-        self.hops.push(Hop {
+        self.derefs.push(Deref {
             offset: self.addend,
             user,
             certain,
@@ -67,10 +67,10 @@ impl Word {
         }
     }
 
-    fn fetch(self, shape: Shape) -> Access {
+    fn fetch(self, shape: FetchType) -> Access {
         Access {
             base: self.base,
-            hops: self.hops,
+            derefs: self.derefs,
             shape,
             addend: self.addend,
         }
@@ -179,11 +179,11 @@ impl Storage {
     }
 
     /// The fetch of whole bytes that lie in memory or in a record, `offset` bits in.
-    pub fn block(&self, offset: i64, shape: Shape) -> Available<Access> {
+    pub fn block(&self, offset: i64, shape: FetchType) -> Available<Access> {
         let bytes = match shape {
-            Shape::Scalar { bytes, .. } | Shape::Bits { bytes, .. } => i64::from(bytes),
-            Shape::Array { bytes, count, .. } => i64::from(bytes) * i64::from(count),
-            Shape::String { limit } => limit.unwrap_or(1).into(),
+            FetchType::Scalar { bytes, .. } | FetchType::Bits { bytes, .. } => i64::from(bytes),
+            FetchType::Array { bytes, count, .. } => i64::from(bytes) * i64::from(count),
+            FetchType::String { limit } => limit.unwrap_or(1).into(),
         };
         let (piece, offset) = self.piece(offset, bytes * 8)?;
         let offset = offset / 8;
@@ -200,7 +200,7 @@ impl Storage {
             Storage::Field { name, bytes: size } => {
                 let inside = match size {
                     Some(size) => offset >= 0 && offset + bytes <= i64::from(*size),
-                    None => offset == 0 && matches!(shape, Shape::String { .. }),
+                    None => offset == 0 && matches!(shape, FetchType::String { .. }),
                 };
                 let base = Base::Field {
                     name: name.clone(),
@@ -233,14 +233,14 @@ impl Storage {
         }
         let Access {
             base,
-            hops,
+            derefs,
             shape,
             addend,
         } = self.integer(offset, bits, false)?;
         match shape {
-            Shape::Scalar { .. } => Ok(Word {
+            FetchType::Scalar { .. } => Ok(Word {
                 base,
-                hops,
+                derefs,
                 addend,
                 bits,
             }),
@@ -251,13 +251,13 @@ impl Storage {
 
 const SIZES: [u8; 4] = [1, 2, 4, 8];
 
-fn shape(shift: i64, width: u8, signed: bool) -> Available<Shape> {
+fn shape(shift: i64, width: u8, signed: bool) -> Available<FetchType> {
     let bytes = SIZES
         .into_iter()
         .find(|&bytes| shift + i64::from(width) <= i64::from(bytes) * 8);
     match bytes.ok_or("it spans more than eight bytes")? {
-        bytes if width == bytes * 8 => Ok(Shape::Scalar { bytes, signed }),
-        bytes => Ok(Shape::Bits {
+        bytes if width == bytes * 8 => Ok(FetchType::Scalar { bytes, signed }),
+        bytes => Ok(FetchType::Bits {
             bytes,
             shift: shift as u8,
             width,
@@ -278,7 +278,7 @@ fn word_part(word: &Word, offset: i64, bits: u8, signed: bool) -> Available<Acce
         return Ok(Word::from(value).fetch(shape(0, bits.max(8).next_power_of_two(), signed)?));
     }
     match shape(offset, bits, signed)? {
-        Shape::Bits { .. } if word.addend != 0 => Err(COMPUTED.into()),
+        FetchType::Bits { .. } if word.addend != 0 => Err(COMPUTED.into()),
         shape => Ok(word.clone().fetch(shape)),
     }
 }

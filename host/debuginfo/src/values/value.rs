@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use probebox_fetch::{Base, Hop, Shape};
+use probebox_probe::{Base, Deref, FetchType};
 use serde::{Deserialize, Serialize};
 
 /// A parameter, local or tracepoint field that is in scope at a site.
@@ -37,15 +37,15 @@ pub struct Value {
     pub uses: Vec<Use>,
 }
 
-/// A fetch: take `base`, follow `hops`, and read `shape` at the last one.
+/// A fetch: take `base`, follow `derefs`, and read `shape` at the last one.
 ///
-/// With no hops the value is the base itself, cut to `shape`.
+/// With no derefs the value is the base itself, cut to `shape`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Access {
     pub base: Base,
-    /// Innermost first. Every hop but the last reads a pointer.
-    pub hops: Vec<Hop>,
-    pub shape: Shape,
+    /// Innermost first. Every deref but the last reads a pointer.
+    pub derefs: Vec<Deref>,
+    pub shape: FetchType,
     /// Added after the fetch, wrapping at the width of `shape`. Only ever set for a scalar.
     pub addend: i64,
 }

@@ -4,7 +4,8 @@ mod unpaired;
 
 use foldhash::HashMap;
 use probebox_debuginfo::Target;
-use probebox_tracefs::{Half, Hit, Value as Raw};
+use probebox_probe::Half;
+use probebox_tracefs::{Hit, Value as Raw};
 
 use crate::event::batch::{Batch, Datum, Head, Kind};
 use crate::event::decode::Decoder;

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use probebox_debuginfo::{AddressRisk, Base, Format, Shape, Target};
+use probebox_debuginfo::{AddressRisk, Base, FetchType, Format, Target};
 use probebox_tracefs::Value as Raw;
 
 use crate::event::batch::{Batch, Datum, Kind};
@@ -49,8 +49,8 @@ impl<'a> Decoder<'a> {
         self.text.clear();
         if let (AddressRisk::AmongBytes { .. }, Some(Raw::Bytes(bytes) | Raw::Cut(bytes))) =
             (fetch.risk, &raw)
-            && let offset = match (fetch.access.hops.last(), &fetch.access.base) {
-                (Some(hop), _) => hop.offset,
+            && let offset = match (fetch.access.derefs.last(), &fetch.access.base) {
+                (Some(deref), _) => deref.offset,
                 (None, &Base::Field { offset, .. }) => offset.into(),
                 _ => 0,
             }
@@ -60,23 +60,23 @@ impl<'a> Decoder<'a> {
             return batch.push(Datum::number(Kind::Token, token));
         }
         let (kind, number) = match (raw, fetch.access.shape) {
-            (Some(Raw::Int(word)), Shape::Scalar { bytes, signed }) => self.scalar(
+            (Some(Raw::Int(word)), FetchType::Scalar { bytes, signed }) => self.scalar(
                 fetch,
                 word.wrapping_add_signed(fetch.access.addend),
                 bytes * 8,
                 signed,
             ),
-            (Some(Raw::Int(word)), Shape::Bits { width, signed, .. }) => {
+            (Some(Raw::Int(word)), FetchType::Bits { width, signed, .. }) => {
                 self.scalar(fetch, word, width, signed)
             }
-            (Some(Raw::Bytes(bytes)), Shape::String { .. }) => {
+            (Some(Raw::Bytes(bytes)), FetchType::String { .. }) => {
                 return batch.push(Datum::text(Kind::Text, &String::from_utf8_lossy(bytes)));
             }
             (Some(Raw::Cut(bytes)), _) => {
                 self.text.extend([&*String::from_utf8_lossy(bytes), "…"]);
                 (Kind::Text, 0)
             }
-            (Some(Raw::Bytes(items)), Shape::Array { bytes, signed, .. }) => match fetch.item {
+            (Some(Raw::Bytes(items)), FetchType::Array { bytes, signed, .. }) => match fetch.item {
                 Some(Item {
                     offset,
                     bytes,

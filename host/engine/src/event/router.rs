@@ -1,7 +1,7 @@
 //! Sends each event where its probe asked: through the filter, then to the recipe or into a tally.
 
 use anyhow::Result;
-use probebox_policy::Refusal;
+use probebox_diagnostic::refused;
 use probebox_sandbox::protocol::Group;
 
 use crate::event::batch::{Batch, Datum, Head, Row};
@@ -189,7 +189,7 @@ impl Router {
         if self.tally_bytes as u64 <= limit {
             return Ok(());
         }
-        Err(Refusal::new(format!(
+        Err(refused(format!(
             "the recipe's tallies outgrew the memory limit of {} MiB\nhelp: count by fewer distinct keys, or raise --max-memory",
             limit >> 20
         ))

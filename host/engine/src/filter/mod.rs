@@ -6,7 +6,7 @@
 
 mod parse;
 
-pub(crate) use probebox_tracefs::Op;
+pub(crate) use probebox_probe::Op;
 use wildmatch::WildMatch;
 
 use crate::event::batch::{Datum, Kind};

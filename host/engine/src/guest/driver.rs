@@ -1,13 +1,13 @@
 //! Calls a recipe's exports in their order.
 
 use anyhow::{Result, anyhow};
-use probebox_policy::Refusal;
+use probebox_diagnostic::{DiagnosticKind, refused, usage};
 use probebox_sandbox::protocol::{Call, ErrorKind};
 use probebox_sandbox::{LimitExceeded, Limits, Worker};
 
 use crate::Job;
 use crate::backend::{Backend, Source};
-use crate::error::{OutputClosed, Usage, written};
+use crate::error::written;
 use crate::guest::imports::Imports;
 use crate::guest::output::Output;
 use crate::report::{Phase, Report, Stopped, Summary};
@@ -80,7 +80,7 @@ impl<'a, B: Backend> Driver<'a, B> {
             )
         };
         Err(match error.kind {
-            ErrorKind::Invalid => Usage(message).into(),
+            ErrorKind::Invalid => usage(message).into(),
             _ => anyhow!(message),
         })
     }
@@ -122,8 +122,10 @@ impl<B: Source> Driver<'_, B> {
         };
         let (stopped, outcome) = match outcome {
             Ok(stopped) => (stopped, Ok(())),
-            Err(error) if error.is::<OutputClosed>() => (Stopped::OutputClosed, Ok(())),
-            Err(error) if error.is::<Refusal>() => (Stopped::Refused, Err(error)),
+            Err(error) if DiagnosticKind::OutputClosed.is(&error) => {
+                (Stopped::OutputClosed, Ok(()))
+            }
+            Err(error) if DiagnosticKind::Refused.is(&error) => (Stopped::Refused, Err(error)),
             Err(error) => (Stopped::Failed, Err(error)),
         };
         let Imports {
@@ -136,7 +138,7 @@ impl<B: Source> Driver<'_, B> {
         let summary = backend.account(stopped, router).and_then(|summary| {
             let told = output.tell(backend.notices());
             match told.and(written(output.report.summary(&summary))) {
-                Err(error) if !error.is::<OutputClosed>() => Err(error),
+                Err(error) if !DiagnosticKind::OutputClosed.is(&error) => Err(error),
                 _ => Ok(summary),
             }
         });
@@ -191,7 +193,7 @@ impl<B: Source> Driver<'_, B> {
 
 fn limit_as_refusal(error: anyhow::Error) -> anyhow::Error {
     match error.is::<LimitExceeded>() {
-        true => Refusal::new(format!("{error:#}")).into(),
+        true => refused(format!("{error:#}")).into(),
         false => error,
     }
 }

@@ -5,12 +5,12 @@ use std::collections::hash_map::Entry;
 use anyhow::Result;
 use foldhash::HashMap;
 use probebox_debuginfo::split_definition;
-use probebox_policy::Refusal;
+use probebox_diagnostic::refused;
 use probebox_sandbox::protocol::{Action, Answer, Definition, Host, Question, Request};
 
 use crate::Job;
 use crate::backend::Backend;
-use crate::error::{Reply, invalid, reply};
+use crate::error::{Reply, invalid_call, reply};
 use crate::event::batch::Batch;
 use crate::event::router::Router;
 use crate::event::shown::Cell;
@@ -71,18 +71,18 @@ impl<'a, B: Backend> Imports<'a, B> {
             let message = format!(
                 "the recipe passed the limit of {MAX_REQUESTS} requests for probes in one run"
             );
-            return Err(Refusal::new(message).into());
+            return Err(refused(message).into());
         }
         let spec = match Spec::parse(request) {
             Ok(spec) => spec,
-            Err(error) => return Ok(Err(invalid(error))),
+            Err(error) => return Ok(Err(invalid_call(error))),
         };
         if let Some(other) = spec
             .request
             .fills_from
             .filter(|id| !self.standing_by.contains(id))
         {
-            return Ok(Err(invalid(format!(
+            return Ok(Err(invalid_call(format!(
                 "no probe with the id {other} stands by"
             ))));
         }
@@ -100,12 +100,14 @@ impl<'a, B: Backend> Imports<'a, B> {
             && let Some(text) = (question.names().into_iter().flatten())
                 .find(|text| text.contains(char::is_control))
         {
-            return Ok(Err(invalid(format!("{text:?} holds a control character"))));
+            return Ok(Err(invalid_call(format!(
+                "{text:?} holds a control character"
+            ))));
         }
         let router = &mut self.router;
         let column = |answer: Option<Answer>, field: &str| {
             answer.ok_or_else(|| {
-                invalid(format!(
+                invalid_call(format!(
                     "no probe has a field `{field}`\nhelp: read it in the request"
                 ))
             })
@@ -129,9 +131,9 @@ impl<'a, B: Backend> Imports<'a, B> {
                 router.settle(probe, &gained);
                 Ok(Answer::Groups(router.groups(probe, take)))
             }
-            Question::Groups { probe, .. } => {
-                Err(invalid(format!("there is no tally with the id {probe}")))
-            }
+            Question::Groups { probe, .. } => Err(invalid_call(format!(
+                "there is no tally with the id {probe}"
+            ))),
             Question::Remove(probe) if router.is_armed(probe) => {
                 self.backend.remove(probe, router)?;
                 router.remove(probe);
@@ -145,9 +147,9 @@ impl<'a, B: Backend> Imports<'a, B> {
                 router.batch.clone_from(calls);
                 Ok(Answer::Number(calls.len() as u64))
             }
-            Question::Remove(probe) | Question::Unfinished(probe) => {
-                Err(invalid(format!("there is no probe with the id {probe}")))
-            }
+            Question::Remove(probe) | Question::Unfinished(probe) => Err(invalid_call(format!(
+                "there is no probe with the id {probe}"
+            ))),
             Question::Numbers(field) => column(
                 router
                     .column(&field, |datum| datum.number as i64)

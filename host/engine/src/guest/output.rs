@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
-use probebox_policy::Refusal;
+use probebox_diagnostic::refused;
 use probebox_sandbox::protocol::{Action, Bucket, Column, Histogram, Layout, Table, Value};
 
 use crate::backend::Notice;
@@ -77,7 +77,7 @@ impl<'a> Output<'a> {
         let allowed = (router.hits.saturating_mul(BYTES_PER_HIT))
             .saturating_add(FIRST_BYTES + now / 1_000_000_000 * BYTES_PER_SECOND);
         if self.bytes > allowed {
-            return Err(Refusal::new(format!(
+            return Err(refused(format!(
                 "the recipe passed the output limit of {} MiB, plus {} MiB a second and {} KiB a hit",
                 FIRST_BYTES >> 20,
                 BYTES_PER_SECOND >> 20,
@@ -104,7 +104,7 @@ impl<'a> Output<'a> {
             );
         } else {
             if self.tables.len() == MAX_TABLES {
-                return Err(Refusal::new(format!(
+                return Err(refused(format!(
                     "the recipe passed the limit of {MAX_TABLES} tables"
                 ))
                 .into());

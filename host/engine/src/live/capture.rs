@@ -6,7 +6,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use probebox_policy::Budgets;
-use probebox_tracefs::{Hit, Plan, ProbeId, Session, Tracefs, monotonic_ns};
+use probebox_probe::ProbeId;
+use probebox_tracefs::{Hit, Plan, Session, Tracefs, monotonic_ns};
 
 use crate::backend::Step;
 use crate::live::blocked_output::BlockedOutput;

@@ -12,9 +12,11 @@ mod watchdog;
 use std::cmp::Reverse;
 
 use anyhow::{Result, ensure};
-use probebox_policy::{Budgets, Refusal};
+use probebox_diagnostic::{Diagnostic, refused};
+use probebox_policy::Budgets;
+use probebox_probe::{Half, ProbeId};
 use probebox_sandbox::protocol::{Answer, Group, Lookup};
-use probebox_tracefs::{self as tracefs, Half, Losses, Plan, ProbeId};
+use probebox_tracefs::{self as tracefs, Losses, Plan};
 
 use crate::backend::{Backend, Notice, Source, Step};
 use crate::error::{Reply, reply};
@@ -85,8 +87,8 @@ pub fn run(
     broken_budget(summary.stopped, &job.budgets).map_or(Ok(summary), |refusal| Err(refusal.into()))
 }
 
-fn broken_budget(stopped: Stopped, budgets: &Budgets) -> Option<Refusal> {
-    Some(Refusal::new(match stopped {
+fn broken_budget(stopped: Stopped, budgets: &Budgets) -> Option<Diagnostic> {
+    Some(refused(match stopped {
         Stopped::MaxRate => format!(
             "the probes passed the rate limit of {} hits a second on one CPU, and were disarmed\n\
              help: leave out the hottest functions, or raise --max-rate",

@@ -1,7 +1,7 @@
 //! The probe that tells in which cgroup `clone3` places a child, as systemd and container runtimes have it do.
 
 use probebox_debuginfo::{Query, Target};
-use probebox_tracefs::Probe;
+use probebox_probe::Probe;
 
 use crate::request::lower::internal;
 

@@ -10,7 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use probebox_tracefs::ProgramFile;
+use probebox_probe::ProgramFile;
 
 use super::files::for_reading;
 use super::identity::Identity;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use probebox_tracefs::ProgramFile;
+use probebox_probe::ProgramFile;
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat, openat2};
 
 use super::maps::{self, Mapping};

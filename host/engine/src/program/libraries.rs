@@ -9,7 +9,8 @@ use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use probebox_debuginfo::{Linking, NotFound};
+use probebox_debuginfo::Linking;
+use probebox_diagnostic::not_found;
 
 use super::files::{Opened, Root};
 use super::maps::{self, Mapping};
@@ -44,7 +45,7 @@ fn only<T>(mut found: BTreeMap<PathBuf, T>, name: &str, user: &str) -> Result<T>
     }
     let none =
         format!("`{name}` is neither a kernel module nor a file that {user} uses\n{BY_PATH}");
-    Ok(found.pop_first().ok_or(NotFound(none))?.1)
+    Ok(found.pop_first().ok_or(not_found(none))?.1)
 }
 
 pub(super) fn of_process(root: &Arc<Root>, pid: u32, name: &str) -> Result<Opened> {

@@ -20,9 +20,11 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
-use probebox_debuginfo::{NotFound, Site};
+use probebox_debuginfo::Site;
+use probebox_diagnostic::not_found;
 use probebox_policy::Grants;
-use probebox_tracefs::{Hit, ProgramFile, in_pid_namespace};
+use probebox_probe::ProgramFile;
+use probebox_tracefs::{Hit, in_pid_namespace};
 
 pub(crate) use changes::Rewritten;
 use changes::{Change, Watched};
@@ -166,7 +168,7 @@ impl Programs {
             let judged = grants.look_into(if stays_inside { path } else { "/" });
             judged.with_context(|| format!("cannot use {path}"))?;
         }
-        Err(NotFound(format!("cannot use {path}: {error:#}")).into())
+        Err(not_found(format!("cannot use {path}: {error:#}")).into())
     }
 
     fn open_short_name(&self, name: &str) -> Result<Opened> {

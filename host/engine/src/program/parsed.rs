@@ -11,12 +11,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use probebox_debuginfo::{
-    Found, Frame, Invalid, Lines, Linking, Member, NotFound, Placement, Query, Site, Source,
-    Target, Unwind, Value, ValueSpec, Variable,
+    Found, Frame, Lines, Linking, Member, Placement, Query, Site, Source, Target, Unwind, Value,
+    ValueSpec, Variable,
 };
+use probebox_diagnostic::{invalid, not_found};
+use probebox_probe::ProgramFile;
 use probebox_sandbox::protocol::{Error, ErrorKind};
 use probebox_sandbox::{Asker, Parser};
-use probebox_tracefs::ProgramFile;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -152,8 +153,8 @@ impl Program {
             .ask(question, self.patience, &open)
             .with_context(|| format!("cannot use {}", self.file().path))?;
         answer.map_err(|Error { kind, message }| match kind {
-            ErrorKind::NotFound => NotFound(message).into(),
-            ErrorKind::Invalid => Invalid(message).into(),
+            ErrorKind::NotFound => not_found(message).into(),
+            ErrorKind::Invalid => invalid(message).into(),
             _ => anyhow!(message),
         })
     }

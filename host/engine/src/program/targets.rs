@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use probebox_debuginfo::{
-    Found, Lines, Member, NotFound, Query, Site, Source, Target, Value, ValueSpec, Variable,
+    Found, Lines, Member, Query, Site, Source, Target, Value, ValueSpec, Variable,
 };
+use probebox_diagnostic::{DiagnosticKind, not_found};
 use probebox_policy::{Grants, module_of_file};
 
 use super::Programs;
@@ -31,7 +32,7 @@ impl Targets<'_> {
             return Ok(None);
         }
         if !is_path && !self.programs.has_short_names() {
-            return Err(NotFound(format!(
+            return Err(not_found(format!(
                 "the kernel has no module `{prefix}`\nhelp: for a library, give its path, or say whose it is with -p or -c"
             ))
             .into());
@@ -44,8 +45,8 @@ impl Targets<'_> {
             Some(program) => program.sites(query),
             None => self.kernel.sites(query).map_err(|error| {
                 let is_bare = query.place.module().is_none() && self.programs.has_short_names();
-                match is_bare && error.is::<NotFound>() {
-                    true => NotFound(format!(
+                match is_bare && DiagnosticKind::NotFound.is(&error) {
+                    true => not_found(format!(
                         "{error:#}\nhelp: in a program, write /PATH:FUNC or libc:FUNC"
                     ))
                     .into(),

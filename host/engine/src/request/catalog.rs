@@ -4,10 +4,9 @@ use std::ops::Range;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use probebox_debuginfo::{
-    self as debuginfo, Found, Invalid, NotFound, Place, Site, split_definition,
-};
-use probebox_policy::{Refusal, module_of_file};
+use probebox_debuginfo::{self as debuginfo, Found, Place, Site, split_definition};
+use probebox_diagnostic::{DiagnosticKind, invalid, not_found, refused};
+use probebox_policy::module_of_file;
 use probebox_sandbox::protocol::{self as wit, Answer, Lookup, PAGE, Query};
 
 use crate::program::Targets;
@@ -39,7 +38,7 @@ impl<'a> Catalog<'a> {
 
     pub fn site(&self, id: u32) -> Result<&Site> {
         let site = self.sites.get(id as usize);
-        site.ok_or_else(|| Invalid(format!("there is no site with the id {id}")).into())
+        site.ok_or_else(|| invalid(format!("there is no site with the id {id}")).into())
     }
 
     pub fn answer(&mut self, lookup: &Lookup) -> Result<Answer> {
@@ -60,7 +59,7 @@ impl<'a> Catalog<'a> {
                 )
             }
             Lookup::Sources(ids) if ids.len() > MAX_SITES => {
-                return Err(Invalid(format!(
+                return Err(invalid(format!(
                     "sources are limited to {MAX_SITES} sites at a time"
                 ))
                 .into());
@@ -172,7 +171,7 @@ impl<'a> Catalog<'a> {
         let message = format!(
             "a recipe may {doing} only as its arguments say, and `{text}` is not among them"
         );
-        Err(Refusal::new(message).into())
+        Err(refused(message).into())
     }
 
     /// The same query always gives the same ids, which a replay relies on.
@@ -182,7 +181,7 @@ impl<'a> Catalog<'a> {
         }
         let names = query.names().into_iter().flatten();
         if names.map(|text| text.len() + 1).sum::<usize>() > MAX_QUERY_BYTES {
-            return Err(Invalid(format!("a query is limited to {MAX_QUERY_BYTES} bytes")).into());
+            return Err(invalid(format!("a query is limited to {MAX_QUERY_BYTES} bytes")).into());
         }
         let found = self.first_found(query)?;
         let ids = self.sites.len()..self.sites.len() + found.sites.len();
@@ -190,7 +189,7 @@ impl<'a> Catalog<'a> {
             let message = format!(
                 "the recipe passed the limit of {MAX_QUERIES} searches or {MAX_SITES} sites found"
             );
-            return Err(Refusal::new(message).into());
+            return Err(refused(message).into());
         }
         self.sites.extend(found.sites);
         self.notes.extend(found.notes);
@@ -210,7 +209,7 @@ impl<'a> Catalog<'a> {
                     return Ok(found);
                 }
                 Ok(found) => skipped = skipped.or(Some(found)),
-                Err(error) if error.is::<NotFound>() => {
+                Err(error) if DiagnosticKind::NotFound.is(&error) => {
                     lacks.extend(error.to_string().lines().next().map(str::to_owned));
                 }
                 Err(error) => return Err(error),
@@ -220,7 +219,7 @@ impl<'a> Catalog<'a> {
             "none of the recipe's places exists here: {}",
             lacks.join("; ")
         );
-        skipped.ok_or_else(|| NotFound(message).into())
+        skipped.ok_or_else(|| not_found(message).into())
     }
 
     fn found_at(&self, place: &str, query: &Query) -> Result<Found> {

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result};
 use probebox_debuginfo::{
-    Access, AddressRisk, Base, Format, Invalid, NotFound, Placement, Reason, Shape, Site, Use,
-    Value, ValueSpec,
+    Access, AddressRisk, Base, FetchType, Format, Placement, Reason, Site, Use, Value, ValueSpec,
 };
-use probebox_policy::{Grants, Need, Refusal, STACK, SiteNames, SiteVerdict};
-use probebox_tracefs::ProgramFile;
+use probebox_diagnostic::{Diagnostic, DiagnosticKind, invalid, refused};
+use probebox_policy::{Grants, Need, STACK, SiteNames, SiteVerdict};
+use probebox_probe::ProgramFile;
 
 use crate::event::tap::Field;
 use crate::program::Targets;
@@ -56,15 +56,15 @@ pub(crate) struct Item {
 
 /// Makes the fetch of a number take `before` and `after` more bytes.
 fn widen(access: &mut Access, before: u8, after: u8) -> Option<Item> {
-    let Shape::Scalar { bytes, signed } = access.shape else {
+    let FetchType::Scalar { bytes, signed } = access.shape else {
         return None;
     };
-    match (access.hops.last_mut(), &mut access.base) {
-        (Some(hop), _) => hop.offset -= i64::from(before),
+    match (access.derefs.last_mut(), &mut access.base) {
+        (Some(deref), _) => deref.offset -= i64::from(before),
         (None, Base::Field { offset, .. }) => *offset = offset.checked_sub(before.into())?,
         _ => return None,
     }
-    access.shape = Shape::Array {
+    access.shape = FetchType::Array {
         bytes: 1,
         signed: false,
         count: before + bytes + after,
@@ -151,7 +151,7 @@ impl<'a> Checker<'a> {
                     "`{}%return` cannot be paired\nhelp: name the function alone",
                     site.function
                 );
-                return Err(Invalid(message).into());
+                return Err(invalid(message).into());
             }
             true if site.placement.is_ok() => Some(self.targets.return_site(site)?),
             _ => None,
@@ -190,7 +190,7 @@ impl<'a> Checker<'a> {
     }
 
     /// Judges the site as an inlined copy, or else as code of the symbol that it lies in.
-    fn verdict(&self, site: &Site, as_inlined: bool) -> Result<SiteVerdict, Refusal> {
+    fn verdict(&self, site: &Site, as_inlined: bool) -> Result<SiteVerdict, Diagnostic> {
         let own = site
             .container
             .as_ref()
@@ -279,9 +279,11 @@ impl<'a> Checker<'a> {
                 };
                 values.into_iter().map(origin).collect()
             }
-            Err(error) if error.is::<NotFound>() || error.is::<Invalid>() => {
+            Err(error)
+                if DiagnosticKind::NotFound.is(&error) || DiagnosticKind::Invalid.is(&error) =>
+            {
                 let missing = Origin::Missing(format!("{error:#}"));
-                if spec.is_optional() && error.is::<NotFound>() {
+                if spec.is_optional() && DiagnosticKind::NotFound.is(&error) {
                     self.found[index] = Ok(());
                 } else if let Err(first) = &mut self.found[index] {
                     first.get_or_insert(error);
@@ -328,11 +330,11 @@ impl<'a> Checker<'a> {
             _ if addresses().is_ok() => AddressRisk::None,
             // Any 16 bytes may be an IPv6 address, and a tracepoint has no better type for one.
             (AddressRisk::AmongBytes { .. }, _)
-                if value.format == Format::Ipv6 && access.hops.is_empty() =>
+                if value.format == Format::Ipv6 && access.derefs.is_empty() =>
             {
                 AddressRisk::None
             }
-            (AddressRisk::Part, Shape::Scalar { bytes: 4.., .. })
+            (AddressRisk::Part, FetchType::Scalar { bytes: 4.., .. })
                 if value.format != Format::Errno =>
             {
                 AddressRisk::Part
@@ -351,7 +353,7 @@ impl<'a> Checker<'a> {
             }
             _ => None,
         };
-        let user_too = matches!(access.shape, Shape::String { .. })
+        let user_too = matches!(access.shape, FetchType::String { .. })
             && self.grants.check(Need::UserMemory).is_ok();
         Ok(Origin::Fetch(Fetch {
             access,
@@ -369,7 +371,7 @@ impl<'a> Checker<'a> {
             Use::Variable => Need::Values,
             Use::ContainerVariable => {
                 if let SiteVerdict::Denied(why) = self.verdict(site, false)? {
-                    return Err(Refusal::new(why).into());
+                    return Err(refused(why).into());
                 }
                 Need::Values
             }

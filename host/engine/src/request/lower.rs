@@ -1,9 +1,8 @@
 //! Says a checked site in the words of tracefs.
 
 use probebox_debuginfo::{Access, Format, Placement, Site};
-use probebox_tracefs::{
-    Base, Features, Function, Half, Hop, Place, Probe, ProgramFile, Read, Shape,
-};
+use probebox_probe::{Base, Deref, FetchType, Function, Half, Place, Probe, ProgramFile, Read};
+use probebox_tracefs::Features;
 
 use crate::request::check::{Checked, Fetch, Origin};
 use crate::request::prefilter;
@@ -45,16 +44,16 @@ pub(crate) fn lower(spec: &Spec, tap: u32, checked: &Checked, features: &Feature
     };
     for (probe, half) in halves.iter_mut().zip([Half::Entry, Half::Return]) {
         probe.half = Some(half);
-        let word = |name: &str, hops| Read {
+        let word = |name: &str, derefs| Read {
             name: name.into(),
             base: Base::Stack,
-            hops,
-            shape: Shape::POINTER,
+            derefs,
+            shape: FetchType::POINTER,
             user_too: false,
         };
         probe.reads.push(word("sp", Vec::new()));
         // After an exception, another call can come to return at the same stack pointer.
-        let top = Hop {
+        let top = Deref {
             offset: 0,
             user: false,
             certain: true,
@@ -96,8 +95,8 @@ fn with_values(site: &Site, checked: &Checked, at_exit: bool) -> Probe {
     if checked.file().is_some() {
         probe.user_stack = wants_stack;
         // A uprobe reads nothing else, and needs no mark for it.
-        let hops = probe.reads.iter_mut().flat_map(|read| &mut read.hops);
-        hops.for_each(|hop| hop.user = false);
+        let derefs = probe.reads.iter_mut().flat_map(|read| &mut read.derefs);
+        derefs.for_each(|deref| deref.user = false);
     } else {
         probe.stack = wants_stack;
     }
@@ -109,7 +108,7 @@ pub(crate) fn internal(site: &Site, access: Access) -> Probe {
     let read = Read {
         name: "value".into(),
         base: access.base,
-        hops: access.hops,
+        derefs: access.derefs,
         shape: access.shape,
         user_too: false,
     };
@@ -186,7 +185,7 @@ fn read(
 ) -> Read {
     // The kernel's filters must take the number as ours do.
     let mut shape = access.shape;
-    if let Shape::Scalar { signed, .. } | Shape::Bits { signed, .. } = &mut shape {
+    if let FetchType::Scalar { signed, .. } | FetchType::Bits { signed, .. } = &mut shape {
         *signed = match format {
             Format::Errno => true,
             Format::Hex | Format::Pointer | Format::Symbol => false,
@@ -202,7 +201,7 @@ fn read(
     Read {
         name,
         base: access.base.clone(),
-        hops: access.hops.clone(),
+        derefs: access.derefs.clone(),
         shape,
         user_too: *user_too,
     }

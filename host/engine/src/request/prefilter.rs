@@ -2,8 +2,8 @@
 //!
 //! It passes every hit that the condition does. `None` passes all.
 
-use probebox_debuginfo::{AddressRisk, Format, Shape};
-use probebox_tracefs::{Filter, Literal as KernelLiteral, Op, Operand};
+use probebox_debuginfo::{AddressRisk, FetchType, Format};
+use probebox_probe::{Filter, Literal as KernelLiteral, Op, Operand};
 
 use crate::event::batch::{Datum, Kind};
 use crate::event::errno;
@@ -74,7 +74,7 @@ fn compare(comparison: &Comparison, outcome: bool, name: &str, tap: &Checked) ->
         opposite(comparison.op)?
     };
     let is_text = fetch.map_or(operand == Operand::Comm, |fetch| {
-        matches!(fetch.access.shape, Shape::String { limit: None })
+        matches!(fetch.access.shape, FetchType::String { limit: None })
     });
     let value = match &comparison.literal {
         &Literal::Int(number) if !is_text && fetch.is_none_or(|fetch| takes(fetch, op, number)) => {
@@ -106,7 +106,7 @@ fn compare(comparison: &Comparison, outcome: bool, name: &str, tap: &Checked) ->
 
 /// Whether the kernel's test of the fetched bytes is the same as ours, and tells no more.
 fn takes(fetch: &Fetch, op: Op, number: i128) -> bool {
-    let (Shape::Scalar { .. } | Shape::Bits { .. }) = fetch.access.shape else {
+    let (FetchType::Scalar { .. } | FetchType::Bits { .. }) = fetch.access.shape else {
         return false;
     };
     let same_number = match fetch.format {

@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use foldhash::HashSet;
 use probebox_debuginfo::Site;
-use probebox_policy::{Grants, Refusal};
+use probebox_diagnostic::{refused, unavailable};
+use probebox_policy::Grants;
 use probebox_sandbox::protocol::{Answer, Lookup, Query};
 
 use crate::Probing;
 use crate::backend::Notice;
-use crate::error::{Unavailable, reply};
+use crate::error::reply;
 use crate::event::router::Router;
 use crate::event::tap::Tap;
 use crate::program::{Rewritten, Targets};
@@ -158,14 +159,14 @@ impl<'a> Resolver<'a> {
         }
         let wanted = self.held.iter().sum::<usize>() + cost(spec, admitted.len());
         if wanted > self.max_sites {
-            return Err(Refusal::new(format!(
+            return Err(refused(format!(
                 "the recipe asks for {wanted} sites, and the limit is {}\nhelp: narrow the pattern, or give --max-sites {wanted}",
                 self.max_sites
             ))
             .into());
         }
         if router.next_tap() as usize + admitted.len() > MAX_TAPS.max(self.max_sites) {
-            return Err(Refusal::new(format!(
+            return Err(refused(format!(
                 "the recipe passed the limit of {MAX_TAPS} sites armed in one run"
             ))
             .into());
@@ -209,9 +210,9 @@ impl<'a> Resolver<'a> {
             ),
         };
         Ok(if denied.is_some() {
-            Refusal::new(message).into()
+            refused(message).into()
         } else {
-            Unavailable(message).into()
+            unavailable(message).into()
         })
     }
 

@@ -1,7 +1,8 @@
 //! Checks that filters and measures suit the types of their fields, and do no sums on tokens.
 
 use anyhow::{Context, Result};
-use probebox_debuginfo::{AddressRisk, Format, Invalid, Shape};
+use probebox_debuginfo::{AddressRisk, FetchType, Format};
+use probebox_diagnostic::invalid;
 use probebox_policy::{Grants, Need};
 
 use crate::event::errno;
@@ -58,7 +59,7 @@ fn check_number(name: &str, taps: &[Checked], grants: Option<&Grants>) -> Result
             fetch.item.is_some()
                 || matches!(
                     fetch.access.shape,
-                    Shape::Scalar { .. } | Shape::Bits { .. }
+                    FetchType::Scalar { .. } | FetchType::Bits { .. }
                 )
         }
         other => matches!(other, Origin::Duration | Origin::Depth),
@@ -67,7 +68,7 @@ fn check_number(name: &str, taps: &[Checked], grants: Option<&Grants>) -> Result
         || fits_somewhere(name, taps, is_number),
         |common| !is_text(common),
     ) {
-        return Err(Invalid(format!(
+        return Err(invalid(format!(
             "`{name}` is not a number\nhelp: compare it with quoted text"
         ))
         .into());
@@ -99,7 +100,9 @@ fn check_text(name: &str, comparison: &Comparison, taps: &[Checked]) -> Result<(
     };
     let may_be = |origin: &Origin| match origin {
         Origin::Fetch(fetch) => match &fetch.format {
-            _ if fetch.item.is_none() && matches!(fetch.access.shape, Shape::Array { .. }) => true,
+            _ if fetch.item.is_none() && matches!(fetch.access.shape, FetchType::Array { .. }) => {
+                true
+            }
             Format::Enum(cases) => cases.iter().any(|(_, case)| match &comparison.literal {
                 Literal::Glob(glob) => glob.matches(case),
                 _ => wanted == Some(case),
@@ -133,13 +136,13 @@ fn check_text(name: &str, comparison: &Comparison, taps: &[Checked]) -> Result<(
             .find(|case| case.contains(text.trim_matches('*')))
             .or(names().next());
         let help = example.map(|case| format!("\nhelp: give a whole name, such as `{case}`"));
-        return Err(Invalid(format!(
+        return Err(invalid(format!(
             "`{name}` can never be `{text}`{}",
             help.unwrap_or_default()
         ))
         .into());
     }
-    Err(Invalid(match wanted {
+    Err(invalid(match wanted {
         Some(text) => format!("`{name}` can never be `{text}`\nhelp: compare it with a number, or a name that its type has; if it points at text, write `{name}:string`"),
         None => format!("`{name}` is a number, which `~` cannot match\nhelp: if it points at text, write `{name}:string`"),
     })

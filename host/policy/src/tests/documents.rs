@@ -1,10 +1,11 @@
 use std::fs;
 
+use probebox_diagnostic::DiagnosticKind;
 use wasm_encoder::{RawSection, Section};
 
 use super::{EMPTY_COMPONENT, EMPTY_MODULE, assert_fails, manifest, recipe};
 use crate::rules::Rules;
-use crate::{Argument, Capability, Manifest, Recipe, Refusal, embed_manifest};
+use crate::{Argument, Capability, Manifest, Recipe, embed_manifest};
 
 pub const FULL_MANIFEST: &str = r#"format = 1
 name = "demo"
@@ -185,7 +186,7 @@ fn a_file_that_is_no_recipe_is_told_apart() {
 #[test]
 fn a_recipe_over_its_size_budget_is_refused_unread() {
     let error = Recipe::load("/dev/zero".as_ref(), 1000).err().unwrap();
-    assert!(error.is::<Refusal>());
+    assert!(DiagnosticKind::Refused.is(&error));
 }
 
 #[test]

@@ -5,9 +5,9 @@ use std::ops::ControlFlow;
 use anyhow::Result;
 
 use super::Session;
-use crate::catalog::Modules;
-use crate::plan::{Mechanism, PlanOptions, plan};
-use crate::probe::{Place, Probe, ProbeId};
+use crate::mechanism::catalog::Modules;
+use crate::mechanism::plan::{Mechanism, PlanOptions, plan};
+use probebox_probe::{Place, Probe, ProbeId};
 
 impl Session {
     /// Turns the probes of a module that has gone into kprobes, which the kernel arms when it is back.

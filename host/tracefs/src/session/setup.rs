@@ -5,15 +5,15 @@ use std::sync::atomic::Ordering;
 use anyhow::Result;
 
 use super::Session;
-use crate::buffer::Stacks;
-use crate::decoder::StackFormat;
-use crate::instance::Instance;
-use crate::merge::Source;
-use crate::oversize::needs_twin;
-use crate::plan::{Plan, Route};
-use crate::probe::Probe;
-use crate::run::Role;
-use crate::scope::Scope;
+use crate::cleanup::run::Role;
+use crate::fs::instance::Instance;
+use crate::mechanism::oversize::needs_twin;
+use crate::mechanism::plan::{Plan, Route};
+use crate::read::buffer::Stacks;
+use crate::read::decoder::StackFormat;
+use crate::read::merge::Source;
+use crate::tasks::scope::Scope;
+use probebox_probe::Probe;
 
 /// For each CPU: room for some 400,000 hits with a few values, or 300,000 that are only counted.
 const STREAM_BUFFER_KB: u64 = 32 << 10;

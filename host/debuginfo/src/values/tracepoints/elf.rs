@@ -4,12 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use probebox_diagnostic::{DiagnosticKind, not_found};
 
 use super::TraceField;
+use crate::Target;
 use crate::elf::{Elf, damaged, little_endian};
 use crate::image::Image;
 use crate::types::Catalog;
-use crate::{NotFound, Target};
 
 /// The kernel has no event with nearly this many fields.
 const MAX_FIELDS: u64 = 1024;
@@ -49,8 +50,8 @@ impl<'a> Data<'a> {
         let word = self.catalog.word();
         let ty = self
             .catalog
-            .find(&name.parse().map_err(NotFound)?)
-            .map_err(|error| match error.is::<NotFound>() {
+            .find(&name.parse().map_err(not_found)?)
+            .map_err(|error| match DiagnosticKind::NotFound.is(&error) {
                 true => needs_tracefs(),
                 false => error,
             })?;
@@ -117,7 +118,7 @@ impl<'a> Data<'a> {
 
 fn needs_tracefs() -> anyhow::Error {
     let help = "run as root on that kernel, or install its debug package";
-    NotFound(format!(
+    not_found(format!(
         "the kernel's files do not describe its tracepoints\nhelp: {help}"
     ))
     .into()

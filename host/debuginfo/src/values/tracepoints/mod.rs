@@ -6,6 +6,7 @@ mod format;
 use std::sync::OnceLock;
 
 use anyhow::{Result, bail};
+use probebox_diagnostic::not_found;
 
 use super::object::{Object, ObjectKind};
 use super::provenance::{self, Provenance};
@@ -15,7 +16,7 @@ use crate::glob::Glob;
 use crate::image::KERNEL;
 use crate::live::names_in;
 use crate::types::{Catalog, Node, Type, TypeName};
-use crate::{NotFound, Target, try_once};
+use crate::{Target, try_once};
 
 /// The tracepoints in the ELF files, when tracefs cannot be asked.
 #[derive(Default)]
@@ -55,7 +56,7 @@ impl Target {
             let help = help.or_else(|| {
                 did_you_mean(&format!("{group}:{name}"), all.iter().map(String::as_str))
             });
-            bail!(NotFound(format!(
+            bail!(not_found(format!(
                 "no tracepoint matches `{group}:{name}`{}",
                 help.as_deref()
                     .unwrap_or("\nhelp: list them with `probebox funcs 'tracepoint:*:*'`")
@@ -146,7 +147,7 @@ impl Target {
             }
         };
         let Some(mut fields) = fields else {
-            bail!(NotFound(format!("there is no tracepoint {group}:{name}")));
+            bail!(not_found(format!("there is no tracepoint {group}:{name}")));
         };
         for field in &mut fields {
             field.from_user = group == "syscalls" || group.starts_with("user_events");

@@ -1,0 +1,1 @@
+//! The values, tables and histograms that a recipe reports.

@@ -1,0 +1,9 @@
+//! The seam between the engine and the kernel: probes as plain data, and what comes back.
+
+mod fetch;
+mod probe;
+
+pub use fetch::{Base, Deref, FetchType, X86_64_REGISTERS};
+pub use probe::{
+    Filter, Function, Half, Literal, Op, Operand, Place, Probe, ProbeId, ProgramFile, Read,
+};

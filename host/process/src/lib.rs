@@ -1,0 +1,1 @@
+//! User programs and their processes: files, mappings, libraries and stacks.

@@ -1,0 +1,37 @@
+//! The clock that stamps records.
+
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::fs::mount;
+
+pub(crate) struct Clock {
+    /// How far our `CLOCK_MONOTONIC` is ahead of the kernel's, which it can be in a time namespace.
+    pub offset: i64,
+}
+
+impl Clock {
+    pub fn new() -> Self {
+        let offsets = mount::read("/proc/self/timens_offsets".as_ref()).unwrap_or_default();
+        let monotonic = |line: &str| {
+            let mut numbers = line
+                .strip_prefix("monotonic")?
+                .split_whitespace()
+                .map(str::parse::<i64>);
+            Some(numbers.next()?.ok()? * 1_000_000_000 + numbers.next()?.ok()?)
+        };
+        Self {
+            offset: offsets.lines().find_map(monotonic).unwrap_or(0),
+        }
+    }
+
+    /// The kernel's time, in nanoseconds.
+    pub fn now(&self) -> u64 {
+        monotonic_ns().wrapping_add_signed(-self.offset)
+    }
+}
+
+/// The time now, on the clock of a [`Hit`](crate::Hit).
+pub fn monotonic_ns() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    (now.tv_sec * 1_000_000_000 + now.tv_nsec) as u64
+}

@@ -1,0 +1,181 @@
+//! The kernel's events that tell of tasks: their births, names, cgroups and ends.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use foldhash::HashMap;
+
+use crate::cleanup::run::Run;
+use crate::define::syntax::{Argument, Fetch, Head, Line};
+use crate::fs::format::{Field, until_nul};
+use crate::fs::instance::Instance;
+use crate::read::buffer::Record;
+use probebox_probe::Probe;
+
+/// Room for some thousands of new tasks on each CPU between two reads.
+const BUFFER_KB: u64 = 1024;
+const CLONE_INTO_CGROUP: u64 = 1 << 33;
+
+/// What the task that wrote a record did, or saw happen.
+pub(crate) enum TaskEvent<'a> {
+    Born {
+        tid: u32,
+        name: Arc<str>,
+        is_thread: bool,
+        /// It did not take its parent's cgroup.
+        is_placed: bool,
+    },
+    /// Some kernels do not say which thread.
+    Renamed {
+        tid: Option<u32>,
+        name: Arc<str>,
+    },
+    Exited,
+    Freed {
+        tid: u32,
+    },
+    CgroupMade {
+        hierarchy: u32,
+        id: u32,
+        path: &'a Path,
+    },
+    /// A leader may or may not have taken its threads along.
+    Moved {
+        hierarchy: u32,
+        id: u32,
+        tid: u32,
+    },
+    /// Its next child, if that is placed, starts in this cgroup.
+    Placing {
+        id: u32,
+    },
+}
+
+/// Each with the fields that it needs.
+#[derive(Clone, Copy)]
+enum Layout {
+    Born([Field; 3]),
+    Renamed(Option<Field>, Field),
+    Exited,
+    Freed(Field),
+    CgroupMade([Field; 3]),
+    Moved([Field; 3]),
+    Placing(Field),
+}
+
+pub(crate) struct TaskEvents {
+    instance: Instance,
+    layouts: HashMap<u16, Layout>,
+}
+
+impl TaskEvents {
+    /// Starts recording, in an instance of its own: there, a flood of hits cannot push these events out.
+    pub fn record(instance: &Instance) -> Result<Self> {
+        instance.resize(BUFFER_KB, 1)?;
+        let mut events = Self {
+            instance: instance.clone(),
+            layouts: HashMap::default(),
+        };
+        events.enable("task", "task_newtask", |field| {
+            Ok(Layout::Born([
+                field("pid")?,
+                field("comm")?,
+                field("clone_flags")?,
+            ]))
+        })?;
+        events.enable("task", "task_rename", |field| {
+            Ok(Layout::Renamed(field("pid").ok(), field("newcomm")?))
+        })?;
+        events.enable("sched", "sched_process_exit", |_| Ok(Layout::Exited))?;
+        events.enable("sched", "sched_process_free", |field| {
+            Ok(Layout::Freed(field("pid")?))
+        })?;
+        Ok(events)
+    }
+
+    pub fn record_cgroups(&mut self) -> Result<()> {
+        self.enable("cgroup", "cgroup_mkdir", |field| {
+            Ok(Layout::CgroupMade([
+                field("root")?,
+                field("id")?,
+                field("path")?,
+            ]))
+        })?;
+        for name in ["cgroup_attach_task", "cgroup_transfer_tasks"] {
+            self.enable("cgroup", name, |field| {
+                Ok(Layout::Moved([
+                    field("dst_root")?,
+                    field("dst_id")?,
+                    field("pid")?,
+                ]))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// No tracepoint says where `clone3` puts a child, so `probe` reads the cgroup's id.
+    pub fn record_placing(&mut self, run: &Run, probe: &Probe) -> Result<()> {
+        let name = run.next_event_name();
+        let define = || {
+            let id = Argument::new("cgroup", Fetch::of(&probe.reads[0])?);
+            run.tracefs.define(&Line::define(
+                &name,
+                &Head::at(&probe.place, false)?,
+                &[id],
+            )?)
+        };
+        define().map_err(anyhow::Error::msg)?;
+        self.enable(name.group(), name.name(), |field| {
+            Ok(Layout::Placing(field("cgroup")?))
+        })
+    }
+
+    fn enable(
+        &mut self,
+        group: &str,
+        name: &str,
+        layout: impl Fn(&dyn Fn(&str) -> Result<Field>) -> Result<Layout>,
+    ) -> Result<()> {
+        let (event, format) = self.instance.builtin(group, name)?;
+        self.layouts
+            .insert(format.id, layout(&|name| format.field(name))?);
+        self.instance.enable(&event, true)
+    }
+
+    pub fn decode<'a>(&self, record: &Record<'a>) -> Option<TaskEvent<'a>> {
+        let number = |field: Field| Some(field.integer(record.bytes)? as u32);
+        let text = |field: Field| field.bytes(record.bytes).map(until_nul);
+        let name = |field| Some(String::from_utf8_lossy(text(field)?).into());
+        Some(match *self.layouts.get(&record.common.event)? {
+            Layout::Born([tid, comm, flags]) => {
+                let flags = flags.integer(record.bytes)?;
+                TaskEvent::Born {
+                    tid: number(tid)?,
+                    name: name(comm)?,
+                    is_thread: flags & libc::CLONE_THREAD as u64 != 0,
+                    is_placed: flags & CLONE_INTO_CGROUP != 0,
+                }
+            }
+            Layout::Renamed(tid, comm) => TaskEvent::Renamed {
+                tid: tid.and_then(number),
+                name: name(comm)?,
+            },
+            Layout::Exited => TaskEvent::Exited,
+            Layout::Freed(tid) => TaskEvent::Freed { tid: number(tid)? },
+            Layout::CgroupMade([hierarchy, id, path]) => TaskEvent::CgroupMade {
+                hierarchy: number(hierarchy)?,
+                id: number(id)?,
+                path: OsStr::from_bytes(text(path)?).as_ref(),
+            },
+            Layout::Moved([hierarchy, id, tid]) => TaskEvent::Moved {
+                hierarchy: number(hierarchy)?,
+                id: number(id)?,
+                tid: number(tid)?,
+            },
+            Layout::Placing(id) => TaskEvent::Placing { id: number(id)? },
+        })
+    }
+}
