@@ -16,12 +16,12 @@ mod tasks;
 
 pub use cleanup::janitor::janitor_main;
 pub use cleanup::run::{clean, leftovers};
-pub use define::copies::UserStack;
 pub use fs::cache::remembered;
 pub use fs::mount::{Features, Tracefs};
 pub use fs::obstacle::Obstacle;
 pub use fs::switches::switched_off;
 pub use mechanism::plan::{Description, Mechanism, Plan, PlanOptions, plan};
+pub use probebox_probe::UserStack;
 pub use read::clock::monotonic_ns;
 pub use read::hit::{Context, Hit, Value};
 pub use read::losses::Losses;

@@ -16,7 +16,7 @@ use crate::define::syntax::{Argument, Fetch};
 use crate::fs::format::integer;
 use crate::fs::names::Refusal;
 use crate::read::hit::Value;
-use probebox_probe::{Base, Deref, FetchType, Probe, Read};
+use probebox_probe::{Base, Deref, FetchType, Probe, Read, UserStack};
 
 /// What the kernel allows a probe's arguments, less the probe's id.
 const ROOM: usize = 3064;
@@ -61,16 +61,6 @@ struct Around {
 struct StackSlots {
     registers: [usize; 3],
     bytes: Range<usize>,
-}
-
-/// The top of a thread's stack, with the registers that unwinding it starts from.
-#[derive(Clone, Copy, Debug)]
-pub struct UserStack<'a> {
-    pub instruction: u64,
-    pub stack_pointer: u64,
-    pub frame_pointer: u64,
-    /// From the stack pointer up. What could not be read is zero.
-    pub bytes: &'a [u8],
 }
 
 fn words(bytes: usize) -> FetchType {

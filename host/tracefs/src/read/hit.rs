@@ -1,10 +1,10 @@
 //! One firing of a probe, and its values.
 
-use crate::define::copies::{Copies, UserStack};
+use crate::define::copies::Copies;
 use crate::define::fetch::{self, Fetches, View};
 use crate::fs::format::{Field, integer, until_nul};
 use crate::read::merge::Gaps;
-use probebox_probe::{FetchType, ProbeId};
+use probebox_probe::{FetchType, ProbeId, UserStack};
 
 pub struct Hit<'a> {
     pub probe: ProbeId,
