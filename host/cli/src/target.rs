@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use anyhow::Result;
-use probebox_debuginfo::{Options, Target};
+use probebox_debuginfo::{Target, TargetOptions};
 use probebox_policy::Policy;
 use probebox_sandbox::private_folder;
 use probebox_tracefs::Tracefs;
@@ -42,7 +42,7 @@ fn usual_cache_dir() -> Option<PathBuf> {
 
 /// The running kernel, to be probed.
 pub fn live(files: &Files, tracefs: &Tracefs, policy: &Policy) -> Result<Target> {
-    Target::open(Options {
+    Target::open(TargetOptions {
         root_owned_only: policy.has_system_policy(),
         ..options(files, Some(tracefs))?
     })
@@ -55,7 +55,7 @@ pub fn for_reading(files: &Files, root: Option<&Path>) -> Result<(Target, Option
     } else {
         None
     };
-    let target = Target::open(Options {
+    let target = Target::open(TargetOptions {
         root: root.map(Path::to_owned),
         ..options(files, tracefs.as_ref())?
     })?;
@@ -64,16 +64,16 @@ pub fn for_reading(files: &Files, root: Option<&Path>) -> Result<(Target, Option
 
 /// The running kernel as a run would see it, but with no cache to write to.
 pub fn for_diagnosis(tracefs: Option<&Tracefs>, policy: Option<&Policy>) -> Result<Target> {
-    Target::open(Options {
+    Target::open(TargetOptions {
         operator: probebox_engine::invoking_ids()?,
         root_owned_only: policy.is_some_and(Policy::has_system_policy),
         tracefs: tracefs.map(|tracefs| tracefs.path().to_owned()),
-        ..Options::default()
+        ..TargetOptions::default()
     })
 }
 
-fn options(files: &Files, tracefs: Option<&Tracefs>) -> Result<Options> {
-    Ok(Options {
+fn options(files: &Files, tracefs: Option<&Tracefs>) -> Result<TargetOptions> {
+    Ok(TargetOptions {
         operator: probebox_engine::invoking_ids()?,
         vmlinux: files.vmlinux.clone(),
         modules: files.module.clone(),
@@ -82,6 +82,6 @@ fn options(files: &Files, tracefs: Option<&Tracefs>) -> Result<Options> {
         debuginfod: files.debuginfod,
         tracefs: tracefs.map(|tracefs| tracefs.path().to_owned()),
         remember: tracefs.map(|_| probebox_tracefs::remembered as _),
-        ..Options::default()
+        ..TargetOptions::default()
     })
 }

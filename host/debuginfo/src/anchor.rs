@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::image::{Image, Origin};
 use crate::symbols::Symbol;
-use crate::{Arch, Entry, Kind, Placement, Reason, Site, Skip, Target};
+use crate::{Arch, FtraceEntry, Placement, Site, SiteKind, Skip, SkipReason, Target};
 
 impl Target {
     /// Offline, a module is planned for as if it were loaded.
@@ -84,7 +84,7 @@ impl Target {
             && self.tables(image)?.has_ftrace_site(symbol) == Some(true)
         {
             let address = self.runtime_address(image, symbol.section, symbol.address);
-            entry = Some(Entry { address });
+            entry = Some(FtraceEntry { address });
         }
         let anchor = match image.origin {
             Origin::HiddenKallsyms if image.is_kernel() => self
@@ -111,7 +111,7 @@ impl Target {
                 }
                 (None, Some(address)) => Ok(Placement::Address(address)),
                 (None, None) => Err(Skip::new(
-                    Reason::Ambiguous,
+                    SkipReason::Ambiguous,
                     format!(
                         "several symbols are named {}, and no address or unique neighbour is known for this one",
                         symbol.name
@@ -174,10 +174,10 @@ impl Target {
             return Ok(site);
         };
         let why = match (site.kind, placement) {
-            (Kind::Inline, _) => "an inlined copy has no return of its own",
-            (Kind::Tracepoint, _) => "a tracepoint has no return",
-            (Kind::Marker, _) => "a marker has no return",
-            (Kind::Cold, _) => "this fragment is jumped to, not called",
+            (SiteKind::Inline, _) => "an inlined copy has no return of its own",
+            (SiteKind::Tracepoint, _) => "a tracepoint has no return",
+            (SiteKind::Marker, _) => "a marker has no return",
+            (SiteKind::Cold, _) => "this fragment is jumped to, not called",
             _ if !site.code.as_ref().is_some_and(|code| code.at_entry) => {
                 "a return probe must be placed at a function's entry"
             }
@@ -204,7 +204,7 @@ impl Target {
             }
             _ => return Ok(site),
         };
-        site.placement = Err(Skip::new(Reason::NoReturn, why));
+        site.placement = Err(Skip::new(SkipReason::NoReturn, why));
         Ok(site)
     }
 }

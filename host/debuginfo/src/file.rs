@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use memmap2::{Mmap, UncheckedAdvice};
 use rustix::fs::{Mode, OFlags};
 
-use crate::Options;
+use crate::TargetOptions;
 
 /// A file's contents. They stay for the life of the process, so that names and parsed units can
 /// point into them freely.
@@ -29,7 +29,7 @@ pub(crate) struct Owners {
 }
 
 impl Owners {
-    pub fn new(options: &Options) -> Self {
+    pub fn new(options: &TargetOptions) -> Self {
         Self {
             root_only: options.root_owned_only,
             operator: options.operator.map(|(user, _)| user),

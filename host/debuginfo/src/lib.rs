@@ -31,14 +31,18 @@ mod x86;
 pub use arch::Arch;
 pub use find::as_user;
 pub use locate::Opener;
-pub use place::{Place, Query, split_definition};
+pub use place::{PlaceSpec, Query, split_definition};
 pub use program::Linking;
-pub use site::{Entry, Found, Frame, Kind, Lines, Placement, Reason, Site, Skip, Source, Unwind};
-pub use target::{Options, Target};
+pub use site::{
+    Found, FtraceEntry, FunctionLines, Placement, Site, SiteKind, Skip, SkipReason, SourceLine,
+    SymbolOffset, Unwind,
+};
+pub use target::{Target, TargetOptions};
 #[cfg(feature = "fuzzing")]
 pub use types::fuzzing;
 pub use values::{
-    Access, AddressRisk, Base, Deref, FetchType, Format, Member, Use, Value, ValueSpec, Variable,
+    Access, AddressRisk, Base, Deref, FetchType, Member, TypedValue, Use, ValueFormat, ValueSpec,
+    Variable,
 };
 
 /// Has a type go through serde as the text that it is parsed from.
@@ -58,7 +62,7 @@ macro_rules! serde_as_text {
         }
     };
 }
-serde_as_text!(Place);
+serde_as_text!(PlaceSpec);
 serde_as_text!(ValueSpec);
 
 /// Fills a cell on first use. It never blocks: a thread that waited here could be the one that

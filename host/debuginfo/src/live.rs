@@ -16,7 +16,7 @@ use crate::kallsyms::Kallsyms;
 use crate::symbolizer::Symbolizer;
 use crate::symbols::is_noise;
 use crate::target::Remember;
-use crate::{Frame, Options};
+use crate::{SymbolOffset, TargetOptions};
 
 pub(crate) const KALLSYMS: &str = "/proc/kallsyms";
 
@@ -44,7 +44,7 @@ pub(crate) struct Patched {
 }
 
 impl Live {
-    pub fn new(options: &Options) -> Self {
+    pub fn new(options: &TargetOptions) -> Self {
         Self {
             tracefs: options.tracefs.clone(),
             remember: options.remember.unwrap_or(|_, read| read()),
@@ -90,7 +90,7 @@ impl Live {
         listed.as_ref().map_err(|error| anyhow!("{error:#}"))
     }
 
-    pub fn function_at(&self, address: u64) -> Option<Frame> {
+    pub fn function_at(&self, address: u64) -> Option<SymbolOffset> {
         self.symbolizer.lock().ok()?.function_at(address)
     }
 

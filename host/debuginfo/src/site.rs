@@ -27,7 +27,7 @@ pub struct Site {
     pub section: String,
     /// The link-time address; in a module, the distance from the section's start. Zero if unknown.
     pub address: u64,
-    pub kind: Kind,
+    pub kind: SiteKind,
     pub is_return: bool,
     pub placement: Result<Placement, Skip>,
     /// For the caller to know the site again by, after it has been through serde. It starts as 0.
@@ -45,7 +45,7 @@ impl Site {
     pub(crate) fn without_code(
         function: String,
         module: String,
-        kind: Kind,
+        kind: SiteKind,
         placement: Result<Placement, Skip>,
     ) -> Self {
         Self {
@@ -85,7 +85,7 @@ pub(crate) struct Code {
 
 /// How a site relates to its function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Kind {
+pub enum SiteKind {
     Entry,
     /// The entry of a specialised copy, such as `f.isra.0`, whose parameters may differ.
     Clone,
@@ -101,7 +101,7 @@ pub enum Kind {
     Marker,
 }
 
-impl Kind {
+impl SiteKind {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Entry => "entry",
@@ -126,7 +126,7 @@ pub enum Placement {
         anchor: String,
         offset: u64,
         /// Present at the entry of a loaded function that has an ftrace site.
-        entry: Option<Entry>,
+        entry: Option<FtraceEntry>,
     },
     /// A run-time address, for code that no unique symbol precedes.
     Address(u64),
@@ -152,7 +152,7 @@ impl Placement {
 
 /// What the mechanisms that attach to whole functions need to know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Entry {
+pub struct FtraceEntry {
     /// The run-time address of the symbol, unless it is hidden or the target is not running.
     pub address: Option<u64>,
 }
@@ -160,19 +160,19 @@ pub struct Entry {
 /// Why a site cannot be probed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Skip {
-    pub reason: Reason,
+    pub reason: SkipReason,
     pub detail: String,
 }
 
 impl Skip {
-    pub(crate) fn new(reason: Reason, detail: impl Into<String>) -> Self {
+    pub(crate) fn new(reason: SkipReason, detail: impl Into<String>) -> Self {
         let detail = detail.into();
         Self { reason, detail }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Reason {
+pub enum SkipReason {
     Blacklisted,
     Notrace,
     Init,
@@ -187,7 +187,7 @@ pub enum Reason {
     Ambiguous,
 }
 
-impl Reason {
+impl SkipReason {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Blacklisted => "blacklisted",
@@ -213,7 +213,7 @@ pub struct Found {
 
 /// A position in the source.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Source {
+pub struct SourceLine {
     /// Relative to the build's top folder, where the debug info allows.
     pub file: String,
     pub line: u32,
@@ -221,7 +221,7 @@ pub struct Source {
 
 /// The lines of one function.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lines {
+pub struct FunctionLines {
     pub function: String,
     pub module: String,
     pub file: String,
@@ -234,7 +234,7 @@ pub struct Lines {
 
 /// A run-time address in terms of symbols.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Frame {
+pub struct SymbolOffset {
     pub symbol: String,
     pub offset: u64,
     /// `vmlinux`, a module's name, or a program's path.

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::Frame;
+use crate::SymbolOffset;
 use crate::file::read_text;
 use crate::kallsyms::Line;
 use crate::live::KALLSYMS;
@@ -25,7 +25,7 @@ pub(crate) struct Symbolizer {
 }
 
 impl Symbolizer {
-    pub fn function_at(&mut self, address: u64) -> Option<Frame> {
+    pub fn function_at(&mut self, address: u64) -> Option<SymbolOffset> {
         if self
             .checked
             .is_none_or(|at| at.elapsed() > CHECK_MODULES_EVERY)
@@ -36,7 +36,7 @@ impl Symbolizer {
         let &(_, at) = self.starts[..after].last()?;
         let line = Line::parse(self.text[at..].lines().next()?)?;
         let offset = address - line.address;
-        (line.is_function() && offset < MAX_OFFSET).then(|| Frame {
+        (line.is_function() && offset < MAX_OFFSET).then(|| SymbolOffset {
             symbol: line.name.into(),
             offset,
             module: line.module.into(),

@@ -12,7 +12,7 @@ use crate::elf::{Elf, damaged};
 use crate::file::unpack_xz;
 use crate::namesakes::{Namesakes, base_name};
 use crate::program::names::{self, Parts};
-use crate::{Arch, Kind};
+use crate::{Arch, SiteKind};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Symbol {
@@ -105,22 +105,22 @@ impl Symbol {
         all
     }
 
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> SiteKind {
         let suffix = self.suffix();
         let has = |wanted| suffix.split('.').any(|part| part == wanted);
         if suffix.is_empty() {
-            Kind::Entry
+            SiteKind::Entry
         } else if has("cold") {
-            Kind::Cold
+            SiteKind::Cold
         } else if has("part") {
-            Kind::Part
+            SiteKind::Part
         } else {
-            Kind::Clone
+            SiteKind::Clone
         }
     }
 
     pub fn is_fragment(&self) -> bool {
-        matches!(self.kind(), Kind::Cold | Kind::Part)
+        matches!(self.kind(), SiteKind::Cold | SiteKind::Part)
     }
 
     /// Whether the name is `base`, alone or with suffixes.

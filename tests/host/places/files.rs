@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use probebox_debuginfo::{Options, Query, Target};
+use probebox_debuginfo::{Query, Target, TargetOptions};
 use probebox_diagnostic::DiagnosticKind;
 use probebox_tests::listing::Listed;
 use proptest::prelude::*;
@@ -167,11 +167,11 @@ fn a_file_that_is_no_kernel_is_an_error_that_names_it() {
 fn a_file_that_others_can_write_is_copied_or_refused() {
     let fixture = Fixture::build(GCC);
     fixture.sh(&format!("chmod 666 {VMLINUX}"));
-    let options = Options {
+    let options = TargetOptions {
         root: Some(fixture.root().into()),
-        ..Options::default()
+        ..TargetOptions::default()
     };
-    let refused = Target::open(Options {
+    let refused = Target::open(TargetOptions {
         root_owned_only: true,
         ..options.clone()
     })
@@ -190,7 +190,7 @@ fn a_file_that_others_can_write_is_copied_or_refused() {
     }
 
     // Reading a mapping of it would now kill this process.
-    let target = Target::open(Options {
+    let target = Target::open(TargetOptions {
         operator,
         ..options
     })
@@ -276,9 +276,9 @@ fn damaged_bytes_give_an_answer_or_an_error_that_names_the_file() {
 }
 
 fn look_everywhere(fixture: &Fixture, prefix: &str) -> anyhow::Result<()> {
-    let target = Target::open(Options {
+    let target = Target::open(TargetOptions {
         root: Some(fixture.root().into()),
-        ..Options::default()
+        ..TargetOptions::default()
     })?;
     let query = |place| {
         anyhow::Ok(Query {

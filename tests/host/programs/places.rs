@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use probebox_debuginfo::{Kind, Placement, Query, Target};
+use probebox_debuginfo::{Placement, Query, SiteKind, Target};
 use probebox_tests::listing::{each, funcs};
 use probebox_tests::symbols::{hex, readelf};
 use probebox_tests::{probebox, program, read, repository, sh, text, write};
@@ -14,7 +14,7 @@ use super::*;
 #[track_caller]
 fn bodies(target: &Target, place: &str) -> Vec<String> {
     let found = sites(target, place).into_iter();
-    let bodies = found.filter(|site| site.kind != Kind::Inline);
+    let bodies = found.filter(|site| site.kind != SiteKind::Inline);
     bodies.map(|site| site.symbol).collect()
 }
 
@@ -195,7 +195,10 @@ fn a_rust_path_is_the_same_in_both_manglings() {
             assert_eq!(bodies(&target, &found[0]), found[..1]);
         }
         assert_eq!(bodies(&target, "main"), ["main"]);
-        assert_eq!(only(&target, "stacks::store::inlined").kind, Kind::Inline);
+        assert_eq!(
+            only(&target, "stacks::store::inlined").kind,
+            SiteKind::Inline
+        );
     }
 }
 
@@ -246,7 +249,7 @@ fn an_ifunc_is_its_implementations_with_or_without_symbols() {
     for name in ["memcmp", "strlen", "strchr", "memset", "strcmp"] {
         let found = sites(&full, name);
         let is_implementation = |alias: &String| alias.starts_with(&format!("__{name}_"));
-        for site in found.iter().filter(|site| site.kind != Kind::Inline) {
+        for site in found.iter().filter(|site| site.kind != SiteKind::Inline) {
             assert!(site.aliases.iter().any(is_implementation), "{site:?}");
             assert!(site.placement.is_ok(), "{site:?}");
         }
@@ -413,7 +416,7 @@ fn a_marker_is_at_its_notes_address_with_its_semaphore() {
         let site = only(&target, "usdt:calls:g*");
         assert_eq!(
             (&*site.function, site.kind),
-            ("usdt:calls:guarded", Kind::Marker)
+            ("usdt:calls:guarded", SiteKind::Marker)
         );
         let expected = Placement::File {
             offsets: vec![hex(words[0]) - Disassembly::of(&path).bias],

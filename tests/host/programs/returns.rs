@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use probebox_debuginfo::{Kind, Placement, Site};
+use probebox_debuginfo::{Placement, Site, SiteKind};
 use probebox_tests::symbols::{ElfFunction, readelf};
 use probebox_tests::{program, sh};
 
@@ -69,7 +69,7 @@ fn libcs_usual_functions_have_returns_with_and_without_its_debug_file() {
     for target in [try_open(LIBC).unwrap(), alone(LIBC)] {
         for name in ["malloc", "free", "read", "memcmp", "qsort", "strdup"] {
             let mut found = sites(&target, &format!("{name}%return"));
-            found.retain(|site| site.kind == Kind::Entry);
+            found.retain(|site| site.kind == SiteKind::Entry);
             let are_placed = found.iter().all(|it| it.placement.is_ok());
             assert!(!found.is_empty() && are_placed, "{found:#?}");
         }

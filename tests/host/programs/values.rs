@@ -1,12 +1,12 @@
 //! What reading a program's values relies on, and what cannot be read right.
 
-use probebox_debuginfo::{AddressRisk, Base, Target, Use, Value};
+use probebox_debuginfo::{AddressRisk, Base, Target, TypedValue, Use};
 use probebox_tests::{probebox, program};
 
 use super::*;
 
 #[track_caller]
-fn value(target: &Target, place: &str, spec: &str) -> Value {
+fn value(target: &Target, place: &str, spec: &str) -> TypedValue {
     let values = target.values(&only(target, place), &spec.parse().unwrap());
     values.unwrap().remove(0)
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use probebox_debuginfo::{Options, Query, Target};
+use probebox_debuginfo::{Query, Target, TargetOptions};
 use probebox_diagnostic::DiagnosticKind;
 use probebox_tests::{sh, write};
 use proptest::prelude::*;
@@ -24,9 +24,9 @@ fn extent(path: &str, section: &str) -> std::ops::Range<usize> {
 }
 
 fn read_everything(path: &str) -> anyhow::Result<()> {
-    let target = Target::open(Options {
+    let target = Target::open(TargetOptions {
         vmlinux: Some(path.into()),
-        ..Options::default()
+        ..TargetOptions::default()
     })?;
     for site in target.sites(&Query::new("*".parse()?))?.sites {
         for value in [

@@ -1,6 +1,8 @@
 //! What a policy is told about each kind of expression. A fact left out here is a way around a grant.
 
-use probebox_debuginfo::{AddressRisk, Options, Query, Target, Use, Value, split_definition};
+use probebox_debuginfo::{
+    AddressRisk, Query, Target, TargetOptions, TypedValue, Use, split_definition,
+};
 use probebox_tests::Kernel;
 
 struct Facts(Target);
@@ -9,16 +11,16 @@ impl Facts {
     fn new() -> Self {
         let root = Some(Kernel::get("6.1").root.into());
         Self(
-            Target::open(Options {
+            Target::open(TargetOptions {
                 root,
-                ..Options::default()
+                ..TargetOptions::default()
             })
             .unwrap(),
         )
     }
 
     #[track_caller]
-    fn value(&self, definition: &str) -> Value {
+    fn value(&self, definition: &str) -> TypedValue {
         let (place, values) = split_definition(definition).unwrap();
         let sites = self
             .0

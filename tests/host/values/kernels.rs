@@ -1,6 +1,6 @@
 //! Values and types in Debian's kernels.
 
-use probebox_debuginfo::{Options, Query, Target};
+use probebox_debuginfo::{Query, Target, TargetOptions};
 use probebox_tests::{Kernel, probebox, sh, text};
 use serde_json::json;
 
@@ -177,9 +177,9 @@ fn a_mistake_in_a_value_is_named_with_the_way_out() {
 #[test]
 fn types_answer_for_members_and_for_signatures() {
     let kernel = Kernel::get("6.12");
-    let target = Target::open(Options {
+    let target = Target::open(TargetOptions {
         root: Some(kernel.root.clone().into()),
-        ..Options::default()
+        ..TargetOptions::default()
     })
     .unwrap();
     let value = |ty, name: &str| {
@@ -235,9 +235,9 @@ mod slow {
             stripped.path()
         ));
         let [dwarf, btf] = [kernel.vmlinux().into(), stripped.path().to_owned()].map(|vmlinux| {
-            let target = Target::open(Options {
+            let target = Target::open(TargetOptions {
                 vmlinux: Some(vmlinux),
-                ..Options::default()
+                ..TargetOptions::default()
             })
             .unwrap();
             let sites = target

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use probebox_debuginfo::{Kind, Options, Query, Target};
+use probebox_debuginfo::{Query, SiteKind, Target, TargetOptions};
 use probebox_tests::symbols::{hex, readelf};
 use probebox_tests::{Kernel, command, read, write};
 use proptest::prelude::*;
@@ -24,9 +24,9 @@ type Fetches = BTreeMap<String, String>;
 
 /// Names of functions that the kernel lets one probe.
 fn sample(kernel: &Kernel, count: usize) -> Vec<String> {
-    let target = Target::open(Options {
+    let target = Target::open(TargetOptions {
         root: Some(kernel.root.clone().into()),
-        ..Options::default()
+        ..TargetOptions::default()
     })
     .unwrap();
     let sites = target
@@ -34,8 +34,9 @@ fn sample(kernel: &Kernel, count: usize) -> Vec<String> {
         .unwrap()
         .sites
         .into_iter();
-    let sites = sites
-        .filter(|site| site.placement.is_ok() && matches!(site.kind, Kind::Entry | Kind::Clone));
+    let sites = sites.filter(|site| {
+        site.placement.is_ok() && matches!(site.kind, SiteKind::Entry | SiteKind::Clone)
+    });
     let names: BTreeSet<_> = sites
         .map(|site| site.symbol.split('.').next().unwrap().to_owned())
         .collect();

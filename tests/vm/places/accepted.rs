@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use probebox_debuginfo::{Options, Query, Target};
+use probebox_debuginfo::{Query, Target, TargetOptions};
 use probebox_tests::listing::{Listed, funcs};
 use probebox_tests::symbols::{LiveFunction, hex, kallsyms};
 use probebox_tests::{probebox, read, tracefs, vm, write};
@@ -11,9 +11,9 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 
 /// Random places of every kind, until they have `wanted` sites between them.
 fn random_places(wanted: usize) -> Vec<String> {
-    let target = Target::open(Options {
+    let target = Target::open(TargetOptions {
         cache_dir: Some("/var/cache/probebox".into()),
-        ..Options::default()
+        ..TargetOptions::default()
     })
     .unwrap();
     let query = |place: &str| Query::new(place.parse().unwrap());

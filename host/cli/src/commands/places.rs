@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 
 use anyhow::{Result, bail};
-use probebox_debuginfo::{Lines, Query, Site, Variable};
+use probebox_debuginfo::{FunctionLines, Query, Site, Variable};
 use probebox_engine::{Programs, SiteInfo, Targets, Whose};
 use serde_json::json;
 
@@ -187,7 +187,7 @@ fn list_lines(args: &args::Lookup, targets: Targets, query: &Query) -> Result<()
     let functions = targets.lines(query)?;
     let mut texts = HashMap::new();
     let mut warned = false;
-    for Lines { file, .. } in &functions {
+    for FunctionLines { file, .. } in &functions {
         texts.entry(file).or_insert_with(|| {
             targets.source_text(query, file).unwrap_or_else(|error| {
                 if !std::mem::replace(&mut warned, true) {
@@ -214,11 +214,11 @@ fn list_lines(args: &args::Lookup, targets: Targets, query: &Query) -> Result<()
 /// With the source, every line of the function; without it, those that can be probed.
 fn write_lines(
     out: &mut Results,
-    function: &Lines,
+    function: &FunctionLines,
     text: &[&str],
     as_json: bool,
 ) -> io::Result<()> {
-    let Lines {
+    let FunctionLines {
         module,
         file,
         first,

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::{Debug, Die, DieId, Instance, Part};
 use crate::elf::little_endian;
 use crate::glob::Glob;
-use crate::{Source, try_once};
+use crate::{SourceLine, try_once};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Row {
@@ -97,7 +97,7 @@ impl<'a> Die<'a> {
     }
 
     /// Where the entry is declared.
-    pub fn source(self) -> Result<Option<Source>> {
+    pub fn source(self) -> Result<Option<SourceLine>> {
         let (Some((in_file, _)), Some((at_line, _))) = (
             self.inherited(dw::DW_AT_decl_file)?,
             self.inherited(dw::DW_AT_decl_line)?,
@@ -109,7 +109,7 @@ impl<'a> Die<'a> {
             .number(dw::DW_AT_decl_file)?
             .map(|index| in_file.file(index))
             .transpose()?;
-        Ok(file.flatten().map(|file| Source { file, line }))
+        Ok(file.flatten().map(|file| SourceLine { file, line }))
     }
 
     /// The unit's line table as it is listed, without the code that the linker dropped and left at 0.
@@ -168,11 +168,11 @@ impl<'a> Die<'a> {
     }
 
     /// The line that the instruction at an address was compiled from.
-    pub fn source_at(self, address: u64) -> Result<Option<Source>> {
+    pub fn source_at(self, address: u64) -> Result<Option<SourceLine>> {
         let Some(row) = self.rows_up_to(address)?.iter().rfind(|row| row.line != 0) else {
             return Ok(None);
         };
-        Ok(self.file(row.file)?.map(|file| Source {
+        Ok(self.file(row.file)?.map(|file| SourceLine {
             file,
             line: row.line,
         }))
@@ -182,7 +182,7 @@ impl<'a> Die<'a> {
         let declared = try_once(&self.unit.declared, || {
             let mut found = Vec::new();
             for die in self.functions()? {
-                if let Some(Source { file, line }) = die.source()? {
+                if let Some(SourceLine { file, line }) = die.source()? {
                     found.push(Declared {
                         file,
                         line,
@@ -197,7 +197,7 @@ impl<'a> Die<'a> {
     }
 
     pub fn extent(self) -> Result<Option<Extent>> {
-        let Some(Source { file, line }) = self.source()? else {
+        let Some(SourceLine { file, line }) = self.source()? else {
             return Ok(None);
         };
         let later = self

@@ -14,7 +14,7 @@ use crate::image::{Image, Origin};
 use crate::program::names::{Parts, is_mangled};
 use crate::program::thunks;
 use crate::symbols::Symbol;
-use crate::{Kind, Reason, Site, Skip};
+use crate::{Site, SiteKind, Skip, SkipReason};
 
 /// How far past its symbol a function's DWARF may start.
 const MAX_PADDING: u64 = 16;
@@ -26,8 +26,10 @@ impl Search<'_> {
         for symbol in self.symbols(image) {
             match symbol.kind() {
                 _ if self.name.is(symbol) => sites.push(self.target.entry_site(image, symbol)?),
-                Kind::Entry | Kind::Clone => sites.push(self.target.entry_site(image, symbol)?),
-                Kind::Part => parts.push(symbol),
+                SiteKind::Entry | SiteKind::Clone => {
+                    sites.push(self.target.entry_site(image, symbol)?)
+                }
+                SiteKind::Part => parts.push(symbol),
                 _ => {}
             }
         }
@@ -49,11 +51,11 @@ impl Search<'_> {
         }
         // Where the DWARF does describe the body in a thunk, it is an inlined copy.
         let start_of = |site: &Site| Some((site.code.as_ref()?.start, site.function.clone()));
-        let copies = sites.iter().filter(|site| site.kind == Kind::Inline);
+        let copies = sites.iter().filter(|site| site.kind == SiteKind::Inline);
         let mut copies: Vec<_> = copies.filter_map(start_of).collect();
         copies.retain(|(start, _)| thunks::method_of(image, *start).is_some());
         sites.retain(|site| {
-            site.kind == Kind::Inline || start_of(site).is_none_or(|it| !copies.contains(&it))
+            site.kind == SiteKind::Inline || start_of(site).is_none_or(|it| !copies.contains(&it))
         });
         // Only some calls reach a split-off tail, so it stands in only for want of anything better.
         for part in parts {
@@ -197,7 +199,7 @@ impl Search<'_> {
                     };
                     let spot = Spot {
                         aliases,
-                        kind: Kind::Inline,
+                        kind: SiteKind::Inline,
                         pc,
                         copy: Some(instance.die.id()),
                         // A duplicate has no entry view, so the line stands in for that.
@@ -249,13 +251,13 @@ impl Search<'_> {
                         .map(|source| format!(" at {}:{}", source.file, source.line))
                         .unwrap_or_default();
                     let skip = Skip::new(
-                        Reason::NoInstance,
+                        SkipReason::NoInstance,
                         format!("it is defined{at}, but none of its code was kept"),
                     );
                     return Ok(Some(Site::without_code(
                         name.to_owned(),
                         image.name.clone(),
-                        Kind::Entry,
+                        SiteKind::Entry,
                         Err(skip),
                     )));
                 }
@@ -292,7 +294,7 @@ impl Search<'_> {
         let site = |symbol: &Symbol| {
             let function = symbol.function();
             let spot = Spot {
-                kind: Kind::Offset,
+                kind: SiteKind::Offset,
                 pc: symbol.address + offset,
                 ..Spot::entry(&function, symbol)
             };

@@ -8,7 +8,7 @@ use super::Search;
 use crate::glob::Glob;
 use crate::image::KERNEL;
 use crate::place::Point;
-use crate::{Kind, Query, Site, Target};
+use crate::{Query, Site, SiteKind, Target};
 
 /// Queries come from recipes, so the work that one can ask for is bounded.
 const MAX_PATTERNS: usize = 1000;
@@ -102,8 +102,8 @@ impl<'a> Filter<'a> {
 /// The names of a site's own function; not those of the code around an inlined copy.
 fn names(site: &Site) -> impl Iterator<Item = &str> {
     let own = match site.kind {
-        Kind::Tracepoint => site.function.split(':').nth(1),
-        Kind::Marker => site.function.split(':').nth(2),
+        SiteKind::Tracepoint => site.function.split(':').nth(1),
+        SiteKind::Marker => site.function.split(':').nth(2),
         _ => site.container.is_none().then_some(site.symbol.as_str()),
     };
     [&site.function]

@@ -15,14 +15,14 @@ use crate::image::Image;
 use crate::place::{Point, What};
 use crate::program::thunks;
 use crate::symbols::Symbol;
-use crate::{Kind, Lines, Query, Site, Target};
+use crate::{FunctionLines, Query, Site, SiteKind, Target};
 
 const IN_THUNK: &str =
     "the compiler has copied the function into this thunk, and recorded no lines for the copy";
 
 impl Target {
     /// The lines of each function that a place names or is in.
-    pub fn lines(&self, query: &Query) -> Result<Vec<Lines>> {
+    pub fn lines(&self, query: &Query) -> Result<Vec<FunctionLines>> {
         let What::Code(place) = &query.place.what else {
             bail!(invalid(
                 "a tracepoint or a marker has no lines\nhelp: name a function"
@@ -171,7 +171,7 @@ impl Search<'_> {
                 let spot = Spot {
                     function,
                     aliases,
-                    kind: Kind::Line,
+                    kind: SiteKind::Line,
                     pc,
                     copy,
                     line: Some(line),
@@ -183,7 +183,7 @@ impl Search<'_> {
         Ok((sites, last))
     }
 
-    fn lines(&self) -> Result<Vec<Lines>> {
+    fn lines(&self) -> Result<Vec<FunctionLines>> {
         let mut merged = BTreeMap::new();
         for image in &self.images {
             let found = self.each_definition(image, |definition, extent| {
@@ -211,7 +211,7 @@ impl Search<'_> {
                     first,
                     site.function.clone(),
                 ));
-                let lines = lines.or_insert_with(|| Lines {
+                let lines = lines.or_insert_with(|| FunctionLines {
                     function: site.function,
                     module: site.module,
                     file,

@@ -27,7 +27,7 @@ use crate::namesakes::base_name;
 use crate::place::{CodePlace, Point, What};
 use crate::site::Code;
 use crate::symbols::Symbol;
-use crate::{Found, Kind, Placement, Query, Reason, Site, Skip, Target};
+use crate::{Found, Placement, Query, Site, SiteKind, Skip, SkipReason, Target};
 use filter::Filter;
 pub use source::as_user;
 use wanted::{Names, Wanted};
@@ -65,7 +65,7 @@ impl Target {
 
         let mut seen = foldhash::HashSet::default();
         found.sites.retain(|site| {
-            let name = (site.kind == Kind::Inline).then(|| site.function.clone());
+            let name = (site.kind == SiteKind::Inline).then(|| site.function.clone());
             site.code
                 .as_ref()
                 .is_none_or(|code| seen.insert((site.module.clone(), code.pc, name)))
@@ -86,7 +86,7 @@ impl Target {
             Site::without_code(
                 function,
                 module,
-                Kind::Tracepoint,
+                SiteKind::Tracepoint,
                 Ok(Placement::Tracepoint { group, name }),
             )
         };
@@ -118,12 +118,12 @@ impl Target {
             objection,
         } = spot;
         // Calls from within a ppc64le module never run the instructions before the local entry.
-        let pc = if kind == Kind::Offset {
+        let pc = if kind == SiteKind::Offset {
             pc
         } else {
             pc.max(symbol.entry())
         };
-        let at_entry = copy.is_none() && symbol.kind() != Kind::Cold && pc == symbol.entry();
+        let at_entry = copy.is_none() && symbol.kind() != SiteKind::Cold && pc == symbol.entry();
         let names = other_names(image, symbol, function);
         let (aliases, container_aliases) = match copy {
             None => (names, Vec::new()),
@@ -133,7 +133,7 @@ impl Target {
             Some(program) => program.placement(image, kind, pc, at_entry)?,
             None => self.placement(image, symbol, pc, at_entry)?,
         };
-        let objection = objection.map(|why| Skip::new(Reason::Ambiguous, why));
+        let objection = objection.map(|why| Skip::new(SkipReason::Ambiguous, why));
         let placement = placement.and_then(|placement| objection.map_or(Ok(placement), Err));
         let section = image.section_of(symbol);
         let address = match &image.origin {
@@ -189,7 +189,7 @@ struct Spot<'a> {
     function: &'a str,
     /// The other names of an inlined copy.
     aliases: &'a [String],
-    kind: Kind,
+    kind: SiteKind,
     pc: u64,
     /// The inlined copy that it is in, if `function` is not the symbol's.
     copy: Option<DieId>,

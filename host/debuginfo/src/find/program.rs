@@ -12,7 +12,7 @@ use crate::image::Image;
 use crate::place::{CodePlace, Point, is_source_file};
 use crate::program::names::{self, Parts};
 use crate::site::Code;
-use crate::{Found, Kind, Reason, Site, Skip, Target};
+use crate::{Found, Site, SiteKind, Skip, SkipReason, Target};
 
 impl Target {
     pub(super) fn marker_sites(&self, provider: &str, name: &str) -> Result<Found> {
@@ -32,7 +32,7 @@ impl Target {
             let function = format!("usdt:{}:{}", marker.provider, marker.name);
             let placement = program.marker_placement(image, marker)?;
             let mut site =
-                Site::without_code(function, image.name.clone(), Kind::Marker, placement);
+                Site::without_code(function, image.name.clone(), SiteKind::Marker, placement);
             let symbol = image.symbols.containing(pc);
             if let Some(symbol) = symbol {
                 site.container_aliases = super::other_names(image, symbol, "");
@@ -107,11 +107,11 @@ impl Search<'_> {
         let why = "it is an IFUNC, and the code that it chooses is not certain to be in this file, \
                    as the vDSO's is not; name an implementation, for which the debug package has the symbols";
         let site = |symbol: &crate::symbols::Symbol| {
-            let skip = Err(Skip::new(Reason::NoInstance, why));
+            let skip = Err(Skip::new(SkipReason::NoInstance, why));
             Site::without_code(
                 symbol.function().into(),
                 image.name.clone(),
-                Kind::Entry,
+                SiteKind::Entry,
                 skip,
             )
         };

@@ -9,16 +9,16 @@ use rustix::process::{Gid, Uid};
 
 use crate::dwarf::Die;
 use crate::site::Code;
-use crate::{Kind, Site, Source, Target};
+use crate::{Site, SiteKind, SourceLine, Target};
 
 impl Target {
     /// For a line or an offset, that line; for any other site, the declaration of its function.
-    pub fn sources(&self, sites: &[&Site]) -> Result<Vec<Option<Source>>> {
+    pub fn sources(&self, sites: &[&Site]) -> Result<Vec<Option<SourceLine>>> {
         each_instance(sites, |site, code, die| match (site.kind, code.line) {
-            (Kind::Offset, _) if die.debug.function_at(code.pc)?.is_some() => {
+            (SiteKind::Offset, _) if die.debug.function_at(code.pc)?.is_some() => {
                 die.source_at(code.pc)
             }
-            (_, Some(line)) => Ok(die.source()?.map(|source| Source { line, ..source })),
+            (_, Some(line)) => Ok(die.source()?.map(|source| SourceLine { line, ..source })),
             _ => die.source(),
         })
     }

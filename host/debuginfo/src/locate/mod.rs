@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, bail};
 use object::Object;
 
-use crate::Options;
+use crate::TargetOptions;
 use crate::elf::{Elf, damaged};
 use crate::file::{Contents, Owners, read_text, text_of};
 use installed::{MODULE_FOLDERS, PACKED, unpacked_name};
@@ -46,7 +46,7 @@ impl Search {
 }
 
 impl Locator {
-    pub fn new(options: &Options, release: String) -> Self {
+    pub fn new(options: &TargetOptions, release: String) -> Self {
         Self {
             root: options.root.clone().unwrap_or_else(|| "/".into()),
             release,
@@ -62,7 +62,7 @@ impl Locator {
     pub fn through(opener: Opener) -> Self {
         Self {
             opener: Some(opener),
-            ..Self::new(&Options::default(), String::new())
+            ..Self::new(&TargetOptions::default(), String::new())
         }
     }
 

@@ -24,7 +24,7 @@ const MAX_LENGTH: usize = 4096;
 
 /// Where to probe, as the user writes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct PlaceSpec {
     text: String,
     pub(crate) what: What,
 }
@@ -79,7 +79,7 @@ impl Point {
 /// A place, and what narrows or widens it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Query {
-    pub place: Place,
+    pub place: PlaceSpec,
     /// The same as `%return` on the place.
     pub at_return: bool,
     /// Whether a wildcard also takes inlined copies. An exact name always does.
@@ -99,7 +99,7 @@ pub struct Query {
 }
 
 impl Query {
-    pub fn new(place: Place) -> Self {
+    pub fn new(place: PlaceSpec) -> Self {
         Self {
             place,
             at_return: false,
@@ -114,7 +114,7 @@ impl Query {
     }
 }
 
-impl Place {
+impl PlaceSpec {
     /// Whether the place ends in `%return`.
     pub fn is_return(&self) -> bool {
         matches!(&self.what, What::Code(code) if code.point == Point::Return)
@@ -135,13 +135,13 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for PlaceSpec {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.text)
     }
 }
 
-impl FromStr for Place {
+impl FromStr for PlaceSpec {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {

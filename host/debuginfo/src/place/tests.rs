@@ -1,9 +1,10 @@
+use probebox_diagnostic::DiagnosticKind;
 use proptest::prelude::*;
 
 use super::*;
 
 fn code(text: &str) -> CodePlace {
-    match text.parse::<Place>().unwrap().what {
+    match text.parse::<PlaceSpec>().unwrap().what {
         What::Code(code) => code,
         other => panic!("{other:?}"),
     }
@@ -104,7 +105,7 @@ fn a_programs_prefix_is_followed_by_a_name_in_any_language() {
     }
     assert_eq!(code("./a:ns::f:3").point, Point::RelativeLine(3));
     assert_eq!(code("./a:main.cpp:3").point, Point::Line(3));
-    let marker: Place = "libc:usdt:libc:*".parse().unwrap();
+    let marker: PlaceSpec = "libc:usdt:libc:*".parse().unwrap();
     assert_eq!(marker.module(), Some("libc"));
 }
 
@@ -130,7 +131,10 @@ fn a_malformed_place_is_invalid() {
         "./a:usdt:b",
         "./a:usdt:b:c%return",
     ] {
-        assert!(text.parse::<Place>().unwrap_err().is::<Invalid>(), "{text}");
+        assert!(
+            DiagnosticKind::Invalid.is(&text.parse::<PlaceSpec>().unwrap_err()),
+            "{text}"
+        );
     }
 }
 
@@ -149,7 +153,7 @@ proptest! {
 
     #[test]
     fn no_text_makes_the_parsers_panic(text in "([a0é:@+;/.*'() ]|%return|0x|tracepoint:|\\.c){0,12}") {
-        let _ = (text.parse::<Place>(), split_definition(&text));
+        let _ = (text.parse::<PlaceSpec>(), split_definition(&text));
     }
 
     #[test]

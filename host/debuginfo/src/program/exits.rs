@@ -10,7 +10,7 @@ use super::flow::Flow;
 use super::linking::Binding;
 use super::placement::objection;
 use super::{Program, extent, names};
-use crate::Kind;
+use crate::SiteKind;
 use crate::frames;
 use crate::image::Image;
 use crate::x86::{Effect, Instruction};
@@ -268,7 +268,8 @@ impl Walk<'_> {
         Ok(match symbols.containing(code.start) {
             Some(symbol) => {
                 let mut aliases = symbols.starting_at(self.parts[body].flow.code.start).iter();
-                symbol.kind() == Kind::Cold && aliases.any(|alias| alias.base() == symbol.base())
+                symbol.kind() == SiteKind::Cold
+                    && aliases.any(|alias| alias.base() == symbol.base())
             }
             None => self.is_in_text(code.start) && self.has_frame(code.start)?,
         })

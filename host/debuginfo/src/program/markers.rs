@@ -6,7 +6,7 @@ use object::read::elf::SectionHeader;
 use super::{Program, file};
 use crate::elf::{Elf, damaged, little_endian};
 use crate::image::Image;
-use crate::{Kind, Placement, Reason, Skip, try_once};
+use crate::{Placement, SiteKind, Skip, SkipReason, try_once};
 
 const NT_STAPSDT: u32 = 3;
 
@@ -35,7 +35,7 @@ impl Program {
         marker: &Marker,
     ) -> Result<Result<Placement, Skip>> {
         let is_nop = |pc: &u64| self.instruction(*pc).is_some_and(|it| it.is_nop());
-        let pc = self.inner(image, Kind::Marker, marker.address)?;
+        let pc = self.inner(image, SiteKind::Marker, marker.address)?;
         let pc = pc.and_then(|pc| {
             let why = "its note points at something other than a no-op";
             Some(pc).filter(is_nop).ok_or(why)
@@ -46,7 +46,7 @@ impl Program {
         {
             match self.semaphore_offset(address) {
                 Ok(offset) => *semaphore = Some(offset),
-                Err(why) => placement = Err(Skip::new(Reason::Ambiguous, why)),
+                Err(why) => placement = Err(Skip::new(SkipReason::Ambiguous, why)),
             }
         }
         Ok(placement)

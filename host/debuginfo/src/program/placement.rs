@@ -8,7 +8,7 @@ use super::flow::Flow;
 use super::{Program, extent};
 use crate::image::Image;
 use crate::x86::{Effect, Instruction};
-use crate::{Kind, Placement, Reason, Skip};
+use crate::{Placement, SiteKind, Skip, SkipReason};
 
 const NO_CODE: &str = "no process maps code there";
 const MIDDLE: &str =
@@ -22,11 +22,11 @@ impl Program {
     pub fn placement(
         &self,
         image: &Image,
-        kind: Kind,
+        kind: SiteKind,
         pc: u64,
         at_entry: bool,
     ) -> Result<Result<Placement, Skip>> {
-        let pc = match at_entry && kind != Kind::Offset {
+        let pc = match at_entry && kind != SiteKind::Offset {
             true => self.entry(image, pc)?,
             false => self.inner(image, kind, pc)?,
         };
@@ -36,7 +36,7 @@ impl Program {
     pub(super) fn place(&self, pc: Result<u64, &'static str>) -> Result<Placement, Skip> {
         let offset = pc.and_then(|pc| self.file_offset(pc).ok_or(NO_CODE));
         Ok(Placement::File {
-            offsets: vec![offset.map_err(|why| Skip::new(Reason::Instruction, why))?],
+            offsets: vec![offset.map_err(|why| Skip::new(SkipReason::Instruction, why))?],
             semaphore: None,
             entry: None,
         })
@@ -77,7 +77,7 @@ impl Program {
     pub(super) fn inner(
         &self,
         image: &Image,
-        kind: Kind,
+        kind: SiteKind,
         pc: u64,
     ) -> Result<Result<u64, &'static str>> {
         let (Some(code), Some(instruction)) = (extent(image, pc)?, self.instruction(pc)) else {
@@ -89,7 +89,7 @@ impl Program {
         flows().insert(flow.code.start, flow.clone());
         Ok(match flow.step_at(pc) {
             None => Err(MIDDLE),
-            Some(step) if !step.reached && kind == Kind::Offset => Err(UNREACHED),
+            Some(step) if !step.reached && kind == SiteKind::Offset => Err(UNREACHED),
             Some(_) => objection(&instruction).map_or(Ok(pc), Err),
         })
     }

@@ -9,7 +9,7 @@ use super::Program;
 use super::exits::Exits;
 use crate::image::Image;
 use crate::site::Code;
-use crate::{Placement, Reason, Skip};
+use crate::{Placement, Skip, SkipReason};
 
 impl Program {
     /// The placement of the return from the function that `code` enters.
@@ -23,7 +23,7 @@ impl Program {
                 Err(why) => Err(why),
             },
         };
-        Ok(found.map_err(|why| Skip::new(Reason::NoReturn, why)))
+        Ok(found.map_err(|why| Skip::new(SkipReason::NoReturn, why)))
     }
 
     fn place_exits(

@@ -6,7 +6,7 @@ use object::{Object, ObjectSymbol, SymbolFlags, elf};
 
 use super::names::Parts;
 use super::{Program, extent, file, indirect};
-use crate::Kind;
+use crate::SiteKind;
 use crate::elf::{Elf, damaged};
 use crate::image::Image;
 use crate::symbols::{Flavour, Symbol, Symbols, is_noise, mini_debug_info};
@@ -101,7 +101,7 @@ fn add(
     };
     if !is_code {
         symbols.data.push(found);
-    } else if found.size > 0 || found.kind() != Kind::Cold {
+    } else if found.size > 0 || found.kind() != SiteKind::Cold {
         symbols.functions.push(found);
     }
     Ok(())

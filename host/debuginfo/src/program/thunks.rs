@@ -6,7 +6,7 @@
 use super::Program;
 use super::linking::Binding;
 use super::names::Parts;
-use crate::Kind;
+use crate::SiteKind;
 use crate::image::Image;
 use crate::symbols::Symbol;
 use crate::x86::Effect;
@@ -30,9 +30,9 @@ fn method_name(thunk: &str) -> Option<String> {
 /// The method of the thunk that starts at an address, if one does.
 pub(crate) fn method_of(image: &Image, start: u64) -> Option<&Symbol> {
     let method = |thunk: &Symbol| {
-        let name = method_name(thunk.base()).filter(|_| thunk.kind() == Kind::Entry)?;
+        let name = method_name(thunk.base()).filter(|_| thunk.kind() == SiteKind::Entry)?;
         let is_it = |it: &&Symbol| {
-            it.address != start && Parts::of(it.name).stem == name && it.kind() == Kind::Entry
+            it.address != start && Parts::of(it.name).stem == name && it.kind() == SiteKind::Entry
         };
         let full = format!("{name}{}", Parts::of(thunk.name).version);
         // A class that only one file sees may have a namesake, whose code lies further off.

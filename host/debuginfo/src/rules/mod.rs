@@ -10,7 +10,7 @@ pub(crate) use tables::Tables;
 use crate::image::Image;
 use crate::live::Patched;
 use crate::symbols::Symbol;
-use crate::{Kind, Reason, Skip, Target, try_once};
+use crate::{SiteKind, Skip, SkipReason, Target, try_once};
 
 impl Target {
     pub(crate) fn tables<'a>(&self, image: &'a Image) -> Result<&'a Tables> {
@@ -23,16 +23,19 @@ impl Target {
         let section = image.section_of(symbol).name;
         if section.starts_with(".exit") {
             return skip(
-                Reason::Exit,
+                SkipReason::Exit,
                 "it runs only as its module is unloaded (exit code)",
             );
         }
         if image.is_freed(symbol.section, pc) {
-            return skip(Reason::Init, "its code is freed after start-up (init code)");
+            return skip(
+                SkipReason::Init,
+                "its code is freed after start-up (init code)",
+            );
         }
         if let Some(patched) = self.patches_of(image, symbol).next() {
             return skip(
-                Reason::Livepatched,
+                SkipReason::Livepatched,
                 &format!(
                     "the live patch {} replaces {}",
                     patched.patch, patched.function
@@ -42,14 +45,14 @@ impl Target {
 
         let tables = self.tables(image)?;
         // The kernel judges `f.cold` and its like by the first function that is named `f`.
-        let parent = (symbol.kind() != Kind::Entry)
+        let parent = (symbol.kind() != SiteKind::Entry)
             .then(|| image.symbols.named(symbol.base()).next())
             .flatten();
         if tables.is_blacklisted(pc)
             || parent.is_some_and(|parent| tables.is_blacklisted(parent.address))
         {
             return skip(
-                Reason::Blacklisted,
+                SkipReason::Blacklisted,
                 "the kernel forbids probes here (kprobe blacklist)",
             );
         }
@@ -59,7 +62,7 @@ impl Target {
             && !self.has_config("KPROBE_EVENTS_ON_NOTRACE")
         {
             return skip(
-                Reason::Notrace,
+                SkipReason::Notrace,
                 &format!(
                     "{} has no ftrace site, so the kernel refuses probes in it",
                     symbol.name
@@ -70,7 +73,7 @@ impl Target {
             true => None,
             false => instruction::objection(self.arch(), image, tables, symbol, pc),
         };
-        Ok(objection.map(|why| Skip::new(Reason::Instruction, why)))
+        Ok(objection.map(|why| Skip::new(SkipReason::Instruction, why)))
     }
 
     /// The enabled live patches that keep this code from running.

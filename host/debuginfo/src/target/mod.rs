@@ -17,10 +17,10 @@ use crate::elf::Elf;
 use crate::image::{Image, KERNEL};
 use crate::live::Live;
 use crate::locate::{Locator, canonical_name};
-use crate::{Arch, Frame};
+use crate::{Arch, SymbolOffset};
 
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct TargetOptions {
     /// Another machine's files, in place of the running kernel.
     pub root: Option<PathBuf>,
     /// Without `root` and `tracefs`, a file of another build is examined in place of the running kernel.
@@ -43,7 +43,7 @@ pub struct Options {
 pub type Remember = fn(&str, &dyn Fn() -> Result<String>) -> Result<String>;
 
 pub struct Target {
-    pub(crate) options: Options,
+    pub(crate) options: TargetOptions,
     pub(crate) locator: Arc<Locator>,
     pub(crate) live: Option<Live>,
     arch: Arch,
@@ -138,7 +138,7 @@ impl Target {
     }
 
     /// The function of the running kernel that holds an address. `None` while addresses are hidden.
-    pub fn symbolize(&self, runtime_address: u64) -> Option<Frame> {
+    pub fn symbolize(&self, runtime_address: u64) -> Option<SymbolOffset> {
         self.live.as_ref()?.function_at(runtime_address)
     }
 

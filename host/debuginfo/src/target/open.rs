@@ -12,11 +12,11 @@ use crate::file::Owners;
 use crate::image::KERNEL;
 use crate::live::{Live, uname};
 use crate::locate::{Locator, only_release, other_build};
-use crate::{Arch, Options, Target};
+use crate::{Arch, Target, TargetOptions};
 
 impl Target {
     /// Reads no more than the headers of the files that say which kernel this is.
-    pub fn open(options: Options) -> Result<Self> {
+    pub fn open(options: TargetOptions) -> Result<Self> {
         let open = |path: &Path| Elf::open(path, Owners::new(&options)).map(Arc::new);
         let mut kernel_file = options.vmlinux.as_deref().map(open).transpose()?;
         let mut given = BTreeMap::new();
@@ -77,7 +77,7 @@ impl Target {
 }
 
 /// The release of a kernel that was given as a file, unless it stands for the running one.
-fn offline_release(file: &Elf, options: &Options, live: &Live) -> Result<Option<String>> {
+fn offline_release(file: &Elf, options: &TargetOptions, live: &Live) -> Result<Option<String>> {
     let path = file.path.display();
     ensure!(
         !file.is_module(),

@@ -14,7 +14,7 @@ use crate::frames;
 use crate::image::Image;
 use crate::locate::{Locator, Opener};
 use crate::program::NOT_X86_64;
-use crate::{Arch, Frame, Linking, Options, Target, Unwind};
+use crate::{Arch, Linking, SymbolOffset, Target, TargetOptions, Unwind};
 
 impl Target {
     /// The program or library in `file`, whose resolved `path` is every site's module.
@@ -39,7 +39,7 @@ impl Target {
         };
         let image = Arc::new(read().with_context(|| format!("cannot probe {path}"))?);
         Ok(Self {
-            options: Options::default(),
+            options: TargetOptions::default(),
             locator,
             live: None,
             arch: Arch::X86_64,
@@ -67,10 +67,10 @@ impl Target {
     }
 
     /// The function of a program that holds an offset in its file.
-    pub fn symbolize_offset(&self, file_offset: u64) -> Option<Frame> {
+    pub fn symbolize_offset(&self, file_offset: u64) -> Option<SymbolOffset> {
         let (image, address) = self.code_at(file_offset)?;
         let symbol = image.symbols.containing(address)?;
-        Some(Frame {
+        Some(SymbolOffset {
             symbol: symbol.function().into_owned(),
             offset: address - symbol.address,
             module: image.name.clone(),

@@ -31,7 +31,7 @@ use probebox_diagnostic::{DiagnosticKind, invalid, not_found};
 pub use probebox_probe::{Base, Deref, FetchType};
 pub use spec::ValueSpec;
 pub(crate) use tracepoints::Tracepoints;
-pub use value::{Access, AddressRisk, Format, Member, Use, Value, Variable};
+pub use value::{Access, AddressRisk, Member, TypedValue, Use, ValueFormat, Variable};
 
 use check::Checker;
 use expression::{Expression, Root};
@@ -44,7 +44,7 @@ use view::{View, ViewKind};
 
 use crate::image::KERNEL;
 use crate::types::{Catalog, Flattened, Node, Reached, Signature, TypeName};
-use crate::{Kind, Site, Target};
+use crate::{Site, SiteKind, Target};
 
 impl Target {
     /// The parameters and locals at a site, or a tracepoint's fields.
@@ -77,7 +77,7 @@ impl Target {
     /// What a value means at a site: one result, or any number for `$params` and `$vars`.
     ///
     /// A name that does not exist there is `NotFound`, and a misused type is `Invalid`.
-    pub fn values(&self, site: &Site, spec: &ValueSpec) -> Result<Vec<Value>> {
+    pub fn values(&self, site: &Site, spec: &ValueSpec) -> Result<Vec<TypedValue>> {
         let catalog = Catalog::at(self, site);
         let mut values = match &spec.subject {
             Subject::Comm => Ok(vec![comm(spec)]),
@@ -149,7 +149,7 @@ impl Target {
     pub(crate) fn takes(&self, site: &Site, types: &[String]) -> Result<bool> {
         let catalog = Catalog::at(self, site);
         // BTF answers for most functions, without a unit of DWARF being decoded for each.
-        if let Some(code) = site.code.as_ref().filter(|_| site.kind == Kind::Entry)
+        if let Some(code) = site.code.as_ref().filter(|_| site.kind == SiteKind::Entry)
             && let Ok(Ok(signature)) = signature::from_btf(&catalog, code, &site.function)
         {
             return takes_all(&signature, types);
@@ -184,7 +184,7 @@ fn listed<'a>(scope: &Scope<'a>) -> Result<Vec<Local<'a>>> {
     Ok(locals)
 }
 
-fn comm(spec: &ValueSpec) -> Value {
+fn comm(spec: &ValueSpec) -> TypedValue {
     let access = Access {
         base: Base::Comm,
         derefs: Vec::new(),
@@ -193,19 +193,19 @@ fn comm(spec: &ValueSpec) -> Value {
     };
     let shown = Shown {
         access: Ok(access),
-        format: Format::Text,
+        format: ValueFormat::Text,
         address: AddressRisk::None,
     };
     value(spec.name(), "char[16]".into(), shown, Vec::new())
 }
 
-fn value(name: &str, type_name: String, shown: Shown, uses: Vec<Use>) -> Value {
+fn value(name: &str, type_name: String, shown: Shown, uses: Vec<Use>) -> TypedValue {
     let Shown {
         access,
         format,
         address,
     } = shown;
-    Value {
+    TypedValue {
         name: name.into(),
         type_name,
         access,
@@ -220,7 +220,7 @@ fn one<'a>(
     site: &'a Site,
     spec: &ValueSpec,
     expression: &Expression,
-) -> Result<Value> {
+) -> Result<TypedValue> {
     let scope = Scope::new(catalog, site)?;
     let mut checker = Checker::new(&scope);
     let (mut object, mut view) = (checker.evaluate(expression)?, spec.view);
@@ -264,7 +264,7 @@ fn one<'a>(
     Ok(value(spec.name(), type_name, shown, checker.uses))
 }
 
-fn several(scope: &Scope, only_parameters: bool) -> Result<Vec<Value>> {
+fn several(scope: &Scope, only_parameters: bool) -> Result<Vec<TypedValue>> {
     let mut values = Vec::new();
     for local in listed(scope)?
         .iter()

@@ -7,8 +7,8 @@ use super::check::{Checker, is_text};
 use super::object::{Object, ObjectKind, Overlay};
 use super::storage::{Available, Storage};
 use super::view::{MAX_ITEMS, Radix, View, ViewKind};
-use super::{Access, AddressRisk, FetchType, Format, Use};
-use crate::Kind;
+use super::{Access, AddressRisk, FetchType, Use, ValueFormat};
+use crate::SiteKind;
 use crate::types::{Node, Type};
 
 /// The longest string that the kernel fetches.
@@ -16,7 +16,7 @@ const MAX_STRING: i64 = 4096;
 
 pub(super) struct Shown {
     pub access: Available<Access>,
-    pub format: Format,
+    pub format: ValueFormat,
     pub address: AddressRisk,
 }
 
@@ -24,7 +24,7 @@ impl Shown {
     pub fn unavailable(why: impl Into<String>) -> Self {
         Self {
             access: Err(why.into()),
-            format: Format::Decimal,
+            format: ValueFormat::Decimal,
             address: AddressRisk::None,
         }
     }
@@ -35,7 +35,7 @@ impl Shown {
 struct Scalar {
     bytes: u8,
     signed: bool,
-    format: Format,
+    format: ValueFormat,
 }
 
 impl<'a> Checker<'_, 'a> {
@@ -61,7 +61,7 @@ impl<'a> Checker<'_, 'a> {
         let word = Scalar {
             bytes: self.word(),
             signed: false,
-            format: Format::Hex,
+            format: ValueFormat::Hex,
         };
         let scalar = match (kind, own) {
             (ViewKind::String { .. }, _) if self.scope.catalog.target.program.is_some() => {
@@ -73,8 +73,8 @@ impl<'a> Checker<'_, 'a> {
                 };
             }
             (ViewKind::String { user }, _) => return self.string(object, user),
-            (ViewKind::Ipv4, _) => return self.ip_address(object, 4, Format::Ipv4),
-            (ViewKind::Ipv6, _) => return self.ip_address(object, 16, Format::Ipv6),
+            (ViewKind::Ipv4, _) => return self.ip_address(object, 4, ValueFormat::Ipv4),
+            (ViewKind::Ipv6, _) => return self.ip_address(object, 16, ValueFormat::Ipv6),
             (
                 ViewKind::Bits {
                     bytes,
@@ -99,7 +99,7 @@ impl<'a> Checker<'_, 'a> {
                     &bits,
                     Scalar {
                         bytes,
-                        ..restyle(word, Format::Decimal)
+                        ..restyle(word, ValueFormat::Decimal)
                     },
                 );
             }
@@ -112,9 +112,9 @@ impl<'a> Checker<'_, 'a> {
                     return Err(not_scalar(&object.ty));
                 };
                 let format = if radix == Radix::Hex {
-                    Format::Hex
+                    ValueFormat::Hex
                 } else {
-                    Format::Decimal
+                    ValueFormat::Decimal
                 };
                 Scalar {
                     bytes,
@@ -122,17 +122,17 @@ impl<'a> Checker<'_, 'a> {
                     format,
                 }
             }
-            (ViewKind::Symbol, _) => restyle(word, Format::Symbol),
+            (ViewKind::Symbol, _) => restyle(word, ValueFormat::Symbol),
             (ViewKind::Char, _) => Scalar {
                 bytes: 1,
-                ..restyle(word, Format::Char)
+                ..restyle(word, ValueFormat::Char)
             },
-            (ViewKind::Errno, Some(own)) if own.signed || own.format == Format::Pointer => {
+            (ViewKind::Errno, Some(own)) if own.signed || own.format == ValueFormat::Pointer => {
                 return self.read(
                     &object,
                     Scalar {
                         signed: true,
-                        ..restyle(own, Format::Errno)
+                        ..restyle(own, ValueFormat::Errno)
                     },
                 );
             }
@@ -144,7 +144,7 @@ impl<'a> Checker<'_, 'a> {
             }
             (ViewKind::BigEndian, Some(own)) if object.bits.is_none() => Scalar {
                 signed: false,
-                ..restyle(own, Format::BigEndian)
+                ..restyle(own, ValueFormat::BigEndian)
             },
             (ViewKind::BigEndian, _) => bail!(invalid("`:be` is for whole integers")),
         };
@@ -185,18 +185,18 @@ impl<'a> Checker<'_, 'a> {
                 bytes,
                 signed,
                 if is_text(ty)? {
-                    Format::Char
+                    ValueFormat::Char
                 } else {
-                    Format::Decimal
+                    ValueFormat::Decimal
                 },
             ),
-            Node::Bool => (1, false, Format::Bool),
-            Node::Pointer(_) => (self.word().into(), false, Format::Pointer),
+            Node::Bool => (1, false, ValueFormat::Bool),
+            Node::Pointer(_) => (self.word().into(), false, ValueFormat::Pointer),
             Node::Enum {
                 bytes: Some(bytes),
                 signed,
                 ..
-            } => (bytes, signed, Format::Enum(peeled.ty.cases()?.into())),
+            } => (bytes, signed, ValueFormat::Enum(peeled.ty.cases()?.into())),
             _ => return Ok(None),
         };
         Ok(matches!(bytes, 1 | 2 | 4 | 8).then_some(Scalar {
@@ -211,7 +211,7 @@ impl<'a> Checker<'_, 'a> {
             (Some(own), _) if object.kind == ObjectKind::Untyped => self.read(
                 &object,
                 Scalar {
-                    format: Format::Hex,
+                    format: ValueFormat::Hex,
                     ..own
                 },
             ),
@@ -343,7 +343,7 @@ impl<'a> Checker<'_, 'a> {
                     || matches!(object.storage, Storage::Word(_)) =>
             {
                 // A marker does not say which of its words are pointers.
-                if self.scope.site.kind != Kind::Marker || object.kind == ObjectKind::Untyped {
+                if self.scope.site.kind != SiteKind::Marker || object.kind == ObjectKind::Untyped {
                     self.raw(NOT_TEXT);
                 }
                 object = self.follow(&object, Type::integer(1, false), user)?;
@@ -375,12 +375,17 @@ impl<'a> Checker<'_, 'a> {
             access: object
                 .storage
                 .block(object.offset, FetchType::String { limit }),
-            format: Format::Text,
+            format: ValueFormat::Text,
             address,
         })
     }
 
-    fn ip_address(&mut self, mut object: Object<'a>, bytes: u8, format: Format) -> Result<Shown> {
+    fn ip_address(
+        &mut self,
+        mut object: Object<'a>,
+        bytes: u8,
+        format: ValueFormat,
+    ) -> Result<Shown> {
         if let Node::Pointer(to) = object.ty.peel()?.node {
             self.note(Use::Pointee(to.name()?));
             object = self.follow(&object, to, false)?;

@@ -5,17 +5,17 @@ use anyhow::Result;
 use super::check::Checker;
 use super::convention::Convention;
 use super::object::Object;
-use super::{AddressRisk, Base, Deref, Format, Use, Value};
+use super::{AddressRisk, Base, Deref, TypedValue, Use, ValueFormat};
 use crate::Site;
 use crate::dwarf::Language;
 use crate::types::{Node, Type};
 
 /// Puts a value in a uprobe's terms. All memory is the process's, and none of it holds a kernel address.
-pub(super) fn adapt(site: &Site, value: &mut Value) {
+pub(super) fn adapt(site: &Site, value: &mut TypedValue) {
     value.address = AddressRisk::None;
-    if value.format == Format::Symbol {
+    if value.format == ValueFormat::Symbol {
         value.access = Err("`:symbol` is for the kernel's addresses".into());
-        value.format = Format::Pointer;
+        value.format = ValueFormat::Pointer;
     }
     let mut leaves_frame = value.uses.iter().any(|used| {
         matches!(

@@ -20,7 +20,7 @@ use crate::namesakes::base_name;
 use crate::program::names::Parts;
 use crate::site::Code;
 use crate::types::{Catalog, Node, Signature, Type};
-use crate::{Kind, Placement, Site, try_once};
+use crate::{Placement, Site, SiteKind, try_once};
 
 pub(super) struct Scope<'a> {
     pub catalog: &'a Catalog<'a>,
@@ -112,7 +112,7 @@ impl<'a> Scope<'a> {
                     .map(|field| traced(field, None))
                     .collect())
             }
-            (_, Some(code), _) if self.site.kind == Kind::Marker => {
+            (_, Some(code), _) if self.site.kind == SiteKind::Marker => {
                 let arguments = markers::arguments(target, code)?.into_iter().zip(1..);
                 let local = |((ty, storage), number)| Local {
                     name: format!("arg{number}"),
@@ -357,7 +357,7 @@ impl<'a> Scope<'a> {
         let kept = self
             .die()
             .map_or(Ok(true), |die| die.debug.reading(|| keeps_convention(die)))?;
-        if changed || !kept || self.site.kind == Kind::Cold {
+        if changed || !kept || self.site.kind == SiteKind::Cold {
             return Ok(Storage::missing(
                 "the compiler may have dropped or changed this copy's result",
             ));

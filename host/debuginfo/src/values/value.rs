@@ -26,12 +26,12 @@ pub struct Member {
 
 /// An expression, checked against its types and located at one site.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Value {
+pub struct TypedValue {
     pub name: String,
     pub type_name: String,
     /// How to fetch it, or why it is unavailable at this site.
     pub access: Result<Access, String>,
-    pub format: Format,
+    pub format: ValueFormat,
     pub address: AddressRisk,
     /// Everything that the read relies on, for a policy to judge. No item appears twice.
     pub uses: Vec<Use>,
@@ -52,7 +52,7 @@ pub struct Access {
 
 /// How the fetched bytes are shown. For an array, how each item is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Format {
+pub enum ValueFormat {
     Decimal,
     Hex,
     Pointer,

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use probebox_debuginfo::{AddressRisk, Base, FetchType, Format, Target};
+use probebox_debuginfo::{AddressRisk, Base, FetchType, Target, ValueFormat};
 use probebox_tracefs::Value as Raw;
 
 use crate::event::batch::{Batch, Datum, Kind};
@@ -104,7 +104,7 @@ impl<'a> Decoder<'a> {
         let (unsigned, extended) = (extend(word, bits, false), extend(word, bits, signed));
         let decimal = if signed { Kind::Signed } else { Kind::Unsigned };
         let token = self.mask.token(unsigned, fetch.risk);
-        if fetch.format == Format::Symbol
+        if fetch.format == ValueFormat::Symbol
             && !fetch.in_program
             && let Some(frame) = self.symbols.at(unsigned)
         {
@@ -130,13 +130,13 @@ impl<'a> Decoder<'a> {
             )
         };
         match &fetch.format {
-            Format::Hex | Format::Pointer | Format::Symbol => (Kind::Hex, unsigned),
-            Format::Bool if unsigned <= 1 => (Kind::Bool, unsigned),
-            Format::Enum(cases) => {
+            ValueFormat::Hex | ValueFormat::Pointer | ValueFormat::Symbol => (Kind::Hex, unsigned),
+            ValueFormat::Bool if unsigned <= 1 => (Kind::Bool, unsigned),
+            ValueFormat::Enum(cases) => {
                 let case = cases.iter().find(|(value, _)| *value == extended as i64);
                 named(case.map(|(_, name)| &**name), decimal, extended)
             }
-            Format::Errno => match extend(word, bits, true) as i64 {
+            ValueFormat::Errno => match extend(word, bits, true) as i64 {
                 // In a program, this says only that the cause is in `errno`.
                 -1 if fetch.in_program => (Kind::Signed, u64::MAX),
                 error if (-errno::MAX..0).contains(&error) => {
@@ -144,20 +144,22 @@ impl<'a> Decoder<'a> {
                 }
                 _ => (Kind::Signed, 0),
             },
-            Format::Char => {
+            ValueFormat::Char => {
                 let _ = write!(self.text, "{}", (unsigned as u8).escape_ascii());
                 (Kind::Name, extended)
             }
-            Format::BigEndian => (
+            ValueFormat::BigEndian => (
                 Kind::Unsigned,
                 unsigned.swap_bytes() >> (64 - bits.next_multiple_of(8)),
             ),
-            Format::Ipv4 => {
+            ValueFormat::Ipv4 => {
                 let address = Ipv4Addr::from((unsigned as u32).to_le_bytes());
                 let _ = write!(self.text, "{address}");
                 (Kind::Name, address.to_bits().into())
             }
-            Format::Decimal | Format::Bool | Format::Text | Format::Ipv6 => (decimal, extended),
+            ValueFormat::Decimal | ValueFormat::Bool | ValueFormat::Text | ValueFormat::Ipv6 => {
+                (decimal, extended)
+            }
         }
     }
 
@@ -167,8 +169,8 @@ impl<'a> Decoder<'a> {
             <[u8; 4]>::try_from(items),
             <[u8; 16]>::try_from(items),
         ) {
-            (Format::Ipv4, Ok(octets), _) => write!(self.text, "{}", Ipv4Addr::from(octets)),
-            (Format::Ipv6, _, Ok(octets)) => write!(self.text, "{}", Ipv6Addr::from(octets)),
+            (ValueFormat::Ipv4, Ok(octets), _) => write!(self.text, "{}", Ipv4Addr::from(octets)),
+            (ValueFormat::Ipv6, _, Ok(octets)) => write!(self.text, "{}", Ipv6Addr::from(octets)),
             _ => {
                 self.text.push('[');
                 for (index, item) in items.chunks(bytes.into()).enumerate() {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use probebox_debuginfo::{Frame, Target};
+use probebox_debuginfo::{SymbolOffset, Target};
 
 const MAX_CACHED: usize = 1 << 16;
 /// A module can be loaded at any time, and where another one was.
@@ -12,7 +12,7 @@ const FRESH_FOR: Duration = Duration::from_secs(1);
 pub(crate) struct KernelSymbols<'a> {
     target: &'a Target,
     /// Each with when it was looked up, unless it is in the kernel itself.
-    cache: HashMap<u64, (Option<Frame>, Option<Instant>)>,
+    cache: HashMap<u64, (Option<SymbolOffset>, Option<Instant>)>,
 }
 
 impl<'a> KernelSymbols<'a> {
@@ -23,7 +23,7 @@ impl<'a> KernelSymbols<'a> {
         }
     }
 
-    pub fn at(&mut self, address: u64) -> Option<&Frame> {
+    pub fn at(&mut self, address: u64) -> Option<&SymbolOffset> {
         if self.cache.len() >= MAX_CACHED {
             self.cache.clear();
         }

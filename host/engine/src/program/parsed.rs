@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use probebox_debuginfo::{
-    Found, Frame, Lines, Linking, Member, Placement, Query, Site, Source, Target, Unwind, Value,
-    ValueSpec, Variable,
+    Found, FunctionLines, Linking, Member, Placement, Query, Site, SourceLine, SymbolOffset,
+    Target, TypedValue, Unwind, ValueSpec, Variable,
 };
 use probebox_diagnostic::{invalid, not_found};
 use probebox_probe::ProgramFile;
@@ -186,7 +186,7 @@ impl Program {
         self.adopt(&mut exit).map(|()| exit)
     }
 
-    pub fn sources(&self, sites: &[&Site]) -> Result<Vec<Option<Source>>> {
+    pub fn sources(&self, sites: &[&Site]) -> Result<Vec<Option<SourceLine>>> {
         let handles = sites.iter().map(|site| site.handle).collect();
         let mut sources: Vec<_> = self.ask(&Question::Sources(handles))?;
         sources.resize(sites.len(), None);
@@ -197,11 +197,11 @@ impl Program {
         self.ask(&Question::Variables(site.handle))
     }
 
-    pub fn values(&self, site: &Site, spec: &ValueSpec) -> Result<Vec<Value>> {
+    pub fn values(&self, site: &Site, spec: &ValueSpec) -> Result<Vec<TypedValue>> {
         self.ask(&Question::Values(site.handle, spec.clone()))
     }
 
-    pub fn lines(&self, query: &Query) -> Result<Vec<Lines>> {
+    pub fn lines(&self, query: &Query) -> Result<Vec<FunctionLines>> {
         self.ask(&Question::Lines(query.clone()))
     }
 
@@ -217,7 +217,7 @@ impl Program {
         self.ask(&Question::Linking)
     }
 
-    pub fn frame(&self, offset: u64) -> Result<(Option<Frame>, Unwind)> {
+    pub fn frame(&self, offset: u64) -> Result<(Option<SymbolOffset>, Unwind)> {
         self.ask(&Question::Frame(offset))
     }
 }

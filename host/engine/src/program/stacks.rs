@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use probebox_debuginfo::{Kind, Placement, Site, Unwind};
+use probebox_debuginfo::{Placement, Site, SiteKind, Unwind};
 use probebox_sandbox::Parser;
 use probebox_tracefs::UserStack;
 
@@ -109,7 +109,7 @@ impl Unwinder {
         };
         let is_placed = locate(address).is_some_and(is_probe);
         // Of a function's aliases, the first frame goes by the one that was asked for.
-        let is_named = site.container.is_none() && site.kind != Kind::Marker;
+        let is_named = site.container.is_none() && site.kind != SiteKind::Marker;
         if is_named || !is_placed {
             text.extend([&one_line(&site.function), "\n"]);
         }

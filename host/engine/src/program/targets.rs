@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use probebox_debuginfo::{
-    Found, Lines, Member, Query, Site, Source, Target, Value, ValueSpec, Variable,
+    Found, FunctionLines, Member, Query, Site, SourceLine, Target, TypedValue, ValueSpec, Variable,
 };
 use probebox_diagnostic::{DiagnosticKind, not_found};
 use probebox_policy::{Grants, module_of_file};
@@ -56,7 +56,7 @@ impl Targets<'_> {
         }
     }
 
-    pub fn lines(&self, query: &Query) -> Result<Vec<Lines>> {
+    pub fn lines(&self, query: &Query) -> Result<Vec<FunctionLines>> {
         match self.program(query.place.module())? {
             Some(program) => program.lines(query),
             None => self.kernel.lines(query),
@@ -78,7 +78,7 @@ impl Targets<'_> {
         }
     }
 
-    pub fn sources(&self, sites: &[&Site]) -> Result<Vec<Option<Source>>> {
+    pub fn sources(&self, sites: &[&Site]) -> Result<Vec<Option<SourceLine>>> {
         let share =
             |a: &Site, b: &Site| a.module == b.module || !(a.is_in_program() || b.is_in_program());
         let mut sources = Vec::new();
@@ -98,7 +98,7 @@ impl Targets<'_> {
         }
     }
 
-    pub(crate) fn values(&self, site: &Site, spec: &ValueSpec) -> Result<Vec<Value>> {
+    pub(crate) fn values(&self, site: &Site, spec: &ValueSpec) -> Result<Vec<TypedValue>> {
         match self.programs.of(site) {
             Some(program) => program.values(site, spec),
             None => self.kernel.values(site, spec),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use probebox_debuginfo::{self as debuginfo, Found, Place, Site, split_definition};
+use probebox_debuginfo::{self as debuginfo, Found, PlaceSpec, Site, split_definition};
 use probebox_diagnostic::{DiagnosticKind, invalid, not_found, refused};
 use probebox_policy::module_of_file;
 use probebox_sandbox::protocol::{self as wit, Answer, Lookup, PAGE, Query};
@@ -124,8 +124,8 @@ impl<'a> Catalog<'a> {
         })
     }
 
-    fn place(&self, text: &str) -> Result<Place> {
-        let place: Place = text.parse()?;
+    fn place(&self, text: &str) -> Result<PlaceSpec> {
+        let place: PlaceSpec = text.parse()?;
         place
             .module()
             .map_or(Ok(()), |module| self.may_open(module))?;
@@ -256,7 +256,7 @@ fn shown_to_recipe(id: u32, site: &Site) -> wit::Site {
 }
 
 impl SiteInfo {
-    pub fn new(site: &Site, source: Option<debuginfo::Source>) -> Self {
+    pub fn new(site: &Site, source: Option<debuginfo::SourceLine>) -> Self {
         Self {
             function: site.function.clone(),
             symbol: site.symbol.clone(),

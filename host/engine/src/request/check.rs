@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 use probebox_debuginfo::{
-    Access, AddressRisk, Base, FetchType, Format, Placement, Reason, Site, Use, Value, ValueSpec,
+    Access, AddressRisk, Base, FetchType, Placement, Site, SkipReason, TypedValue, Use,
+    ValueFormat, ValueSpec,
 };
 use probebox_diagnostic::{Diagnostic, DiagnosticKind, invalid, refused};
 use probebox_policy::{Grants, Need, STACK, SiteNames, SiteVerdict};
@@ -34,7 +35,7 @@ pub(crate) enum Origin {
 
 pub(crate) struct Fetch {
     pub access: Access,
-    pub format: Format,
+    pub format: ValueFormat,
     /// `None` when the recipe may see addresses.
     pub risk: AddressRisk,
     /// Read at the return of a paired call.
@@ -174,7 +175,7 @@ impl<'a> Checker<'a> {
             && offsets.iter().any(|entry| exits.contains(entry))
         {
             return Ok(Err(Rejected {
-                reason: Reason::NoReturn.as_str(),
+                reason: SkipReason::NoReturn.as_str(),
                 detail: "it returns at its first instruction, so there is nothing to time".into(),
             }));
         }
@@ -273,7 +274,7 @@ impl<'a> Checker<'a> {
         match self.targets.values(site, spec) {
             Ok(values) => {
                 self.found[index] = Ok(());
-                let origin = |value: Value| {
+                let origin = |value: TypedValue| {
                     let name = spec.is_list().then(|| value.name.clone());
                     Ok((name, self.origin(site, value, exit.is_some())?))
                 };
@@ -307,7 +308,7 @@ impl<'a> Checker<'a> {
             .map_or(Ok(()), Err)
     }
 
-    fn origin(&self, site: &Site, value: Value, at_exit: bool) -> Result<Origin> {
+    fn origin(&self, site: &Site, value: TypedValue, at_exit: bool) -> Result<Origin> {
         let what = || format!("`{}` at {}", value.name, site.function);
         for used in &value.uses {
             self.allow(site, used).with_context(what)?;
@@ -325,17 +326,17 @@ impl<'a> Checker<'a> {
             (
                 AddressRisk::Pointer | AddressRisk::IfInKernelRange | AddressRisk::IfFarBelowZero,
                 _,
-            ) if value.format == Format::Errno => AddressRisk::None,
+            ) if value.format == ValueFormat::Errno => AddressRisk::None,
             (AddressRisk::None, _) => AddressRisk::None,
             _ if addresses().is_ok() => AddressRisk::None,
             // Any 16 bytes may be an IPv6 address, and a tracepoint has no better type for one.
             (AddressRisk::AmongBytes { .. }, _)
-                if value.format == Format::Ipv6 && access.derefs.is_empty() =>
+                if value.format == ValueFormat::Ipv6 && access.derefs.is_empty() =>
             {
                 AddressRisk::None
             }
             (AddressRisk::Part, FetchType::Scalar { bytes: 4.., .. })
-                if value.format != Format::Errno =>
+                if value.format != ValueFormat::Errno =>
             {
                 AddressRisk::Part
             }

@@ -1,6 +1,6 @@
 //! Says a checked site in the words of tracefs.
 
-use probebox_debuginfo::{Access, Format, Placement, Site};
+use probebox_debuginfo::{Access, Placement, Site, ValueFormat};
 use probebox_probe::{Base, Deref, FetchType, Function, Half, Place, Probe, ProgramFile, Read};
 use probebox_tracefs::Features;
 
@@ -187,8 +187,8 @@ fn read(
     let mut shape = access.shape;
     if let FetchType::Scalar { signed, .. } | FetchType::Bits { signed, .. } = &mut shape {
         *signed = match format {
-            Format::Errno => true,
-            Format::Hex | Format::Pointer | Format::Symbol => false,
+            ValueFormat::Errno => true,
+            ValueFormat::Hex | ValueFormat::Pointer | ValueFormat::Symbol => false,
             _ => *signed,
         };
     }

@@ -2,7 +2,7 @@
 //!
 //! It passes every hit that the condition does. `None` passes all.
 
-use probebox_debuginfo::{AddressRisk, FetchType, Format};
+use probebox_debuginfo::{AddressRisk, FetchType, ValueFormat};
 use probebox_probe::{Filter, Literal as KernelLiteral, Op, Operand};
 
 use crate::event::batch::{Datum, Kind};
@@ -56,7 +56,7 @@ fn compare(comparison: &Comparison, outcome: bool, name: &str, tap: &Checked) ->
     if fetch.is_some_and(|fetch| fetch.access.addend != 0 || fetch.item.is_some()) {
         return None;
     }
-    if fetch.is_some_and(|fetch| fetch.format == Format::Errno) {
+    if fetch.is_some_and(|fetch| fetch.format == ValueFormat::Errno) {
         // Whatever is no error counts as zero.
         let passes_zero = comparison.truth(Datum::number(Kind::Signed, 0)) == Some(outcome);
         let bounds = [(Op::Ge, -errno::MAX), (Op::Lt, 0)];
@@ -90,7 +90,7 @@ fn compare(comparison: &Comparison, outcome: bool, name: &str, tap: &Checked) ->
             )
         }
         Literal::Text(text) => {
-            let Format::Enum(cases) = &fetch?.format else {
+            let ValueFormat::Enum(cases) = &fetch?.format else {
                 return None;
             };
             let &(number, _) = cases.iter().find(|(_, case)| case == text)?;
@@ -110,8 +110,8 @@ fn takes(fetch: &Fetch, op: Op, number: i128) -> bool {
         return false;
     };
     let same_number = match fetch.format {
-        Format::Decimal | Format::Bool | Format::Enum(_) => true,
-        Format::Hex | Format::Pointer => number >= 0,
+        ValueFormat::Decimal | ValueFormat::Bool | ValueFormat::Enum(_) => true,
+        ValueFormat::Hex | ValueFormat::Pointer => number >= 0,
         _ => false,
     };
     // Even a hit that is dropped later shows in the run's timing, so the kernel is asked only what

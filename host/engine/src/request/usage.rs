@@ -1,7 +1,7 @@
 //! Checks that filters and measures suit the types of their fields, and do no sums on tokens.
 
 use anyhow::{Context, Result};
-use probebox_debuginfo::{AddressRisk, FetchType, Format};
+use probebox_debuginfo::{AddressRisk, FetchType, ValueFormat};
 use probebox_diagnostic::invalid;
 use probebox_policy::{Grants, Need};
 
@@ -103,15 +103,21 @@ fn check_text(name: &str, comparison: &Comparison, taps: &[Checked]) -> Result<(
             _ if fetch.item.is_none() && matches!(fetch.access.shape, FetchType::Array { .. }) => {
                 true
             }
-            Format::Enum(cases) => cases.iter().any(|(_, case)| match &comparison.literal {
+            ValueFormat::Enum(cases) => cases.iter().any(|(_, case)| match &comparison.literal {
                 Literal::Glob(glob) => glob.matches(case),
                 _ => wanted == Some(case),
             }),
-            Format::Errno => wanted.is_none_or(|text| errno::is_name(text)),
-            Format::Text | Format::Char | Format::Symbol | Format::Ipv4 | Format::Ipv6 => true,
-            Format::Decimal | Format::Hex | Format::Pointer | Format::Bool | Format::BigEndian => {
-                false
-            }
+            ValueFormat::Errno => wanted.is_none_or(|text| errno::is_name(text)),
+            ValueFormat::Text
+            | ValueFormat::Char
+            | ValueFormat::Symbol
+            | ValueFormat::Ipv4
+            | ValueFormat::Ipv6 => true,
+            ValueFormat::Decimal
+            | ValueFormat::Hex
+            | ValueFormat::Pointer
+            | ValueFormat::Bool
+            | ValueFormat::BigEndian => false,
         },
         other => matches!(other, Origin::Comm | Origin::Callers),
     };
@@ -120,7 +126,7 @@ fn check_text(name: &str, comparison: &Comparison, taps: &[Checked]) -> Result<(
     }
     let cases = taps.iter().find_map(|tap| match tap.origin(name)? {
         Origin::Fetch(Fetch {
-            format: Format::Enum(cases),
+            format: ValueFormat::Enum(cases),
             ..
         }) => Some(cases),
         _ => None,
