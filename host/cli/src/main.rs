@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod doctor;
 mod merge;
+mod operator;
 mod parameters;
 mod recipes;
 mod render;

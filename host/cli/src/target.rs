@@ -6,11 +6,13 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 use probebox_debuginfo::{Target, TargetOptions};
+use probebox_engine::{Programs, Whose};
 use probebox_policy::Policy;
 use probebox_sandbox::private_folder;
 use probebox_tracefs::Tracefs;
 
 use crate::args::{Cache, Files};
+use crate::operator::sudo::invoking_ids;
 use crate::render::console;
 
 /// The cache's folder, unless another user could put something in it.
@@ -65,16 +67,25 @@ pub fn for_reading(files: &Files, root: Option<&Path>) -> Result<(Target, Option
 /// The running kernel as a run would see it, but with no cache to write to.
 pub fn for_diagnosis(tracefs: Option<&Tracefs>, policy: Option<&Policy>) -> Result<Target> {
     Target::open(TargetOptions {
-        operator: probebox_engine::invoking_ids()?,
+        operator: invoking_ids()?,
         root_owned_only: policy.is_some_and(Policy::has_system_policy),
         tracefs: tracefs.map(|tracefs| tracefs.path().to_owned()),
         ..TargetOptions::default()
     })
 }
 
+/// The programs that places may name. It completes `context` from the options about files.
+pub fn programs(files: &Files, context: Whose) -> Result<Programs> {
+    Ok(Programs::new(Whose {
+        source: files.source.clone(),
+        operator: invoking_ids()?,
+        ..context
+    }))
+}
+
 fn options(files: &Files, tracefs: Option<&Tracefs>) -> Result<TargetOptions> {
     Ok(TargetOptions {
-        operator: probebox_engine::invoking_ids()?,
+        operator: invoking_ids()?,
         vmlinux: files.vmlinux.clone(),
         modules: files.module.clone(),
         source: files.source.clone(),

@@ -15,7 +15,6 @@ mod program;
 mod recording;
 mod report;
 mod request;
-mod sudo;
 
 use std::path::PathBuf;
 
@@ -27,7 +26,7 @@ use probebox_tracefs::PlanOptions;
 pub use event::shown::{Cell, Event};
 pub use guest::driver::spawn_worker;
 pub use live::capture::{Subject, Tracing};
-pub use live::command::Command;
+pub use live::operator::{Command, Interrupts};
 pub use live::run;
 pub use planning::{define, plan};
 pub use program::{Programs, Targets, Whose, parser_main};
@@ -35,7 +34,6 @@ pub use program::{Programs, Targets, Whose, parser_main};
 pub use recording::fuzzing;
 pub use recording::{Recording, replay};
 pub use report::{Phase, Planned, Report, RunInfo, SiteInfo, Stopped, Summary};
-pub use sudo::invoking_ids;
 
 /// A recipe, and what it is run with.
 pub struct Job {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 use probebox_diagnostic::usage;
-use probebox_engine::{Probing, Programs, Whose};
+use probebox_engine::{Probing, Whose};
 use probebox_policy::{BudgetFlags, Policy};
 use probebox_probe::Probe;
 use probebox_tracefs::Tracefs;
@@ -27,11 +27,13 @@ pub fn add(args: &args::Add) -> Result<()> {
     console::waiting_for("finding sites");
     let probing = Probing {
         target: &target::live(&args.files, &tracefs, &policy)?,
-        programs: &Programs::new(Whose {
-            pid: args.process.pid,
-            source: args.files.source.clone(),
-            ..Whose::default()
-        }),
+        programs: &target::programs(
+            &args.files,
+            Whose {
+                pid: args.process.pid,
+                ..Whose::default()
+            },
+        )?,
         grants: &grants,
         options: Default::default(),
     };

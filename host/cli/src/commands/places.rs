@@ -5,7 +5,7 @@ use std::io;
 
 use anyhow::{Result, bail};
 use probebox_debuginfo::{FunctionLines, Query, Site, Variable};
-use probebox_engine::{Programs, SiteInfo, Targets, Whose};
+use probebox_engine::{SiteInfo, Targets, Whose};
 use serde_json::json;
 
 use crate::render::console::{self, Results};
@@ -27,12 +27,14 @@ fn look_up<T>(args: &args::Lookup, ask: impl FnOnce(Targets, &Query) -> Result<T
     };
     console::waiting_for("reading symbols and debug info");
     let (target, _) = target::for_reading(&args.files, args.root.root.as_deref())?;
-    let programs = Programs::new(Whose {
-        root: args.root.root.clone(),
-        pid: args.process.pid,
-        command: None,
-        source: args.files.source.clone(),
-    });
+    let programs = target::programs(
+        &args.files,
+        Whose {
+            root: args.root.root.clone(),
+            pid: args.process.pid,
+            ..Whose::default()
+        },
+    )?;
     let targets = Targets {
         kernel: &target,
         programs: &programs,

@@ -4,10 +4,13 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use probebox_engine::{Command, Job, Probing, Programs, Recording, Subject, Tracing, Whose};
+use probebox_engine::{Job, Probing, Programs, Recording, Subject, Tracing, Whose};
 use probebox_policy::{BudgetFlags, Grants, Policy, Recipe};
 use probebox_tracefs::{Features, Mechanism, PlanOptions, Tracefs};
 
+use crate::operator::command::StoppedChild;
+use crate::operator::signals::Signals;
+use crate::operator::sudo::invoking_ids;
 use crate::render::console;
 use crate::render::{Form, Printer};
 use crate::{args, parameters, recipes, target};
@@ -24,7 +27,7 @@ pub fn run(args: &args::Run) -> Result<()> {
     let tracefs = tracefs?;
     let probing = Probing {
         target: &target::live(&args.files, &tracefs, &policy)?,
-        programs: &programs(args, None),
+        programs: &programs(args, None)?,
         grants: &grants,
         options: plan_options(args),
     };
@@ -33,13 +36,10 @@ pub fn run(args: &args::Run) -> Result<()> {
         subject: match (args.pid, &args.cgroup) {
             (Some(pid), _) => Subject::Process(pid),
             (_, Some(path)) => Subject::Cgroup(path.clone()),
+            _ if args.command.is_some() && !args.all => Subject::Command,
             _ => Subject::Everything,
         },
-        command: args.command.clone().map(|line| Command {
-            line,
-            trace_all: args.all,
-            stdout_to_stderr: args.format.json,
-        }),
+        operator: invoking_ids()?,
         duration: args.duration,
         record: args.record.clone(),
     };
@@ -48,7 +48,11 @@ pub fn run(args: &args::Run) -> Result<()> {
         args.strict.strict,
         args.command.is_some(),
     );
-    let outcome = probebox_engine::run(&job, &probing, tracing, &mut printer);
+    // Forked before the run begins, so that it holds none of its descriptors, its lock or its signal handlers.
+    let fork = |line| StoppedChild::fork(line, args.format.json).map(|it| Box::new(it) as _);
+    let command = args.command.as_deref().map(fork).transpose()?;
+    let signals = Box::<Signals>::default();
+    let outcome = probebox_engine::run(&job, &probing, tracing, command, signals, &mut printer);
     printer.judge(outcome)
 }
 
@@ -68,7 +72,7 @@ pub fn plan(
         .map_or_else(Features::assumed, |tracefs| tracefs.features().clone());
     let probing = Probing {
         target: &target,
-        programs: &programs(args, root.root.clone()),
+        programs: &programs(args, root.root.clone())?,
         grants: &grants,
         options: plan_options(args),
     };
@@ -157,13 +161,16 @@ fn ask(recipe: &Recipe, grants: &mut Grants) -> Result<()> {
     Ok(())
 }
 
-fn programs(args: &args::Run, root: Option<PathBuf>) -> Programs {
-    Programs::new(Whose {
-        root,
-        pid: args.pid,
-        command: args.command.clone(),
-        source: args.files.source.clone(),
-    })
+fn programs(args: &args::Run, root: Option<PathBuf>) -> Result<Programs> {
+    target::programs(
+        &args.files,
+        Whose {
+            root,
+            pid: args.pid,
+            command: args.command.clone(),
+            ..Whose::default()
+        },
+    )
 }
 
 fn form(format: &args::Format) -> Form {

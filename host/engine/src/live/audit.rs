@@ -3,11 +3,9 @@
 use std::ffi::CString;
 
 use crate::report::RunInfo;
-use crate::sudo::invoking_ids;
 
-pub(crate) fn log(run: &RunInfo) {
-    let invoking = invoking_ids().ok().flatten();
-    let uid = invoking.map_or_else(|| rustix::process::getuid().as_raw(), |(uid, _)| uid);
+pub(crate) fn log(run: &RunInfo, operator: Option<(u32, u32)>) {
+    let uid = operator.map_or_else(|| rustix::process::getuid().as_raw(), |(uid, _)| uid);
     let user = uzers::get_user_by_uid(uid)
         .map(|user| user.name().to_owned())
         .unwrap_or_default();

@@ -10,10 +10,9 @@ use probebox_probe::ProbeId;
 use probebox_tracefs::{Hit, Plan, Session, Tracefs, monotonic_ns};
 
 use crate::backend::Step;
-use crate::live::blocked_output::BlockedOutput;
-use crate::live::command::{Command, Held};
 use crate::live::opening::Opening;
-use crate::live::watchdog::{Watch, Watchdog, catch_signals};
+use crate::live::operator::Command;
+use crate::live::watchdog::{Watch, Watchdog};
 use crate::report::{Phase, Report, Stopped};
 
 const BATCH: usize = 4096;
@@ -23,15 +22,18 @@ const LONGEST_WAIT: Duration = Duration::from_millis(100);
 pub struct Tracing<'a> {
     pub tracefs: &'a Tracefs,
     pub subject: Subject,
-    pub command: Option<Command>,
+    /// The user and group behind the run, if that is not root itself.
+    pub operator: Option<(u32, u32)>,
     pub duration: Option<Duration>,
     /// Where to keep a recording.
     pub record: Option<PathBuf>,
 }
 
-/// Whose hits count, unless a command is traced.
+/// Whose hits count.
 pub enum Subject {
     Everything,
+    /// The command and its children.
+    Command,
     Process(u32),
     Cgroup(PathBuf),
 }
@@ -40,7 +42,7 @@ pub enum Subject {
 pub(crate) struct Capture {
     pub session: Session,
     pub watchdog: Watchdog,
-    pub command: Option<Held>,
+    pub command: Option<Box<dyn Command>>,
     /// The kernel's time when recording began.
     pub zero_ns: u64,
     /// How far the run has got.
@@ -51,10 +53,10 @@ pub(crate) struct Capture {
 
 impl Capture {
     pub fn open(mut opening: Opening, tracing: &Tracing<'_>, budgets: &Budgets) -> Result<Self> {
-        let signals = catch_signals()?;
-        let session = opening.session()?;
-        let mut processes = std::mem::take(&mut opening.processes);
-        processes.push((session.janitor_fd().try_clone_to_owned()?, Stopped::Failed));
+        let mut stops = opening.interrupts.listen()?;
+        let session = opening.creating.wait()?;
+        stops.extend(opening.processes);
+        stops.push((session.janitor_fd().try_clone_to_owned()?, Stopped::Failed));
         let limits = [
             (tracing.duration, Stopped::Duration),
             (budgets.max_run_time, Stopped::MaxRunTime),
@@ -65,16 +67,15 @@ impl Capture {
             .min_by_key(|(limit, _)| *limit);
         let watch = Watch {
             control: session.control(),
-            signals,
-            output: BlockedOutput::watch()?,
-            processes,
+            interrupts: opening.interrupts,
+            stops,
             time_limit,
             max_rate: budgets.max_rate,
         };
         Ok(Self {
             session,
             watchdog: Watchdog::start(watch)?,
-            command: opening.command.take(),
+            command: opening.command,
             zero_ns: 0,
             now: 0,
             idle: false,

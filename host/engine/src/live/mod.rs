@@ -1,17 +1,16 @@
 //! A run on the kernel that we are running on.
 
 mod audit;
-mod blocked_output;
 pub mod capture;
-pub mod command;
 mod opening;
+pub mod operator;
 mod placing;
 mod sharing;
 mod watchdog;
 
 use std::cmp::Reverse;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use probebox_diagnostic::{Diagnostic, refused};
 use probebox_policy::Budgets;
 use probebox_probe::{Half, ProbeId};
@@ -26,6 +25,7 @@ use crate::event::router::Router;
 use crate::guest::driver::{Driver, spawn_worker};
 use crate::live::capture::{Capture, Subject, Tracing};
 use crate::live::opening::Opening;
+use crate::live::operator::{Command, Interrupts};
 use crate::live::sharing::Sharing;
 use crate::recording::Writer;
 use crate::report::{Phase, Report, RunInfo, Stopped, Summary};
@@ -40,9 +40,11 @@ pub fn run(
     job: &Job,
     probing: &Probing<'_>,
     tracing: Tracing<'_>,
+    command: Option<Box<dyn Command>>,
+    interrupts: Box<dyn Interrupts>,
     report: &mut dyn Report,
 ) -> Result<Summary> {
-    let opening = Opening::begin(&tracing)?;
+    let opening = Opening::begin(&tracing, command, interrupts)?;
     let worker = spawn_worker(job)?;
     let mut live = Live {
         job,
@@ -65,21 +67,20 @@ pub fn run(
     let traced = match &tracing.record {
         None => Driver::new(job, worker, &mut live, report).trace(),
         Some(path) => {
-            let mut writer = Writer::create(path, job, probing.target, &mut live)?;
+            let mut writer =
+                Writer::create(path, tracing.operator, job, probing.target, &mut live)?;
             let traced = Driver::new(job, worker, &mut writer, report).trace();
             traced.and_then(|summary| writer.close().map(|()| summary))
         }
     };
-    let was_blocked =
-        (live.capture.iter()).any(|it| it.watchdog.state.output_given_up.get().is_some());
+    let failure = (live.capture.as_ref()).and_then(|it| it.watchdog.state.failure.get().copied());
     let closed = live.capture.map_or(Ok(()), |capture| capture.close(report));
     report.phase(Phase::Done);
     let summary = traced?;
     closed?;
-    ensure!(
-        !was_blocked,
-        "nothing was reading the output when the signal came, so the rest of it was not written"
-    );
+    if let Some(failure) = failure {
+        bail!(failure);
+    }
     ensure!(
         summary.stopped != Stopped::Failed,
         "the janitor process was killed, so the run ended early"
@@ -333,7 +334,7 @@ impl Source for Live<'_> {
             start_unix_ns: 0,
             launch_unix_ns: self.launch_unix_ns(),
         };
-        audit::log(&run);
+        audit::log(&run, self.tracing.operator);
         let opening = self.opening.take().expect("a run begins once");
         // The kernel may still be making the instance, so this takes no time of its own.
         let plan = self.plan()?;

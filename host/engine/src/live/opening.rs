@@ -11,30 +11,33 @@ use probebox_tracefs::{Scope, Session, SessionOptions};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::live::capture::{Subject, Tracing};
-use crate::live::command::Held;
+use crate::live::operator::{Command, Interrupts};
 use crate::report::Stopped;
 
+/// The fields drop in this order: the session goes before the command that it traces.
 pub(crate) struct Opening {
-    pub command: Option<Held>,
+    pub creating: Creating,
+    pub command: Option<Box<dyn Command>>,
+    pub interrupts: Box<dyn Interrupts>,
     /// Descriptors that tell of a process's end, each with what that means.
     pub processes: Vec<(OwnedFd, Stopped)>,
-    creating: Option<JoinHandle<Result<Session>>>,
 }
 
+/// The thread that makes the session.
+pub(crate) struct Creating(Option<JoinHandle<Result<Session>>>);
+
 impl Opening {
-    /// No other thread may be starting a process: the held command would keep its descriptors open.
-    pub fn begin(tracing: &Tracing<'_>) -> Result<Self> {
+    pub fn begin(
+        tracing: &Tracing<'_>,
+        command: Option<Box<dyn Command>>,
+        interrupts: Box<dyn Interrupts>,
+    ) -> Result<Self> {
         let (mut scope, process) = tracing.subject.find()?;
         let mut processes = Vec::from_iter(process.map(|pidfd| (pidfd, Stopped::Process)));
-        // Forked first, so that it holds neither the run's lock nor its signal handlers.
-        let command = tracing.command.as_ref().map(Held::fork).transpose()?;
-        if let Some((held, command)) = command.as_ref().zip(tracing.command.as_ref()) {
-            processes.push((
-                pidfd_open(held.pid(), PidfdFlags::empty())?,
-                Stopped::Command,
-            ));
-            if !command.trace_all && matches!(scope, Scope::Everything) {
-                scope = Scope::Process(held.pid().as_raw_pid().unsigned_abs());
+        if let Some(pid) = command.as_ref().map(|it| it.pid()) {
+            processes.push((pidfd_open(pid, PidfdFlags::empty())?, Stopped::Command));
+            if let Subject::Command = tracing.subject {
+                scope = Scope::Process(pid.as_raw_pid().unsigned_abs());
             }
         }
         let mut janitor = std::process::Command::new("/proc/self/exe");
@@ -44,23 +47,28 @@ impl Opening {
         let options = SessionOptions { scope, janitor };
         let tracefs = tracing.tracefs.clone();
         Ok(Self {
+            creating: Creating(Some(thread::spawn(move || {
+                Session::create(&tracefs, options)
+            }))),
             command,
+            interrupts,
             processes,
-            creating: Some(thread::spawn(move || Session::create(&tracefs, options))),
         })
     }
+}
 
+impl Creating {
     /// Waits for the session, which has no probes yet.
-    pub fn session(&mut self) -> Result<Session> {
-        let creating = self.creating.take().expect("there is one session");
+    pub fn wait(mut self) -> Result<Session> {
+        let creating = self.0.take().expect("there is one session");
         creating.join().expect("creating it does not panic")
     }
 }
 
-impl Drop for Opening {
+impl Drop for Creating {
     /// A run that fails early leaves nothing in tracefs either.
     fn drop(&mut self) {
-        let _ = self.creating.take().map(JoinHandle::join);
+        let _ = self.0.take().map(JoinHandle::join);
     }
 }
 
@@ -68,7 +76,7 @@ impl Subject {
     /// Its scope, with a pidfd if it is a process. Fails if it does not exist.
     fn find(&self) -> Result<(Scope, Option<OwnedFd>)> {
         match *self {
-            Self::Everything => Ok((Scope::Everything, None)),
+            Self::Everything | Self::Command => Ok((Scope::Everything, None)),
             Self::Cgroup(ref path) => {
                 ensure!(
                     path.join("cgroup.procs").exists(),

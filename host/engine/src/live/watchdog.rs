@@ -1,9 +1,8 @@
 //! Ends recording on time, from a thread that neither the recipe nor the output can hold up.
 
 use std::collections::VecDeque;
-use std::io::{self, PipeReader, PipeWriter, Read};
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -12,34 +11,21 @@ use anyhow::Result;
 use probebox_probe::ProbeId;
 use probebox_tracefs::Control;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use crate::live::blocked_output::BlockedOutput;
+use crate::live::operator::Interrupts;
 use crate::report::Stopped;
 
 const SAMPLE: Duration = Duration::from_millis(200);
 /// A rate is sustained when it holds over this many samples.
 const WINDOW: usize = 3;
-/// Some programs send a signal twice at once; a later one is someone who will not wait.
-const IMPATIENCE: Duration = Duration::from_secs(1);
 /// How long a stopped run may take to report before its probes are disarmed under it.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// Ending signals, as bytes on a socket. From here on they no longer end the process.
-pub(crate) fn catch_signals() -> Result<UnixStream> {
-    let (reader, writer) = UnixStream::pair()?;
-    for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
-        signal_hook::low_level::pipe::register(signal, writer.try_clone()?)?;
-    }
-    Ok(reader)
-}
-
 pub(crate) struct Watch {
     pub control: Control,
-    pub signals: UnixStream,
-    pub output: BlockedOutput,
-    /// Descriptors that tell of a process's end, each with what that means.
-    pub processes: Vec<(OwnedFd, Stopped)>,
+    pub interrupts: Box<dyn Interrupts>,
+    /// Descriptors that end the run, each with its reason.
+    pub stops: Vec<(OwnedFd, Stopped)>,
     pub time_limit: Option<(Duration, Stopped)>,
     pub max_rate: u64,
 }
@@ -52,7 +38,7 @@ pub(crate) struct State {
     pub hottest: OnceLock<Vec<(ProbeId, u64)>>,
     /// The results are out, and the probes are being removed.
     pub closing: OnceLock<()>,
-    pub output_given_up: OnceLock<()>,
+    pub failure: OnceLock<&'static str>,
 }
 
 pub(crate) struct Watchdog {
@@ -104,6 +90,20 @@ impl Drop for Watchdog {
     }
 }
 
+/// `quitting` comes first.
+fn poll_fds<'a>(
+    quitting: &'a PipeReader,
+    stops: impl Iterator<Item = &'a (OwnedFd, Stopped)>,
+) -> Vec<PollFd<'a>> {
+    let mut fds = vec![PollFd::new(quitting, PollFlags::IN)];
+    fds.extend(stops.map(|(fd, reason)| match reason {
+        // With no events asked for, only a reader's going away is reported.
+        Stopped::OutputClosed => PollFd::new(fd, PollFlags::empty()),
+        _ => PollFd::new(fd, PollFlags::IN),
+    }));
+    fds
+}
+
 /// Which of the descriptors is first to have something to say, within the time.
 fn first_ready(fds: &mut [PollFd<'_>], timeout: Duration) -> Option<usize> {
     poll(fds, Timespec::try_from(timeout).ok().as_ref()).ok()?;
@@ -112,18 +112,7 @@ fn first_ready(fds: &mut [PollFd<'_>], timeout: Duration) -> Option<usize> {
 
 impl Watch {
     fn until_stop(&self, state: &State, quitting: &PipeReader) -> Option<Stopped> {
-        let stdout = io::stdout();
-        let mut fds = vec![
-            PollFd::new(quitting, PollFlags::IN),
-            PollFd::new(&self.signals, PollFlags::IN),
-        ];
-        // With no events asked for, only a reader's going away is reported.
-        fds.push(PollFd::new(&stdout, PollFlags::empty()));
-        fds.extend(
-            self.processes
-                .iter()
-                .map(|(pidfd, _)| PollFd::new(pidfd, PollFlags::IN)),
-        );
+        let mut fds = poll_fds(quitting, self.stops.iter());
         let mut samples = VecDeque::new();
         loop {
             let elapsed = state.started.get().map_or(Duration::ZERO, Instant::elapsed);
@@ -132,9 +121,7 @@ impl Watch {
                 .map_or(SAMPLE, |(limit, _)| limit.saturating_sub(elapsed));
             match first_ready(&mut fds, left.clamp(Duration::from_millis(1), SAMPLE)) {
                 Some(0) => return None,
-                Some(1) => return Some(Stopped::Signal),
-                Some(2) => return Some(Stopped::OutputClosed),
-                Some(process) => return Some(self.processes[process - 3].1),
+                Some(stop) => return Some(self.stops[stop - 1].1),
                 None => {}
             }
             let Some(started) = state
@@ -171,16 +158,13 @@ impl Watch {
     /// Armed probes cost time even with recording off, and a stuck output must not keep them.
     fn until_quit(&mut self, state: &State, reason: Stopped, quitting: &PipeReader) {
         let stopped = Instant::now();
-        let mut signalled = None;
         let mut disarm_after = Some(if reason == Stopped::MaxRate {
             Duration::ZERO
         } else {
             GRACE
         });
-        let mut fds = [
-            PollFd::new(quitting, PollFlags::IN),
-            PollFd::new(&self.signals, PollFlags::IN),
-        ];
+        let signals = self.stops.iter().filter(|it| it.1 == Stopped::Signal);
+        let mut fds = poll_fds(quitting, signals);
         loop {
             if disarm_after
                 .take_if(|after| stopped.elapsed() >= *after)
@@ -189,21 +173,10 @@ impl Watch {
             {
                 let _ = self.control.disarm();
             }
-            if self.output.is_stuck() {
-                let _ = state.output_given_up.set(());
-                let _ = self.output.give_up();
+            if first_ready(&mut fds, SAMPLE) == Some(0) {
+                return;
             }
-            match first_ready(&mut fds, SAMPLE) {
-                Some(0) => return,
-                Some(_) => {
-                    let _ = (&self.signals).read(&mut [0; 64]);
-                    if signalled.get_or_insert_with(Instant::now).elapsed() >= IMPATIENCE {
-                        // The janitor removes the probes.
-                        signal_hook::low_level::exit(1);
-                    }
-                }
-                None => {}
-            }
+            self.interrupts.attend(&state.failure);
         }
     }
 }

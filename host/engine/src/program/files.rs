@@ -25,6 +25,7 @@ pub(super) struct Root {
     /// The process whose mapped files come before those that are at their paths now.
     pid: Option<u32>,
     pub source: Option<PathBuf>,
+    pub operator: Option<(u32, u32)>,
 }
 
 /// A program's file, under the one path that leads to it without links.
@@ -68,6 +69,7 @@ impl Root {
             folder,
             pid: None,
             source: None,
+            operator: None,
         })
     }
 

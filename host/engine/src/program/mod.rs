@@ -52,6 +52,8 @@ pub struct Whose {
     pub command: Option<String>,
     /// The top folder of their source, if it is not where they were built.
     pub source: Option<PathBuf>,
+    /// The user and group that source is read as, if that is not root itself.
+    pub operator: Option<(u32, u32)>,
 }
 
 /// The programs that one command deals with.
@@ -99,6 +101,7 @@ impl Programs {
             _ => Root::ours()?,
         };
         root.source.clone_from(&self.whose.source);
+        root.operator = self.whose.operator;
         Ok(self.root.get_or_init(|| Arc::new(root)))
     }
 

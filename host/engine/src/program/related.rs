@@ -9,7 +9,6 @@ use std::path::{Component, Path, PathBuf};
 use probebox_debuginfo::as_user;
 
 use super::files::{Opened, find, for_reading, may_stand_by};
-use crate::sudo::invoking_ids;
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 const NOBODY: u32 = 65534;
@@ -68,7 +67,7 @@ impl Opened {
     }
 
     pub fn open_source(&self, path: &Path) -> io::Result<File> {
-        let operator = invoking_ids().map_err(io::Error::other)?;
+        let operator = self.root.operator;
         let given = open_as(operator, || {
             let folder = self.root.source.as_ref().ok_or(io::ErrorKind::NotFound)?;
             // The given tree may be a copy of any folder above the file.

@@ -20,7 +20,6 @@ use crate::event::batch::Batch;
 use crate::event::router::Router;
 use crate::report::{Report, RunInfo, Stopped, Summary};
 use crate::request::spec::Spec;
-use crate::sudo::invoking_ids;
 
 const FRAME_BYTES: usize = 256 << 10;
 const PROGRESS_NS: u64 = 1_000_000_000;
@@ -82,7 +81,13 @@ impl Drop for Log {
 }
 
 impl<'a, S: Source> Writer<'a, S> {
-    pub fn create(path: &Path, job: &Job, target: &'a Target, inner: &'a mut S) -> Result<Self> {
+    pub fn create(
+        path: &Path,
+        owner: Option<(u32, u32)>,
+        job: &Job,
+        target: &'a Target,
+        inner: &'a mut S,
+    ) -> Result<Self> {
         let name = path.display();
         let file = File::options()
             .write(true)
@@ -102,7 +107,7 @@ impl<'a, S: Source> Writer<'a, S> {
             keep: false,
             failure: None,
         };
-        if let Some((uid, gid)) = invoking_ids()? {
+        if let Some((uid, gid)) = owner {
             // So that a replay needs no root. A file system without owners leaves it as it is.
             let _ = fchown(&log.file, Some(uid), Some(gid));
         }

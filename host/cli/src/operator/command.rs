@@ -1,4 +1,4 @@
-//! The `-c` command: forked early so that its pid can be traced, and held until the probes are armed.
+//! The `-c` command: forked early so that its pid can be traced, and stopped until the probes are armed.
 
 use std::fs;
 use std::io::{self, Read};
@@ -8,32 +8,25 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
 use anyhow::{Context, Result};
-use probebox_tracefs::number_in_proc;
+use probebox_engine::Command;
+use probebox_system::proc::{number_in_proc, threads};
 use rustix::process::{Gid, Pid, Signal, Uid, WaitId, WaitIdOptions};
 use uzers::os::unix::UserExt;
 
-use crate::sudo::invoking_ids;
+use super::sudo::invoking_ids;
 
-/// A shell command to run while tracing.
-pub struct Command {
-    pub line: String,
-    /// Trace the whole machine, not only the command and its children.
-    pub trace_all: bool,
-    pub stdout_to_stderr: bool,
-}
-
-pub(crate) struct Held {
+pub struct StoppedChild {
     pid: Pid,
     /// `spawn` returns only once the child has executed the shell.
     spawning: Option<Receiver<io::Result<Child>>>,
     running: Option<Child>,
 }
 
-impl Held {
-    pub fn fork(command: &Command) -> Result<Self> {
+impl StoppedChild {
+    pub fn fork(line: &str, stdout_to_stderr: bool) -> Result<Self> {
         let mut shell = process::Command::new("/bin/sh");
-        shell.args(["-c", &command.line]);
-        if command.stdout_to_stderr {
+        shell.args(["-c", line]);
+        if stdout_to_stderr {
             shell.stdout(io::stderr());
         }
         let identity = sudo_identity(&mut shell)?;
@@ -68,7 +61,7 @@ impl Held {
             return Err(cause.unwrap_or(error)).context("cannot start the command");
         }
         let pid = Pid::from_raw(i32::from_ne_bytes(pid)).context("the command has no pid")?;
-        let held = Self {
+        let child = Self {
             pid,
             spawning: Some(spawning),
             running: None,
@@ -76,14 +69,16 @@ impl Held {
         // Only once it has stopped is it sure to do nothing that a probe would count.
         let stopped = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(pid), stopped))?;
-        Ok(held)
+        Ok(child)
     }
+}
 
-    pub fn pid(&self) -> Pid {
+impl Command for StoppedChild {
+    fn pid(&self) -> Pid {
         self.pid
     }
 
-    pub fn release(&mut self) -> Result<()> {
+    fn release(&mut self) -> Result<()> {
         if let Some(spawning) = self.spawning.take() {
             rustix::process::kill_process(self.pid, Signal::CONT)?;
             let spawned = spawning.recv().expect("spawning does not panic");
@@ -92,12 +87,12 @@ impl Held {
         Ok(())
     }
 
-    pub fn status(&mut self) -> Option<ExitStatus> {
+    fn status(&mut self) -> Option<ExitStatus> {
         self.running.as_mut()?.try_wait().ok()?
     }
 }
 
-impl Drop for Held {
+impl Drop for StoppedChild {
     /// A command does not outlive the run that it was started for.
     fn drop(&mut self) {
         let signal = if self.spawning.is_some() {
@@ -122,14 +117,9 @@ fn children(pid: Pid) -> Vec<Pid> {
     if number_in_proc(own) != Some(own) {
         return Vec::new();
     }
-    let threads = fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid()));
-    let list = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("children")).ok();
-    let lists: String = threads
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(list)
-        .collect();
+    let pid = pid.as_raw_pid().unsigned_abs();
+    let list = |tid| fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")).ok();
+    let lists: String = threads(pid).filter_map(list).collect();
     let parse = |number: &str| Pid::from_raw(number.parse().ok()?);
     lists.split_whitespace().filter_map(parse).collect()
 }

@@ -1,10 +1,11 @@
 //! Frees a run that has been told to end while it waits to write, and nothing reads.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
+use procfs_core::process::Status;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Signal, getpid, kill_process};
 use rustix::stdio::{dup2_stderr, dup2_stdout, stderr, stdout};
@@ -12,23 +13,20 @@ use signal_hook::consts::{SIGHUP, SIGQUIT, SIGTERM, SIGURG};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 
-pub(crate) struct BlockedOutput {
+#[derive(Default)]
+pub struct BlockedOutput {
     must_end: Arc<AtomicBool>,
     /// Since when the main thread has slept, and the count of its sleeps then.
-    asleep: Option<(Instant, String)>,
+    asleep: Option<(Instant, Option<u64>)>,
 }
 
 impl BlockedOutput {
     /// Ctrl-C is left out: a pager gets it too, and its user goes on reading.
-    pub fn watch() -> io::Result<Self> {
-        let must_end = Arc::default();
+    pub fn watch(&self) -> io::Result<()> {
         for signal in [SIGTERM, SIGHUP, SIGQUIT] {
-            signal_hook::flag::register(signal, Arc::clone(&must_end))?;
+            signal_hook::flag::register(signal, self.must_end.clone())?;
         }
-        Ok(Self {
-            must_end,
-            asleep: None,
-        })
+        Ok(())
     }
 
     /// Whether the run must end and cannot. A reader that is merely slow wakes the writer now and then.
@@ -37,15 +35,10 @@ impl BlockedOutput {
             self.asleep = None;
             return false;
         }
-        let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let sleeps = status
-            .lines()
-            .find(|it| it.starts_with("voluntary_ctxt_switches"));
-        let sleeps = sleeps.unwrap_or_default();
-        self.asleep.take_if(|(_, before)| before != sleeps);
-        let (since, _) = self
-            .asleep
-            .get_or_insert_with(|| (Instant::now(), sleeps.into()));
+        let status = probebox_system::proc::parse::<Status>("/proc/self/status");
+        let sleeps = status.and_then(|it| it.voluntary_ctxt_switches);
+        self.asleep.take_if(|(_, before)| *before != sleeps);
+        let (since, _) = self.asleep.get_or_insert((Instant::now(), sleeps));
         since.elapsed() >= PATIENCE
     }
 
