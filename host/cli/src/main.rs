@@ -31,7 +31,7 @@ fn main() -> ExitCode {
         return probebox_sandbox::worker_main();
     }
     if first == probebox_sandbox::PARSER_ARGUMENT {
-        return probebox_engine::parser_main();
+        return probebox_process::parser_main();
     }
     if first == probebox_tracefs::JANITOR_ARGUMENT {
         return probebox_tracefs::janitor_main();

@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 use probebox_debuginfo::{Target, TargetOptions};
-use probebox_engine::{Programs, Whose};
 use probebox_policy::Policy;
+use probebox_process::{ProgramContext, Programs};
 use probebox_sandbox::private_folder;
 use probebox_tracefs::Tracefs;
 
@@ -75,8 +75,8 @@ pub fn for_diagnosis(tracefs: Option<&Tracefs>, policy: Option<&Policy>) -> Resu
 }
 
 /// The programs that places may name. It completes `context` from the options about files.
-pub fn programs(files: &Files, context: Whose) -> Result<Programs> {
-    Ok(Programs::new(Whose {
+pub fn programs(files: &Files, context: ProgramContext) -> Result<Programs> {
+    Ok(Programs::new(ProgramContext {
         source: files.source.clone(),
         operator: invoking_ids()?,
         ..context

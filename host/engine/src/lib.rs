@@ -11,7 +11,6 @@ mod filter;
 mod guest;
 mod live;
 mod planning;
-mod program;
 mod recording;
 mod report;
 mod request;
@@ -20,6 +19,7 @@ use std::path::PathBuf;
 
 use probebox_debuginfo::Target;
 use probebox_policy::{Budgets, Grants, Recipe};
+use probebox_process::Programs;
 use probebox_sandbox::protocol::Value;
 use probebox_tracefs::PlanOptions;
 
@@ -29,7 +29,6 @@ pub use live::capture::{Subject, Tracing};
 pub use live::operator::{Command, Interrupts};
 pub use live::run;
 pub use planning::{define, plan};
-pub use program::{Programs, Targets, Whose, parser_main};
 #[cfg(feature = "fuzzing")]
 pub use recording::fuzzing;
 pub use recording::{Recording, replay};

@@ -27,6 +27,23 @@ pub fn threads(process: u32) -> impl Iterator<Item = u32> {
     numbers_in(format!("/proc/{process}/task"))
 }
 
+/// A process and its descendants, each just after its children are noted, so that it may be killed.
+pub fn family(pid: u32) -> impl Iterator<Item = u32> {
+    let mut waiting = vec![pid];
+    // In the /proc of an outer pid namespace, these numbers are other processes'.
+    let is_our_proc = number_in_proc(std::process::id()) == Some(std::process::id());
+    std::iter::from_fn(move || {
+        let pid = waiting.pop()?;
+        let list = |tid| fs::read_to_string(format!("/proc/{pid}/task/{tid}/children"));
+        let lists: String = threads(pid)
+            .filter(|_| is_our_proc)
+            .flat_map(list)
+            .collect();
+        waiting.extend(lists.split_whitespace().flat_map(str::parse::<u32>));
+        Some(pid)
+    })
+}
+
 /// The entries of a folder that are named by a number.
 pub fn numbers_in(folder: impl AsRef<Path>) -> impl Iterator<Item = u32> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 use probebox_diagnostic::usage;
-use probebox_engine::{Probing, Whose};
+use probebox_engine::Probing;
 use probebox_policy::{BudgetFlags, Policy};
 use probebox_probe::Probe;
+use probebox_process::ProgramContext;
 use probebox_tracefs::Tracefs;
 use probebox_tracefs::persistent::{self as lasting, GROUP};
 use serde_json::json;
@@ -29,9 +30,9 @@ pub fn add(args: &args::Add) -> Result<()> {
         target: &target::live(&args.files, &tracefs, &policy)?,
         programs: &target::programs(
             &args.files,
-            Whose {
+            ProgramContext {
                 pid: args.process.pid,
-                ..Whose::default()
+                ..ProgramContext::default()
             },
         )?,
         grants: &grants,

@@ -5,7 +5,8 @@ use std::io;
 
 use anyhow::{Result, bail};
 use probebox_debuginfo::{FunctionLines, Query, Site, Variable};
-use probebox_engine::{SiteInfo, Targets, Whose};
+use probebox_engine::SiteInfo;
+use probebox_process::{ProgramContext, Targets};
 use serde_json::json;
 
 use crate::render::console::{self, Results};
@@ -29,10 +30,10 @@ fn look_up<T>(args: &args::Lookup, ask: impl FnOnce(Targets, &Query) -> Result<T
     let (target, _) = target::for_reading(&args.files, args.root.root.as_deref())?;
     let programs = target::programs(
         &args.files,
-        Whose {
+        ProgramContext {
             root: args.root.root.clone(),
             pid: args.process.pid,
-            ..Whose::default()
+            ..ProgramContext::default()
         },
     )?;
     let targets = Targets {

@@ -4,8 +4,9 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use probebox_engine::{Job, Probing, Programs, Recording, Subject, Tracing, Whose};
+use probebox_engine::{Job, Probing, Recording, Subject, Tracing};
 use probebox_policy::{BudgetFlags, Grants, Policy, Recipe};
+use probebox_process::{ProgramContext, Programs};
 use probebox_tracefs::{Features, Mechanism, PlanOptions, Tracefs};
 
 use crate::operator::command::StoppedChild;
@@ -36,7 +37,7 @@ pub fn run(args: &args::Run) -> Result<()> {
         subject: match (args.pid, &args.cgroup) {
             (Some(pid), _) => Subject::Process(pid),
             (_, Some(path)) => Subject::Cgroup(path.clone()),
-            _ if args.command.is_some() && !args.all => Subject::Command,
+            _ if traces_command(args) => Subject::Command,
             _ => Subject::Everything,
         },
         operator: invoking_ids()?,
@@ -164,13 +165,19 @@ fn ask(recipe: &Recipe, grants: &mut Grants) -> Result<()> {
 fn programs(args: &args::Run, root: Option<PathBuf>) -> Result<Programs> {
     target::programs(
         &args.files,
-        Whose {
+        ProgramContext {
             root,
             pid: args.pid,
             command: args.command.clone(),
-            ..Whose::default()
+            traces_command: traces_command(args),
+            ..ProgramContext::default()
         },
     )
+}
+
+/// Whether the run's scope is the command and its children.
+fn traces_command(args: &args::Run) -> bool {
+    args.command.is_some() && !args.all && args.pid.is_none() && args.cgroup.is_none()
 }
 
 fn form(format: &args::Format) -> Form {
@@ -185,7 +192,6 @@ fn plan_options(args: &args::Run) -> PlanOptions {
             args::Mechanism::Fprobe => Some(Mechanism::Fprobe),
             args::Mechanism::Ftrace => Some(Mechanism::Ftrace),
         },
-        for_process: args.pid.is_some()
-            || args.command.is_some() && !args.all && args.cgroup.is_none(),
+        for_process: args.pid.is_some() || traces_command(args),
     }
 }

@@ -1,6 +1,5 @@
 //! The `-c` command: forked early so that its pid can be traced, and stopped until the probes are armed.
 
-use std::fs;
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{self, Child, ExitStatus};
@@ -9,7 +8,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use probebox_engine::Command;
-use probebox_system::proc::{number_in_proc, threads};
+use probebox_system::proc;
 use rustix::process::{Gid, Pid, Signal, Uid, WaitId, WaitIdOptions};
 use uzers::os::unix::UserExt;
 
@@ -102,26 +101,15 @@ impl Drop for StoppedChild {
         };
         if self.status().is_none() {
             // The shell does not pass a signal on to what it has started.
-            let mut family = vec![self.pid];
-            while let Some(pid) = family.pop() {
-                family.extend(children(pid));
+            let family = proc::family(self.pid.as_raw_pid().unsigned_abs());
+            for pid in family
+                .into_iter()
+                .filter_map(|pid| Pid::from_raw(pid as i32))
+            {
                 let _ = rustix::process::kill_process(pid, signal);
             }
         }
     }
-}
-
-fn children(pid: Pid) -> Vec<Pid> {
-    // In the /proc of an outer pid namespace, these numbers are other processes'.
-    let own = process::id();
-    if number_in_proc(own) != Some(own) {
-        return Vec::new();
-    }
-    let pid = pid.as_raw_pid().unsigned_abs();
-    let list = |tid| fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")).ok();
-    let lists: String = threads(pid).filter_map(list).collect();
-    let parse = |number: &str| Pid::from_raw(number.parse().ok()?);
-    lists.split_whitespace().filter_map(parse).collect()
 }
 
 /// Under sudo: the invoking user's ids, with their names put in the command's environment.

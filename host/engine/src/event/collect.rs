@@ -5,6 +5,7 @@ mod unpaired;
 use foldhash::HashMap;
 use probebox_debuginfo::Target;
 use probebox_probe::Half;
+use probebox_process::Programs;
 use probebox_tracefs::{Hit, Value as Raw};
 
 use crate::event::batch::{Batch, Datum, Head, Kind};
@@ -12,7 +13,6 @@ use crate::event::decode::Decoder;
 use crate::event::kernel_stack::KernelStacks;
 use crate::event::pairing::{Call, Frame, Pairing, Thread};
 use crate::event::router::Router;
-use crate::program::Programs;
 use crate::request::check::{Checked, Origin};
 use unpaired::Unpaired;
 pub(crate) use unpaired::{Ending, Settled};
@@ -56,7 +56,7 @@ impl<'a> Collector<'a> {
         half: Option<Half>,
         router: &mut Router,
     ) {
-        if checked.file().is_some() && self.programs.is_parser(hit) {
+        if checked.file().is_some() && self.programs.is_parser(hit.pid, hit.comm) {
             return;
         }
         let head = Head {
@@ -202,7 +202,10 @@ impl<'a> Collector<'a> {
                 }
                 Origin::Comm => batch.push(Datum::text(Kind::Text, hit.comm)),
                 Origin::Callers if checked.file().is_some() => {
-                    let stack = self.programs.stack(hit, checked.site());
+                    let stack = hit.user_stack().and_then(|stack| {
+                        self.programs
+                            .stack(hit.pid, hit.time_ns, stack, checked.site())
+                    });
                     batch.push(
                         stack
                             .as_ref()

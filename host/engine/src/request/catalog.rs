@@ -7,9 +7,9 @@ use foldhash::HashMap;
 use probebox_debuginfo::{self as debuginfo, Found, PlaceSpec, Site, split_definition};
 use probebox_diagnostic::{DiagnosticKind, invalid, not_found, refused};
 use probebox_policy::module_of_file;
+use probebox_process::Targets;
 use probebox_sandbox::protocol::{self as wit, Answer, Lookup, PAGE, Query};
 
-use crate::program::Targets;
 use crate::report::SiteInfo;
 
 const MAX_SITES: usize = 500_000;

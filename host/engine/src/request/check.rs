@@ -8,9 +8,9 @@ use probebox_debuginfo::{
 use probebox_diagnostic::{Diagnostic, DiagnosticKind, invalid, refused};
 use probebox_policy::{Grants, Need, STACK, SiteNames, SiteVerdict};
 use probebox_probe::ProgramFile;
+use probebox_process::Targets;
 
 use crate::event::tap::Field;
-use crate::program::Targets;
 use crate::request::spec::{Read, Spec, Subject};
 
 /// One site of one probe, with all that is read there, and all of it allowed.

@@ -7,6 +7,7 @@ use foldhash::HashSet;
 use probebox_debuginfo::Site;
 use probebox_diagnostic::{refused, unavailable};
 use probebox_policy::Grants;
+use probebox_process::{RewrittenFile, Targets};
 use probebox_sandbox::protocol::{Answer, Lookup, Query};
 
 use crate::Probing;
@@ -14,7 +15,6 @@ use crate::backend::Notice;
 use crate::error::reply;
 use crate::event::router::Router;
 use crate::event::tap::Tap;
-use crate::program::{Rewritten, Targets};
 use crate::report::SiteInfo;
 use crate::request::catalog::Catalog;
 use crate::request::check::{Checked, Checker, Origin, POLICY, REFUSED, Rejected, UNAVAILABLE};
@@ -238,7 +238,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Reports the sites whose files have changed, and returns the files that must lose their probes.
-    pub fn check_programs(&mut self, is_last: bool) -> Result<Vec<Rewritten>> {
+    pub fn check_programs(&mut self, is_last: bool) -> Result<Vec<RewrittenFile>> {
         let mut rewritten = Vec::new();
         if !is_last && self.programs_checked.elapsed() < CHECK_INTERVAL {
             return Ok(rewritten);

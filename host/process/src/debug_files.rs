@@ -7,8 +7,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use probebox_debuginfo::as_user;
+use probebox_system::{Ownership, ROOT, own_uid};
 
-use super::files::{Opened, find, for_reading, may_stand_by};
+use crate::files::{OpenFile, find, for_reading};
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 const NOBODY: u32 = 65534;
@@ -32,18 +33,16 @@ fn open_as(
     as_user(ids, open).map_err(io::Error::other)?
 }
 
-impl Opened {
+impl OpenFile {
     /// Whom root stands in for, unless only root can have written the program.
     fn owner(&self) -> Option<(u32, u32)> {
         let user = match self.metadata.uid() {
-            0 if may_stand_by(&self.metadata, 0) => return None,
-            0 => NOBODY,
+            ROOT if self.metadata.writable_only_by_root_or_group_of(ROOT) => return None,
+            ROOT => NOBODY,
             user => user,
         };
         // The owner need not be in the file's group.
-        rustix::process::geteuid()
-            .is_root()
-            .then_some((user, NOBODY))
+        (own_uid() == ROOT).then_some((user, NOBODY))
     }
 
     /// The program itself, or a debug file. That says where instructions begin, so nobody but the
@@ -59,7 +58,10 @@ impl Opened {
                 Err(_) if plain.starts_with(DEBUG_FOLDER) && !self.root.is_ours => find(&plain),
                 found => found,
             }?;
-            match may_stand_by(&found.metadata()?, self.metadata.uid()) {
+            match found
+                .metadata()?
+                .writable_only_by_root_or_group_of(self.metadata.uid())
+            {
                 true => for_reading(&found),
                 false => Err(rustix::io::Errno::PERM.into()),
             }

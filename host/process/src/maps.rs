@@ -9,10 +9,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use probebox_tracefs::number_in_proc;
+use probebox_system::proc::{self, number_in_proc};
+use procfs_core::FromBufRead;
+use procfs_core::process::{MMPermissions, MMapPath, MemoryMaps};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Mapping {
+pub(crate) struct Mapping {
     pub range: Range<u64>,
     /// Of the range's start, in the file.
     pub offset: u64,
@@ -39,7 +41,7 @@ impl Mapping {
 }
 
 /// A process's folder in /proc. Once its first thread has ended, only the others' say what it maps.
-pub(super) fn folder(pid: u32) -> io::Result<PathBuf> {
+pub(crate) fn folder(pid: u32) -> io::Result<PathBuf> {
     let number = number_in_proc(pid).ok_or(io::ErrorKind::NotFound)?;
     // Only at the top of /proc does a thread's folder have `map_files`.
     let thread = (!is_alive(number))
@@ -53,22 +55,12 @@ fn is_alive(thread: u32) -> bool {
     !root.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
 }
 
-fn numbers_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+/// Those that have not ended. It goes by the numbers in /proc.
+pub(crate) fn threads(process: u32) -> impl Iterator<Item = u32> {
+    proc::threads(process).filter(move |&thread| thread != process || is_alive(thread))
 }
 
-pub(super) fn processes() -> impl Iterator<Item = u32> {
-    numbers_in("/proc")
-}
-
-/// Those that have not ended. Like [`processes`], it goes by the numbers in /proc.
-pub(super) fn threads(process: u32) -> impl Iterator<Item = u32> {
-    numbers_in(&format!("/proc/{process}/task"))
-        .filter(move |&thread| thread != process || is_alive(thread))
-}
-
-pub(super) fn of_process(pid: u32) -> io::Result<Vec<Mapping>> {
+pub(crate) fn of_process(pid: u32) -> io::Result<Vec<Mapping>> {
     let list = fs::read(folder(pid)?.join("maps"))?;
     Ok(list
         .split(|&byte| byte == b'\n')
@@ -78,14 +70,13 @@ pub(super) fn of_process(pid: u32) -> io::Result<Vec<Mapping>> {
 
 /// `START-END r-xp OFFSET DEVICE INODE   PATH`
 fn parse(line: &[u8]) -> Option<Mapping> {
-    let mut columns = line.splitn(6, |&byte| byte == b' ');
-    let mut next = || str::from_utf8(columns.next()?).ok();
-    let hex = |text| u64::from_str_radix(text, 16).ok();
-    let (start, end) = next()?.split_once('-')?;
-    next()?.find('x')?;
-    let (offset, _device, inode) = (hex(next()?)?, next()?, next()?.parse().ok()?);
-    let path = columns.next()?.trim_ascii_start();
-    Mapping::new(hex(start)?..hex(end)?, offset, inode, path)
+    // Anyone can choose a path, and procfs-core fails on one that is not UTF-8 and panics on `/SYSV`.
+    let (columns, path) = line.split_at(line.iter().position(|&byte| byte == b'/')?);
+    let map = MemoryMaps::from_buf_read(columns).ok()?.0.pop()?;
+    if map.pathname != MMapPath::Anonymous || !map.perms.contains(MMPermissions::EXECUTE) {
+        return None;
+    }
+    Mapping::new(map.address.0..map.address.1, map.offset, map.inode, path)
 }
 
 #[cfg(test)]
@@ -102,6 +93,15 @@ mod tests {
         let own = mappings.iter().find(|it| it.range.contains(&here)).unwrap();
         assert_eq!(*own.path, std::env::current_exe().unwrap());
         assert!(own.is_of(&own.path.metadata().unwrap()));
+    }
+
+    #[test]
+    fn an_odd_path_is_kept_as_it_is_and_a_name_in_brackets_is_no_path() {
+        let parsed = |name: &[u8]| parse(&[b"1000-2000 r-xp 00000000 fe:01 77    ", name].concat());
+        for path in [&b"/SYSV"[..], b"/a b/\xff.so", b"/ends in a space "] {
+            assert_eq!(parsed(path).unwrap().path.as_os_str().as_bytes(), path);
+        }
+        assert_eq!(parsed(b"[anon_shmem:/lib/libc.so.6]"), None);
     }
 
     proptest! {

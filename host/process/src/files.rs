@@ -8,16 +8,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use probebox_diagnostic::failed;
 use probebox_probe::ProgramFile;
+use probebox_system::Ownership;
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat, openat2};
 
-use super::maps::{self, Mapping};
+use crate::maps::{self, Mapping};
 
 /// Finds a file without opening it, which a device or a pipe would notice.
 const FIND: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// What `/` means to some processes.
-pub(super) struct Root {
+pub(crate) struct RootDir {
     folder: File,
     pub is_ours: bool,
     /// How the kernel spells the folder for us.
@@ -29,10 +31,10 @@ pub(super) struct Root {
 }
 
 /// A program's file, under the one path that leads to it without links.
-pub(super) struct Opened {
+pub(crate) struct OpenFile {
     pub file: ProgramFile,
     pub metadata: Metadata,
-    pub root: Arc<Root>,
+    pub root: Arc<RootDir>,
 }
 
 fn is_same(a: &Metadata, b: &Metadata) -> bool {
@@ -43,12 +45,12 @@ fn by_descriptor(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-pub(super) fn find(path: &Path) -> io::Result<File> {
+pub(crate) fn find(path: &Path) -> io::Result<File> {
     Ok(open(path, FIND, Mode::empty())?.into())
 }
 
 /// Opens what was found, without waiting for whoever holds a lease on it.
-pub(super) fn for_reading(found: &File) -> io::Result<File> {
+pub(crate) fn for_reading(found: &File) -> io::Result<File> {
     if !found.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
@@ -56,7 +58,7 @@ pub(super) fn for_reading(found: &File) -> io::Result<File> {
     Ok(open(by_descriptor(found), flags, Mode::empty())?.into())
 }
 
-impl Root {
+impl RootDir {
     pub fn ours() -> Result<Self> {
         Self::at(Path::new("/"))
     }
@@ -102,7 +104,7 @@ impl Root {
         Path::new("/").join(path.strip_prefix(&self.spelling).unwrap_or(path))
     }
 
-    pub fn open(self: &Arc<Self>, path: &Path) -> Result<Opened> {
+    pub fn open(self: &Arc<Self>, path: &Path) -> Result<OpenFile> {
         let found = self.find(path).and_then(|found| {
             let name = self.inside(&fs::read_link(by_descriptor(&found))?);
             Ok((found, name))
@@ -121,7 +123,7 @@ impl Root {
     }
 
     /// The very file that a process has mapped, though the process may be gone.
-    pub fn open_mapped(self: &Arc<Self>, pid: u32, mapping: &Mapping) -> Result<Opened> {
+    pub fn open_mapped(self: &Arc<Self>, pid: u32, mapping: &Mapping) -> Result<OpenFile> {
         let (name, range) = (self.inside(&mapping.path), &mapping.range);
         let exact = format!("map_files/{:x}-{:x}", range.start, range.end);
         let exact = maps::folder(pid).and_then(|folder| find(&folder.join(exact)));
@@ -145,25 +147,25 @@ impl Root {
         ensure!(
             file.and_then(|file| file.metadata())
                 .is_ok_and(|it| is_same(&it, found)),
-            "it leads into another mount namespace, or was swapped\n\
-             help: for a container's file, give -p and the path that the process sees"
+            failed("it leads into another mount namespace, or was swapped")
+                .help("for a container's file, give -p and the path that the process sees")
         );
         // Nothing tells which of a file's hard links is the real name.
         let folder = folder.context("it is a folder")?.metadata()?;
         ensure!(
-            found.nlink() == 1 || may_stand_by(&folder, found.uid()),
-            "it has other names, and someone who does not own it could have made this one\n\
-             help: give its usual path"
+            found.nlink() == 1 || folder.writable_only_by_root_or_group_of(found.uid()),
+            failed("it has other names, and someone who does not own it could have made this one")
+                .help("give its usual path")
         );
         Ok(())
     }
 
-    fn opened(self: &Arc<Self>, found: &File, name: &Path) -> Result<Opened> {
+    fn opened(self: &Arc<Self>, found: &File, name: &Path) -> Result<OpenFile> {
         let path = name
             .to_str()
             .filter(|path| !path.contains(char::is_control));
         let file = for_reading(found)?;
-        Ok(Opened {
+        Ok(OpenFile {
             metadata: file.metadata()?,
             file: ProgramFile {
                 path: path.context("its path is not printable text")?.into(),
@@ -172,11 +174,4 @@ impl Root {
             root: self.clone(),
         })
     }
-}
-
-/// Whether only root or `user` can change it. A user's group is taken to be that user's own.
-pub(super) fn may_stand_by(metadata: &Metadata, user: u32) -> bool {
-    let is_shared = metadata.uid() == 0 && metadata.gid() != 0;
-    let others = if is_shared { 0o022 } else { 0o002 };
-    [0, user].contains(&metadata.uid()) && metadata.mode() & others == 0
 }

@@ -14,22 +14,20 @@ use probebox_debuginfo::{
     Found, FunctionLines, Linking, Member, Placement, Query, Site, SourceLine, SymbolOffset,
     Target, TypedValue, Unwind, ValueSpec, Variable,
 };
-use probebox_diagnostic::{invalid, not_found};
+use probebox_diagnostic::{DiagnosticKind, invalid, not_found};
 use probebox_probe::ProgramFile;
-use probebox_sandbox::protocol::{Error, ErrorKind};
 use probebox_sandbox::{Asker, Parser};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::files::Opened;
-use crate::error::for_recipe;
+use crate::files::OpenFile;
 
 /// How long one question may take.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Sites go by their handles.
 #[derive(Serialize, Deserialize)]
-enum Question {
+enum ParserRequest {
     Sites(Query),
     ReturnSite(u32),
     Sources(Vec<u32>),
@@ -43,13 +41,25 @@ enum Question {
     Frame(u64),
 }
 
+/// An error on its way from the parser, which cannot claim that a grant refused something.
+#[derive(Serialize, Deserialize)]
+enum ParserError {
+    NotFound(String),
+    Invalid(String),
+    Other(String),
+}
+
 /// The whole life of a parser process. Its first question is the program's path.
 pub fn parser_main() -> ExitCode {
     probebox_sandbox::parser_main(serve)
 }
 
 fn answer<T: Serialize>(asker: &Asker, answer: Result<T>) -> io::Result<()> {
-    asker.answer(&answer.map_err(|error| for_recipe(&error)))
+    asker.answer(&answer.map_err(|error| match DiagnosticKind::of(&error) {
+        DiagnosticKind::NotFound => ParserError::NotFound(format!("{error:#}")),
+        DiagnosticKind::Invalid => ParserError::Invalid(format!("{error:#}")),
+        _ => ParserError::Other(format!("{error:#}")),
+    }))
 }
 
 fn serve(asker: Asker) -> io::Result<()> {
@@ -68,28 +78,30 @@ fn serve(asker: Asker) -> io::Result<()> {
     loop {
         let site = |handle: u32| &sites[handle as usize];
         match asker.question()? {
-            Question::Sites(query) => {
+            ParserRequest::Sites(query) => {
                 let mut found = target.sites(&query);
                 let new = found.iter_mut().flat_map(|found| &mut found.sites);
                 new.for_each(|site| keep(&mut sites, site));
                 answer(&asker, found)
             }
-            Question::ReturnSite(handle) => {
+            ParserRequest::ReturnSite(handle) => {
                 let mut exit = target.return_site(site(handle));
                 exit.iter_mut().for_each(|site| keep(&mut sites, site));
                 answer(&asker, exit)
             }
-            Question::Sources(handles) => {
+            ParserRequest::Sources(handles) => {
                 let sites: Vec<_> = handles.into_iter().map(site).collect();
                 answer(&asker, target.sources(&sites))
             }
-            Question::Variables(handle) => answer(&asker, target.variables(site(handle))),
-            Question::Values(handle, spec) => answer(&asker, target.values(site(handle), &spec)),
-            Question::Lines(query) => answer(&asker, target.lines(&query)),
-            Question::Members(name) => answer(&asker, target.members(None, &name)),
-            Question::SourceText(file) => answer(&asker, target.source_text(&file)),
-            Question::Linking => answer(&asker, Ok(target.libraries())),
-            Question::Frame(offset) => {
+            ParserRequest::Variables(handle) => answer(&asker, target.variables(site(handle))),
+            ParserRequest::Values(handle, spec) => {
+                answer(&asker, target.values(site(handle), &spec))
+            }
+            ParserRequest::Lines(query) => answer(&asker, target.lines(&query)),
+            ParserRequest::Members(name) => answer(&asker, target.members(None, &name)),
+            ParserRequest::SourceText(file) => answer(&asker, target.source_text(&file)),
+            ParserRequest::Linking => answer(&asker, Ok(target.libraries())),
+            ParserRequest::Frame(offset) => {
                 let frame = (
                     target.symbolize_offset(offset),
                     target.unwind_offset(offset),
@@ -100,26 +112,26 @@ fn serve(asker: Asker) -> io::Result<()> {
     }
 }
 
-pub(super) struct Program {
-    pub opened: Opened,
+pub(crate) struct ParsedProgram {
+    pub opened: OpenFile,
     parser: Mutex<Parser>,
     pid: u32,
-    patience: Duration,
+    timeout: Duration,
 }
 
-impl Program {
-    pub fn parse(opened: Opened, patience: Duration) -> Result<Self> {
-        Self::parse_in(Parser::spawn()?, opened, patience)
+impl ParsedProgram {
+    pub fn parse(opened: OpenFile, timeout: Duration) -> Result<Self> {
+        Self::parse_in(Parser::spawn()?, opened, timeout)
     }
 
-    pub fn parse_in(parser: Parser, opened: Opened, patience: Duration) -> Result<Self> {
+    pub fn parse_in(parser: Parser, opened: OpenFile, timeout: Duration) -> Result<Self> {
         let program = Self {
             opened,
             pid: parser.pid(),
             parser: Mutex::new(parser),
-            patience,
+            timeout,
         };
-        program.converse::<()>(&program.file().path, false)?;
+        program.exchange::<()>(&program.file().path, false)?;
         Ok(program)
     }
 
@@ -131,15 +143,15 @@ impl Program {
         self.pid
     }
 
-    fn ask<T: DeserializeOwned>(&self, question: &Question) -> Result<T> {
+    fn ask<T: DeserializeOwned>(&self, question: &ParserRequest) -> Result<T> {
         let reads_source = match question {
-            Question::Sites(query) | Question::Lines(query) => query.place.reads_source(),
-            other => matches!(other, Question::SourceText(_)),
+            ParserRequest::Sites(query) | ParserRequest::Lines(query) => query.place.reads_source(),
+            other => matches!(other, ParserRequest::SourceText(_)),
         };
-        self.converse(question, reads_source)
+        self.exchange(question, reads_source)
     }
 
-    fn converse<T: DeserializeOwned>(
+    fn exchange<T: DeserializeOwned>(
         &self,
         question: &impl Serialize,
         reads_source: bool,
@@ -149,13 +161,13 @@ impl Program {
             false => self.opened.open_code(path),
         };
         let mut parser = self.parser.lock().unwrap_or_else(PoisonError::into_inner);
-        let answer: Result<T, Error> = parser
-            .ask(question, self.patience, &open)
+        let answer: Result<T, ParserError> = parser
+            .ask(question, self.timeout, &open)
             .with_context(|| format!("cannot use {}", self.file().path))?;
-        answer.map_err(|Error { kind, message }| match kind {
-            ErrorKind::NotFound => not_found(message).into(),
-            ErrorKind::Invalid => invalid(message).into(),
-            _ => anyhow!(message),
+        answer.map_err(|error| match error {
+            ParserError::NotFound(message) => not_found(message).into(),
+            ParserError::Invalid(message) => invalid(message).into(),
+            ParserError::Other(message) => anyhow!(message),
         })
     }
 
@@ -173,7 +185,7 @@ impl Program {
     }
 
     pub fn sites(&self, query: &Query) -> Result<Found> {
-        let mut found: Found = self.ask(&Question::Sites(query.clone()))?;
+        let mut found: Found = self.ask(&ParserRequest::Sites(query.clone()))?;
         found
             .sites
             .iter_mut()
@@ -182,42 +194,42 @@ impl Program {
     }
 
     pub fn return_site(&self, site: &Site) -> Result<Site> {
-        let mut exit = self.ask(&Question::ReturnSite(site.handle))?;
+        let mut exit = self.ask(&ParserRequest::ReturnSite(site.handle))?;
         self.adopt(&mut exit).map(|()| exit)
     }
 
     pub fn sources(&self, sites: &[&Site]) -> Result<Vec<Option<SourceLine>>> {
         let handles = sites.iter().map(|site| site.handle).collect();
-        let mut sources: Vec<_> = self.ask(&Question::Sources(handles))?;
+        let mut sources: Vec<_> = self.ask(&ParserRequest::Sources(handles))?;
         sources.resize(sites.len(), None);
         Ok(sources)
     }
 
     pub fn variables(&self, site: &Site) -> Result<Vec<Variable>> {
-        self.ask(&Question::Variables(site.handle))
+        self.ask(&ParserRequest::Variables(site.handle))
     }
 
     pub fn values(&self, site: &Site, spec: &ValueSpec) -> Result<Vec<TypedValue>> {
-        self.ask(&Question::Values(site.handle, spec.clone()))
+        self.ask(&ParserRequest::Values(site.handle, spec.clone()))
     }
 
     pub fn lines(&self, query: &Query) -> Result<Vec<FunctionLines>> {
-        self.ask(&Question::Lines(query.clone()))
+        self.ask(&ParserRequest::Lines(query.clone()))
     }
 
     pub fn members(&self, type_name: &str) -> Result<Vec<Member>> {
-        self.ask(&Question::Members(type_name.to_owned()))
+        self.ask(&ParserRequest::Members(type_name.to_owned()))
     }
 
     pub fn source_text(&self, file: &str) -> Result<String> {
-        self.ask(&Question::SourceText(file.to_owned()))
+        self.ask(&ParserRequest::SourceText(file.to_owned()))
     }
 
     pub fn linking(&self) -> Result<Linking> {
-        self.ask(&Question::Linking)
+        self.ask(&ParserRequest::Linking)
     }
 
     pub fn frame(&self, offset: u64) -> Result<(Option<SymbolOffset>, Unwind)> {
-        self.ask(&Question::Frame(offset))
+        self.ask(&ParserRequest::Frame(offset))
     }
 }

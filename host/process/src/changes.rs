@@ -12,19 +12,23 @@ use std::sync::Arc;
 
 use probebox_probe::ProgramFile;
 
-use super::files::for_reading;
-use super::identity::Identity;
-use super::parsed::Program;
+use crate::files::for_reading;
+use crate::identity::FileIdentity;
+use crate::parser::ParsedProgram;
 
 /// Why the probes in a file no longer see all of its calls.
-pub(crate) struct Change {
+pub struct FileChange {
+    /// The file that holds the probes.
     pub file: ProgramFile,
+    /// A sentence for the operator.
     pub detail: String,
-    pub rewritten: Option<Rewritten>,
+    /// Set if the file itself is being written, rather than replaced by another.
+    pub rewritten: Option<RewrittenFile>,
 }
 
 /// A file whose probes must go at once. Whoever is about to write to it waits until this is dropped.
-pub(crate) struct Rewritten {
+pub struct RewrittenFile {
+    /// The file that holds the probes.
     pub file: ProgramFile,
     _lease: Option<Lease>,
 }
@@ -60,19 +64,19 @@ impl Drop for Lease {
 }
 
 /// One program, under all the paths that it was named by.
-pub(super) struct Watched {
-    pub program: Arc<Program>,
-    pub identity: Identity,
+pub(crate) struct WatchedFile {
+    pub program: Arc<ParsedProgram>,
+    pub identity: FileIdentity,
     /// Each with what it led to at the last look.
-    paths: Vec<(PathBuf, Stamp)>,
+    paths: Vec<(PathBuf, FileVersion)>,
     lease: Option<Lease>,
     is_rewritten: bool,
 }
 
 /// Changes whenever a path comes to lead to other contents.
-type Stamp = (u64, u64, i64, i64);
+type FileVersion = (u64, u64, i64, i64);
 
-fn stamp(metadata: &Metadata) -> Stamp {
+fn stamp(metadata: &Metadata) -> FileVersion {
     (
         metadata.dev(),
         metadata.ino(),
@@ -81,8 +85,8 @@ fn stamp(metadata: &Metadata) -> Stamp {
     )
 }
 
-impl Watched {
-    pub fn new(program: Arc<Program>, identity: Identity) -> Self {
+impl WatchedFile {
+    pub fn new(program: Arc<ParsedProgram>, identity: FileIdentity) -> Self {
         Self {
             program,
             identity,
@@ -103,7 +107,7 @@ impl Watched {
     }
 
     fn is(&self, found: &File) -> Option<bool> {
-        let identity = Identity::of(&for_reading(found).ok()?).ok()?;
+        let identity = FileIdentity::of(&for_reading(found).ok()?).ok()?;
         Some(self.identity.is(&identity))
     }
 
@@ -115,19 +119,19 @@ impl Watched {
     }
 
     /// Tells of each change once.
-    pub fn check(&mut self) -> Option<Change> {
+    pub fn check(&mut self) -> Option<FileChange> {
         let file = self.program.file().clone();
         if self.is_rewritten {
             return None;
         }
         if self.lease.as_ref().is_some_and(Lease::is_wanted) || self.has_new_contents() {
             self.is_rewritten = true;
-            return Some(Change {
+            return Some(FileChange {
                 detail: format!(
                     "{} was opened for writing during the run, so its probes were removed and later calls are not counted",
                     file.path
                 ),
-                rewritten: Some(Rewritten {
+                rewritten: Some(RewrittenFile {
                     file: file.clone(),
                     _lease: self.lease.take(),
                 }),
@@ -136,7 +140,7 @@ impl Watched {
         }
         let replaced = (0..self.paths.len()).find(|&at| self.is_replaced(at))?;
         let (path, _) = self.paths.remove(replaced);
-        Some(Change {
+        Some(FileChange {
             file,
             detail: format!(
                 "{} was replaced during the run, and the calls of processes that load the new file are not counted",

@@ -10,13 +10,13 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use probebox_debuginfo::Linking;
-use probebox_diagnostic::not_found;
+use probebox_diagnostic::{Diagnostic, failed, not_found};
 
-use super::files::{Opened, Root};
-use super::maps::{self, Mapping};
-use super::parsed::{PATIENCE, Program};
+use crate::files::{OpenFile, RootDir};
+use crate::maps::{self, Mapping};
+use crate::parser::{ParsedProgram, TIMEOUT};
 
-const BY_PATH: &str = "help: name the file by its path";
+const BY_PATH: &str = "name the file by its path";
 /// Of one program, so that a hostile one cannot keep us busy.
 const MAX_LIBRARIES: usize = 256;
 
@@ -38,17 +38,14 @@ fn is_called(path: &Path, name: &str) -> bool {
 fn only<T>(mut found: BTreeMap<PathBuf, T>, name: &str, user: &str) -> Result<T> {
     let paths: Vec<_> = found.keys().map(|path| path.to_string_lossy()).collect();
     if paths.len() > 1 {
-        bail!(
-            "{user} has several files called `{name}`: {}\n{BY_PATH}",
-            paths.join(", ")
-        );
+        let paths = paths.join(", ");
+        bail!(failed(format!("{user} has several files called `{name}`: {paths}")).help(BY_PATH));
     }
-    let none =
-        format!("`{name}` is neither a kernel module nor a file that {user} uses\n{BY_PATH}");
-    Ok(found.pop_first().ok_or(not_found(none))?.1)
+    let none = format!("`{name}` is neither a kernel module nor a file that {user} uses");
+    Ok(found.pop_first().ok_or(not_found(none).help(BY_PATH))?.1)
 }
 
-pub(super) fn of_process(root: &Arc<Root>, pid: u32, name: &str) -> Result<Opened> {
+pub(crate) fn of_process(root: &Arc<RootDir>, pid: u32, name: &str) -> Result<OpenFile> {
     let called = maps::of_process(pid)?
         .into_iter()
         .filter(|it| is_called(&it.path, name));
@@ -58,7 +55,11 @@ pub(super) fn of_process(root: &Arc<Root>, pid: u32, name: &str) -> Result<Opene
 
 /// The command starts only once its probes are armed, so this foresees what the dynamic linker will do
 /// for each program that the command names. Asking the linker would have root parse them.
-pub(super) fn of_command(root: &Arc<Root>, command: Option<&str>, name: &str) -> Result<Opened> {
+pub(crate) fn of_command(
+    root: &Arc<RootDir>,
+    command: Option<&str>,
+    name: &str,
+) -> Result<OpenFile> {
     let words = command.and_then(shlex::split).unwrap_or_default();
     let words: Vec<&str> = words
         .iter()
@@ -74,7 +75,7 @@ pub(super) fn of_command(root: &Arc<Root>, command: Option<&str>, name: &str) ->
         let parts = value.split(':').filter(|part| !part.is_empty());
         parts.map(PathBuf::from).collect::<Vec<_>>()
     };
-    let linker = Linker {
+    let linker = DynamicLinker {
         root,
         folders: variable("LD_LIBRARY_PATH"),
         preloaded: variable("LD_PRELOAD"),
@@ -86,11 +87,11 @@ pub(super) fn of_command(root: &Arc<Root>, command: Option<&str>, name: &str) ->
             true => vec![PathBuf::from(word)],
             false => search_path.iter().map(|folder| folder.join(word)).collect(),
         };
-        let runs = |(_, file): &(_, Opened)| file.metadata.mode() & 0o111 != 0;
+        let runs = |(_, file): &(_, OpenFile)| file.metadata.mode() & 0o111 != 0;
         let open = |path: PathBuf| root.open(&path).ok().map(|file| (path, file));
         paths.into_iter().filter_map(open).find(runs)
     };
-    let by_path = |file: Opened| (PathBuf::from(&*file.file.path), file);
+    let by_path = |file: OpenFile| (PathBuf::from(&*file.file.path), file);
     let mut found: BTreeMap<_, _> = (words.iter().filter_map(program))
         .filter_map(|(path, file)| linker.used_by(path, file, name))
         .map(by_path)
@@ -123,20 +124,20 @@ fn installed() -> Vec<PathBuf> {
         .collect()
 }
 
-struct Linker<'a> {
-    root: &'a Arc<Root>,
+struct DynamicLinker<'a> {
+    root: &'a Arc<RootDir>,
     folders: Vec<PathBuf>,
     preloaded: Vec<PathBuf>,
     installed: Vec<PathBuf>,
 }
 
-impl Linker<'_> {
+impl DynamicLinker<'_> {
     /// The first file of that name among a program and what it loads, breadth first.
-    fn used_by(&self, path: PathBuf, program: Opened, name: &str) -> Option<Opened> {
+    fn used_by(&self, path: PathBuf, program: OpenFile, name: &str) -> Option<OpenFile> {
         let mut seen = BTreeSet::new();
         let mut queue = VecDeque::from([(path, program, Vec::new())]);
         loop {
-            let is_it = |(path, file, _): &(PathBuf, Opened, _)| {
+            let is_it = |(path, file, _): &(PathBuf, OpenFile, _)| {
                 is_called(path, name) || is_called(Path::new(&*file.file.path), name)
             };
             if let Some(at) = queue.iter().position(is_it) {
@@ -144,7 +145,8 @@ impl Linker<'_> {
             }
             let (_, file, inherited) = queue.pop_front()?;
             let origin = Path::new(&*file.file.path).parent()?.to_str()?.to_owned();
-            let Ok(linking) = Program::parse(file, PATIENCE).and_then(|it| it.linking()) else {
+            let Ok(linking) = ParsedProgram::parse(file, TIMEOUT).and_then(|it| it.linking())
+            else {
                 continue;
             };
             let Linking {
@@ -179,7 +181,7 @@ impl Linker<'_> {
         }
     }
 
-    fn find(&self, library: &Path, folders: &[PathBuf]) -> Option<Opened> {
+    fn find(&self, library: &Path, folders: &[PathBuf]) -> Option<OpenFile> {
         if library.components().count() > 1 {
             return self.root.open(library).ok();
         }
@@ -193,14 +195,14 @@ impl Linker<'_> {
 }
 
 /// The file that a short name was taken to mean, before the command started.
-pub(super) struct Guess {
+pub(crate) struct ExpectedLibrary {
     pub name: String,
     path: Arc<str>,
     metadata: Metadata,
 }
 
-impl Guess {
-    pub fn new(name: &str, file: &Opened) -> Self {
+impl ExpectedLibrary {
+    pub fn new(name: &str, file: &OpenFile) -> Self {
         Self {
             name: name.to_owned(),
             path: file.file.path.clone(),
@@ -209,15 +211,15 @@ impl Guess {
     }
 
     /// What to tell the operator, if the command has mapped another file of that name.
-    pub fn check(&self, mapping: &Mapping) -> Option<String> {
+    pub fn check(&self, mapping: &Mapping) -> Option<Diagnostic> {
         (is_called(&mapping.path, &self.name) && !mapping.is_of(&self.metadata)).then(|| {
-            format!(
-                "the command loaded a {} that is not probed: `{}` was taken to mean {}\n\
-                 help: name the file by its path, or start the program first and give -p",
+            failed(format!(
+                "the command loaded a {} that is not probed: `{}` was taken to mean {}",
                 mapping.path.display(),
                 self.name,
                 self.path
-            )
+            ))
+            .help(format!("{BY_PATH}, or start the program first and give -p"))
         })
     }
 }

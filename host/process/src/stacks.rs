@@ -2,6 +2,9 @@
 //!
 //! It goes by each file's call frame information. Following frame pointers would skip callers without
 //! a sign, at every function's entry and wherever code was built without them.
+//!
+//! framehop does not fit: where the tables fail it silently falls back on the frame pointer, and it must
+//! parse them in the process that holds the stack, whereas here only a confined parser reads a file.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,40 +12,40 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use probebox_debuginfo::{Placement, Site, SiteKind, Unwind};
+use probebox_probe::UserStack;
 use probebox_sandbox::Parser;
-use probebox_tracefs::UserStack;
 
-use super::files::{Opened, Root};
-use super::homes::roots_in_use;
-use super::maps::Mapping;
-use super::parsed::Program;
-use super::spaces::Space;
+use crate::address_spaces::AddressSpace;
+use crate::containers::roots_in_use;
+use crate::files::{OpenFile, RootDir};
+use crate::maps::Mapping;
+use crate::parser::ParsedProgram;
 
 /// Ends a stack whose outer calls are not known.
-const MORE: &str = "[unknown]";
+const UNKNOWN: &str = "[unknown]";
 /// Hits wait meanwhile, and nobody chose these files.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_FILES: usize = 64;
 const MAX_FRAMES: usize = 1 << 16;
 const MAX_NAME: usize = 1024;
 /// Of one stack's names together, since a batch holds thousands of stacks.
 const MAX_TEXT: usize = 16 << 10;
 
-pub(super) struct Thread<'a> {
+pub(crate) struct StackSample<'a> {
     pub pid: u32,
-    pub space: &'a Space,
+    pub space: &'a AddressSpace,
     /// That of the run's places.
-    pub root: &'a Arc<Root>,
+    pub root: &'a Arc<RootDir>,
     /// The process's own, if that is not ours.
-    pub home: Option<&'a Arc<Root>>,
+    pub container: Option<&'a Arc<RootDir>>,
     pub stack: UserStack<'a>,
 }
 
-impl Thread<'_> {
+impl StackSample<'_> {
     /// A process that came and went between two looks may have left others behind in its container.
-    fn open(&self, mapping: &Mapping) -> Option<Opened> {
-        let open = |root: &Arc<Root>| root.open_mapped(self.pid, mapping).ok();
-        let known = self.home.into_iter().chain([self.root]).find_map(open);
+    fn open(&self, mapping: &Mapping) -> Option<OpenFile> {
+        let open = |root: &Arc<RootDir>| root.open_mapped(self.pid, mapping).ok();
+        let known = self.container.into_iter().chain([self.root]).find_map(open);
         known.or_else(|| roots_in_use().find_map(|root| open(&root)))
     }
 }
@@ -51,8 +54,8 @@ impl Thread<'_> {
 type FileId = (u64, Arc<Path>);
 
 #[derive(Default)]
-pub(super) struct Unwinder {
-    files: HashMap<FileId, Option<Program>>,
+pub(crate) struct Unwinder {
+    files: HashMap<FileId, Option<ParsedProgram>>,
     /// By the offset in the file.
     frames: HashMap<(FileId, u64), (String, Unwind)>,
     parsers: HashSet<u32>,
@@ -63,10 +66,10 @@ impl Unwinder {
         self.parsers.contains(&pid)
     }
 
-    pub fn unwind(&mut self, thread: &Thread, probed: &Program, site: &Site) -> String {
+    pub fn unwind(&mut self, thread: &StackSample, probed: &ParsedProgram, site: &Site) -> String {
         let mut text = String::new();
         if self.walk(thread, probed, site, &mut text).is_none() {
-            text.push_str(MORE);
+            text.push_str(UNKNOWN);
         } else {
             text.pop();
         }
@@ -76,8 +79,8 @@ impl Unwinder {
     /// Ends each name with a line break. `None` if it does not reach the outermost call.
     fn walk(
         &mut self,
-        thread: &Thread,
-        probed: &Program,
+        thread: &StackSample,
+        probed: &ParsedProgram,
         site: &Site,
         text: &mut String,
     ) -> Option<()> {
@@ -107,23 +110,19 @@ impl Unwinder {
         let is_probe = |(it, offset): (&Mapping, u64)| {
             it.is_of(&probed.opened.metadata) && offsets.contains(&offset)
         };
-        let is_placed = locate(address).is_some_and(is_probe);
-        // Of a function's aliases, the first frame goes by the one that was asked for.
-        let is_named = site.container.is_none() && site.kind != SiteKind::Marker;
-        if is_named || !is_placed {
+        if !locate(address).is_some_and(is_probe) {
             text.extend([&one_line(&site.function), "\n"]);
-        }
-        if !is_placed {
             return None;
         }
+        // Of a function's aliases, the first frame goes by the one that was asked for.
+        let mut first_name = (site.container.is_none() && site.kind != SiteKind::Marker)
+            .then(|| one_line(&site.function));
         let mut is_return_address = false;
         loop {
             // A call that never returns may be its function's last instruction.
             let (mapping, offset) = locate(address.checked_sub(is_return_address.into())?)?;
             let (name, unwind) = self.frame(thread, probed, mapping, offset);
-            if is_return_address || !is_named {
-                text.extend([name, "\n"]);
-            }
+            text.extend([first_name.take().as_ref().unwrap_or(name), "\n"]);
             is_return_address = true;
             let &Unwind::Caller {
                 from_bp,
@@ -150,8 +149,8 @@ impl Unwinder {
 
     fn frame(
         &mut self,
-        thread: &Thread,
-        probed: &Program,
+        thread: &StackSample,
+        probed: &ParsedProgram,
         mapping: &Mapping,
         offset: u64,
     ) -> &(String, Unwind) {
@@ -170,7 +169,7 @@ impl Unwinder {
                 let mut parse = |file| {
                     let parser = Parser::spawn()?;
                     self.parsers.insert(parser.pid());
-                    Program::parse_in(parser, file, PATIENCE)
+                    ParsedProgram::parse_in(parser, file, TIMEOUT)
                 };
                 let program = opened.and_then(|file| parse(file).ok());
                 self.files.insert(id.clone(), program);

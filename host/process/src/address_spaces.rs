@@ -12,10 +12,11 @@ use foldhash::{HashMap, HashSet};
 use perf_event::data::Record;
 use perf_event::events::Software;
 use perf_event::{Builder, Clock, SampleFlag, Sampler};
-use probebox_tracefs::{monotonic_ns, number_in_proc};
+use probebox_system::monotonic_ns;
+use probebox_system::proc::{self, number_in_proc};
 
-use super::homes::{Home, Homes};
-use super::maps::{self, Mapping};
+use crate::containers::{ContainerRoot, ContainerRoots};
+use crate::maps::{self, Mapping};
 
 /// Room for some hundreds of new programs on each CPU between two reads.
 const BUFFER_BYTES: usize = 256 << 10;
@@ -25,18 +26,18 @@ const MAX_MAPPINGS: usize = 1 << 16;
 const COMM_EXEC: u16 = 1 << 13;
 
 /// A process's mappings, by where they start.
-pub(super) type Space = BTreeMap<u64, Mapping>;
+pub(crate) type AddressSpace = BTreeMap<u64, Mapping>;
 
 #[derive(Default)]
-pub(super) struct Process {
-    pub space: Space,
+pub(crate) struct ProcessMaps {
+    pub space: AddressSpace,
     /// Kept only once it has mapped a probed file, as it keeps a container's mounts busy.
-    pub home: Option<Arc<Home>>,
+    pub container: Option<Arc<ContainerRoot>>,
     /// It ends with the last of them, which need not be the first.
     threads: HashSet<u32>,
 }
 
-enum Change {
+enum TaskEvent {
     Mapped(u32, Mapping),
     Forked { child: u32, parent: u32 },
     Executed(u32),
@@ -45,32 +46,32 @@ enum Change {
     Lost,
 }
 
-pub(super) struct Spaces {
+pub(crate) struct AddressSpaces {
     buffers: Vec<Sampler>,
-    known: HashMap<u32, Process>,
-    homes: Homes,
+    known: HashMap<u32, ProcessMaps>,
+    containers: ContainerRoots,
     /// The files in which hits have stacks.
     probed: Vec<Metadata>,
     /// The traced process and its descendants.
     traced: HashSet<u32>,
     /// By time.
-    pending: VecDeque<(u64, Change)>,
+    pending: VecDeque<(u64, TaskEvent)>,
     /// No change from before this time is still in a buffer.
     read_at: u64,
     /// What those have mapped since this was last taken.
     mapped: Vec<Mapping>,
 }
 
-fn load(pid: u32) -> Process {
+fn load(pid: u32) -> ProcessMaps {
     let mappings = maps::of_process(pid).into_iter().flatten();
     // The /proc of an outer pid namespace numbers threads otherwise than perf does.
     let threads = match number_in_proc(pid) == Some(pid) {
         true => maps::threads(pid).collect(),
         false => HashSet::from_iter([pid]),
     };
-    Process {
+    ProcessMaps {
         space: mappings.map(|it| (it.range.start, it)).collect(),
-        home: None,
+        container: None,
         threads,
     }
 }
@@ -79,7 +80,7 @@ fn is_among(mapping: &Mapping, files: &[Metadata]) -> bool {
     files.iter().any(|file| mapping.is_of(file))
 }
 
-impl Spaces {
+impl AddressSpaces {
     pub fn follow(traced: Option<u32>) -> io::Result<Self> {
         let mut builder = Builder::new(Software::DUMMY);
         (builder.any_pid().enabled(true))
@@ -103,7 +104,7 @@ impl Spaces {
         Ok(Self {
             buffers,
             known: traced.iter().map(|&pid| (pid, load(pid))).collect(),
-            homes: Homes::default(),
+            containers: ContainerRoots::default(),
             probed: Vec::new(),
             traced: traced.into_iter().collect(),
             pending: VecDeque::new(),
@@ -113,15 +114,26 @@ impl Spaces {
     }
 
     /// Learns of the processes that map these files now, as one may be gone by the time that its hit is read.
-    pub fn expect_hits_in(&mut self, probed: Vec<Metadata>) {
+    /// With a `scope`, only that process and its descendants can have hits.
+    pub fn expect_hits_in(&mut self, probed: Vec<Metadata>, scope: Option<u32>) {
         if probed.len() == self.probed.len() {
             return;
         }
         self.probed = probed;
-        for pid in maps::processes() {
+        let pids: HashSet<u32> = match scope {
+            // An orphan is no longer listed among the descendants.
+            Some(pid) => self
+                .traced
+                .iter()
+                .copied()
+                .chain(proc::family(pid))
+                .collect(),
+            None => proc::processes().collect(),
+        };
+        for pid in pids {
             let process = load(pid);
             if process.space.values().any(|it| is_among(it, &self.probed)) {
-                self.known.entry(pid).or_insert(process).home = self.homes.of(pid);
+                self.known.entry(pid).or_insert(process).container = self.containers.of(pid);
             }
         }
     }
@@ -148,15 +160,18 @@ impl Spaces {
     fn apply(&mut self, until: u64) {
         while let Some((_, change)) = self.pending.pop_front_if(|(time, _)| *time <= until) {
             match change {
-                Change::Mapped(pid, mapping) => {
+                TaskEvent::Mapped(pid, mapping) => {
                     if self.traced.contains(&pid) {
                         self.mapped.push(mapping.clone());
                     }
-                    let Some(Process { space, home, .. }) = self.known.get_mut(&pid) else {
+                    let Some(ProcessMaps {
+                        space, container, ..
+                    }) = self.known.get_mut(&pid)
+                    else {
                         continue;
                     };
                     if is_among(&mapping, &self.probed) {
-                        *home = self.homes.of(pid).or(home.take());
+                        *container = self.containers.of(pid).or(container.take());
                     }
                     // Nothing announces an unmapping, so what this lies over is dropped now.
                     let over = space.extract_if(mapping.range.clone(), |_, _| true);
@@ -165,37 +180,31 @@ impl Spaces {
                         space.insert(mapping.range.start, mapping);
                     }
                 }
-                Change::Forked { child, parent } => {
-                    match self.known.get(&parent) {
-                        Some(Process { space, home, .. }) => {
-                            let (space, home, threads) =
-                                (space.clone(), home.clone(), HashSet::from_iter([child]));
-                            self.known.insert(
-                                child,
-                                Process {
-                                    space,
-                                    home,
-                                    threads,
-                                },
-                            )
-                        }
+                TaskEvent::Forked { child, parent } => {
+                    let inherit = |parent: &ProcessMaps| ProcessMaps {
+                        space: parent.space.clone(),
+                        container: parent.container.clone(),
+                        threads: HashSet::from_iter([child]),
+                    };
+                    match self.known.get(&parent).map(inherit) {
+                        Some(maps) => self.known.insert(child, maps),
                         None => self.known.remove(&child),
                     };
                     if self.traced.contains(&parent) {
                         self.traced.insert(child);
                     }
                 }
-                Change::Executed(pid) => {
+                TaskEvent::Executed(pid) => {
                     let process = self.known.entry(pid).or_default();
                     process.space.clear();
                     process.threads = HashSet::from_iter([pid]);
                 }
-                Change::ThreadStarted { pid, tid } => {
+                TaskEvent::ThreadStarted { pid, tid } => {
                     self.known
                         .entry(pid)
                         .and_modify(|it| it.threads.extend([tid]));
                 }
-                Change::ThreadEnded { pid, tid } => {
+                TaskEvent::ThreadEnded { pid, tid } => {
                     let was_last = self.known.get_mut(&pid).map(|process| {
                         process.threads.remove(&tid);
                         process.threads.is_empty()
@@ -205,7 +214,7 @@ impl Spaces {
                         self.traced.remove(&pid);
                     }
                 }
-                Change::Lost => self.known.clear(),
+                TaskEvent::Lost => self.known.clear(),
             }
         }
     }
@@ -215,17 +224,17 @@ impl Spaces {
     }
 
     /// Times must not go back.
-    pub fn at(&mut self, pid: u32, time: u64) -> &Process {
+    pub fn at(&mut self, pid: u32, time: u64) -> &ProcessMaps {
         if time >= self.read_at {
             self.read();
         }
         self.apply(time);
         if !self.known.contains_key(&pid) {
             let mut process = load(pid);
-            process.home = self.homes.of(pid);
+            process.container = self.containers.of(pid);
             self.read();
             // /proc tells of the present.
-            let replaces = |(_, change): &(u64, Change)| matches!(*change, Change::Executed(it) | Change::Forked { child: it, .. } if it == pid);
+            let replaces = |(_, change): &(u64, TaskEvent)| matches!(*change, TaskEvent::Executed(it) | TaskEvent::Forked { child: it, .. } if it == pid);
             if self.pending.iter().any(replaces) {
                 process.space.clear();
             }
@@ -235,29 +244,29 @@ impl Spaces {
     }
 }
 
-fn change(record: &perf_event::Record<'_>) -> Option<Change> {
+fn change(record: &perf_event::Record<'_>) -> Option<TaskEvent> {
     Some(match record.parse_record().ok()? {
         Record::Mmap2(it) => {
             let range = it.addr..it.addr.checked_add(it.len)?;
-            Change::Mapped(
+            TaskEvent::Mapped(
                 it.pid,
                 Mapping::new(range, it.pgoff, it.ino()?, &it.filename)?,
             )
         }
-        Record::Fork(it) if it.pid != it.ppid => Change::Forked {
+        Record::Fork(it) if it.pid != it.ppid => TaskEvent::Forked {
             child: it.pid,
             parent: it.ppid,
         },
-        Record::Fork(it) => Change::ThreadStarted {
+        Record::Fork(it) => TaskEvent::ThreadStarted {
             pid: it.pid,
             tid: it.tid,
         },
-        Record::Comm(it) if record.misc() & COMM_EXEC != 0 => Change::Executed(it.pid),
-        Record::Exit(it) => Change::ThreadEnded {
+        Record::Comm(it) if record.misc() & COMM_EXEC != 0 => TaskEvent::Executed(it.pid),
+        Record::Exit(it) => TaskEvent::ThreadEnded {
             pid: it.pid,
             tid: it.tid,
         },
-        Record::Lost(_) => Change::Lost,
+        Record::Lost(_) => TaskEvent::Lost,
         _ => return None,
     })
 }

@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use probebox_debuginfo::{
     Found, FunctionLines, Member, Query, Site, SourceLine, Target, TypedValue, ValueSpec, Variable,
 };
 use probebox_diagnostic::{DiagnosticKind, not_found};
 use probebox_policy::{Grants, module_of_file};
 
-use super::Programs;
-use super::parsed::Program;
+use crate::Programs;
+use crate::parser::ParsedProgram;
 
+/// The kernel and the programs, behind the same questions as a [`Target`] answers.
 #[derive(Clone, Copy)]
 pub struct Targets<'a> {
+    /// For places with no prefix, or with that of a module.
     pub kernel: &'a Target,
+    /// For places whose prefix is a path or a library's short name.
     pub programs: &'a Programs,
     /// Set when it is a recipe that asks.
     pub grants: Option<&'a Grants>,
@@ -22,7 +25,7 @@ pub struct Targets<'a> {
 
 impl Targets<'_> {
     /// The program that a place's prefix names. A kernel module goes before a library of its name.
-    fn program(&self, prefix: Option<&str>) -> Result<Option<Arc<Program>>> {
+    fn program(&self, prefix: Option<&str>) -> Result<Option<Arc<ParsedProgram>>> {
         let Some(prefix) = prefix.filter(|prefix| module_of_file(prefix).is_none()) else {
             return Ok(None);
         };
@@ -32,30 +35,31 @@ impl Targets<'_> {
             return Ok(None);
         }
         if !is_path && !self.programs.has_short_names() {
-            return Err(not_found(format!(
-                "the kernel has no module `{prefix}`\nhelp: for a library, give its path, or say whose it is with -p or -c"
-            ))
-            .into());
+            bail!(
+                not_found(format!("the kernel has no module `{prefix}`"))
+                    .help("for a library, give its path, or say whose it is with -p or -c")
+            );
         }
         self.programs.named(prefix, self.grants).map(Some)
     }
 
+    /// Where a query would put probes.
     pub fn sites(&self, query: &Query) -> Result<Found> {
         match self.program(query.place.module())? {
             Some(program) => program.sites(query),
             None => self.kernel.sites(query).map_err(|error| {
                 let is_bare = query.place.module().is_none() && self.programs.has_short_names();
                 match is_bare && DiagnosticKind::NotFound.is(&error) {
-                    true => not_found(format!(
-                        "{error:#}\nhelp: in a program, write /PATH:FUNC or libc:FUNC"
-                    ))
-                    .into(),
+                    true => not_found(format!("{error:#}"))
+                        .help("in a program, write /PATH:FUNC or libc:FUNC")
+                        .into(),
                     false => error,
                 }
             }),
         }
     }
 
+    /// The lines of a query's functions, and which can be probed.
     pub fn lines(&self, query: &Query) -> Result<Vec<FunctionLines>> {
         match self.program(query.place.module())? {
             Some(program) => program.lines(query),
@@ -71,13 +75,15 @@ impl Targets<'_> {
         }
     }
 
-    pub(crate) fn members(&self, prefix: Option<&str>, type_name: &str) -> Result<Vec<Member>> {
+    /// The fields of a type, in the module or program that `prefix` names.
+    pub fn members(&self, prefix: Option<&str>, type_name: &str) -> Result<Vec<Member>> {
         match self.program(prefix)? {
             Some(program) => program.members(type_name),
             None => self.kernel.members(prefix, type_name),
         }
     }
 
+    /// Each site's line of source, where it is known.
     pub fn sources(&self, sites: &[&Site]) -> Result<Vec<Option<SourceLine>>> {
         let share =
             |a: &Site, b: &Site| a.module == b.module || !(a.is_in_program() || b.is_in_program());
@@ -91,6 +97,7 @@ impl Targets<'_> {
         Ok(sources)
     }
 
+    /// The parameters and locals that are in scope at a site.
     pub fn variables(&self, site: &Site) -> Result<Vec<Variable>> {
         match self.programs.of(site) {
             Some(program) => program.variables(site),
@@ -98,14 +105,16 @@ impl Targets<'_> {
         }
     }
 
-    pub(crate) fn values(&self, site: &Site, spec: &ValueSpec) -> Result<Vec<TypedValue>> {
+    /// How to read what `spec` names at a site.
+    pub fn values(&self, site: &Site, spec: &ValueSpec) -> Result<Vec<TypedValue>> {
         match self.programs.of(site) {
             Some(program) => program.values(site, spec),
             None => self.kernel.values(site, spec),
         }
     }
 
-    pub(crate) fn return_site(&self, site: &Site) -> Result<Site> {
+    /// Where the function of an entry site returns.
+    pub fn return_site(&self, site: &Site) -> Result<Site> {
         match self.programs.of(site) {
             Some(program) => program.return_site(site),
             None => self.kernel.return_site(site),

@@ -11,18 +11,18 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 
 use rustix::mm::{MapFlags, ProtFlags, mlock, mmap, munmap};
 
-pub(super) struct Identity {
+pub(crate) struct FileIdentity {
     device_and_inode: (u64, u64),
     /// It keeps to the inode that held the contents when it was made.
-    first_page: Option<Page>,
+    first_page: Option<MappedPage>,
 }
 
-impl Identity {
+impl FileIdentity {
     pub fn of(file: &File) -> io::Result<Self> {
         let metadata = file.metadata()?;
         Ok(Self {
             device_and_inode: (metadata.dev(), metadata.ino()),
-            first_page: Page::map(file),
+            first_page: MappedPage::map(file),
         })
     }
 
@@ -40,9 +40,9 @@ impl Identity {
 }
 
 /// The address of a mapping that is never read, so a file that is cut short does no harm.
-struct Page(usize);
+struct MappedPage(usize);
 
-impl Page {
+impl MappedPage {
     /// It is shared, as a private mapping would get copies of its own for breakpoints.
     fn map(file: &File) -> Option<Self> {
         // SAFETY: the kernel picks an address that nothing uses, and no reference is made to it.
@@ -77,7 +77,7 @@ impl Page {
     }
 }
 
-impl Drop for Page {
+impl Drop for MappedPage {
     fn drop(&mut self) {
         // SAFETY: this value alone owns the mapping.
         let _ = unsafe { munmap(self.pointer(), 1) };
