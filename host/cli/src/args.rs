@@ -12,6 +12,7 @@ use probebox_policy::Capability;
 use probebox_policy::units::{parse_duration, parse_integer, parse_size};
 
 use crate::commands::author;
+use crate::render::console::HELP;
 
 const EXAMPLES: &str = "Examples:
   sudo probebox run count 'nf_conntrack:nf_ct*'
@@ -25,32 +26,32 @@ const RUN_USAGE: &str =
 /// Trace Linux with recipes that you need not trust
 #[derive(Parser)]
 #[command(name = "probebox", version, max_term_width = 100, after_help = EXAMPLES)]
-pub enum Command {
+pub enum Cli {
     /// Run a recipe
     #[command(after_help = RUN_USAGE, override_usage = "probebox run [OPTIONS] RECIPE [ARGS]...")]
-    Run(Run),
+    Run(RunArgs),
     /// Show the sites, definitions and grants that a run would need; changes nothing
     #[command(after_help = RUN_USAGE, override_usage = "probebox plan [OPTIONS] RECIPE [ARGS]...")]
-    Plan(Plan),
+    Plan(PlanArgs),
     /// Run a recording again, through its own recipe or an edited one
-    Replay(Replay),
+    Replay(ReplayArgs),
     /// Join the --json results of one recipe on many hosts
-    Merge(Merge),
+    Merge(MergeArgs),
     /// List the bundled recipes
-    Recipes(Format),
+    Recipes(FormatArgs),
     /// Show what a recipe is and what it asks for, without running it
-    Inspect(Inspect),
+    Inspect(InspectArgs),
     /// List the sites that a place stands for
-    Funcs(Funcs),
+    Funcs(FuncsArgs),
     /// List the variables that can be read at a place
-    Vars(Lookup),
+    Vars(LookupArgs),
     /// Show a function's source, and the lines that can be probed
-    Lines(Lookup),
-    /// Define lasting probes, for perf record and other tools
-    Add(Add),
-    /// List the lasting probes
-    List(Format),
-    /// Delete lasting probes
+    Lines(LookupArgs),
+    /// Define persistent probes, for perf record and other tools
+    Add(AddArgs),
+    /// List the persistent probes
+    List(FormatArgs),
+    /// Delete persistent probes
     Del {
         /// A probe's name, or a glob
         pattern: String,
@@ -58,7 +59,7 @@ pub enum Command {
     /// Remove what killed runs left behind
     Clean,
     /// Say what this machine can do, and how to mend what it lacks; changes nothing
-    Doctor(Format),
+    Doctor(FormatArgs),
     /// Start a recipe in Rust, C, Python or JavaScript
     New(author::New),
     /// Build a recipe's folder, or give another toolchain's component its manifest
@@ -75,7 +76,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Format {
+pub struct FormatArgs {
     /// Write JSON Lines
     #[arg(long)]
     pub json: bool,
@@ -90,7 +91,7 @@ pub struct Strict {
 
 #[derive(Args)]
 #[command(next_help_heading = "Kernel files")]
-pub struct Root {
+pub struct RootArgs {
     /// Analyse another machine's files (boot/, lib/modules/, usr/lib/debug/)
     #[arg(long, value_name = "DIR")]
     pub root: Option<PathBuf>,
@@ -159,7 +160,7 @@ pub struct MaxMemory {
 }
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunArgs {
     /// A bundled recipe's name or a .wasm file, then its own arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "RECIPE")]
     pub recipe: Vec<String>,
@@ -183,9 +184,9 @@ pub struct Run {
     pub record: Option<PathBuf>,
     /// The kernel mechanism to use
     #[arg(long, value_enum, default_value_t)]
-    pub mechanism: Mechanism,
+    pub mechanism: MechanismArg,
     #[command(flatten)]
-    pub format: Format,
+    pub format: FormatArgs,
     #[command(flatten)]
     pub strict: Strict,
     #[command(flatten)]
@@ -202,7 +203,7 @@ pub struct Run {
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
-pub enum Mechanism {
+pub enum MechanismArg {
     #[default]
     Auto,
     Kprobe,
@@ -211,24 +212,24 @@ pub enum Mechanism {
 }
 
 #[derive(Args)]
-pub struct Plan {
+pub struct PlanArgs {
     /// Write bare tracefs lines, for a machine without probebox
     #[arg(long, conflicts_with = "json")]
     pub definitions: bool,
     #[command(flatten)]
-    pub run: Run,
+    pub run: RunArgs,
     #[command(flatten)]
-    pub root: Root,
+    pub root: RootArgs,
 }
 
 #[derive(Args)]
-pub struct Replay {
+pub struct ReplayArgs {
     /// A file from `probebox run --record`
     pub file: PathBuf,
     /// A recipe to use in place of the recorded one
     pub recipe: Option<String>,
     #[command(flatten)]
-    pub format: Format,
+    pub format: FormatArgs,
     #[command(flatten)]
     pub strict: Strict,
     #[command(flatten)]
@@ -240,7 +241,7 @@ pub struct Replay {
 }
 
 #[derive(Args)]
-pub struct Merge {
+pub struct MergeArgs {
     /// What `probebox run --json` wrote, a file for each host
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
@@ -248,39 +249,39 @@ pub struct Merge {
     #[arg(long)]
     pub per_host: bool,
     #[command(flatten)]
-    pub format: Format,
+    pub format: FormatArgs,
     #[command(flatten)]
     pub strict: Strict,
 }
 
 #[derive(Args)]
-pub struct Inspect {
+pub struct InspectArgs {
     /// A bundled recipe's name or a .wasm file
     pub recipe: String,
     #[command(flatten)]
-    pub format: Format,
+    pub format: FormatArgs,
     #[command(flatten)]
     pub allow: Allow,
 }
 
 #[derive(Args)]
-pub struct Lookup {
+pub struct LookupArgs {
     /// Such as vfs_read, 'nf_conntrack:nf_ct*', tcp_v4_rcv:12, net/ipv4/tcp.c:300 or /bin/bash:readline
     pub place: String,
     #[command(flatten)]
-    pub process: Process,
+    pub process: ProcessArgs,
     #[command(flatten)]
-    pub format: Format,
+    pub format: FormatArgs,
     #[command(flatten)]
     pub selectors: Selectors,
     #[command(flatten)]
-    pub root: Root,
+    pub root: RootArgs,
     #[command(flatten)]
     pub files: Files,
 }
 
 #[derive(Args)]
-pub struct Process {
+pub struct ProcessArgs {
     /// Take a program's path, or a short name such as libc, as this process does
     #[arg(short, long, value_parser = count::<u32>)]
     pub pid: Option<u32>,
@@ -318,15 +319,15 @@ pub struct Selectors {
 }
 
 #[derive(Args)]
-pub struct Funcs {
+pub struct FuncsArgs {
     #[command(flatten)]
     pub strict: Strict,
     #[command(flatten)]
-    pub lookup: Lookup,
+    pub lookup: LookupArgs,
 }
 
 #[derive(Args)]
-pub struct Add {
+pub struct AddArgs {
     /// A place, then the values to read there, such as 'vfs_read count'
     #[arg(required = true, value_name = "PLACE")]
     pub definition: Vec<String>,
@@ -337,7 +338,7 @@ pub struct Add {
     #[arg(long)]
     pub inlines: bool,
     #[command(flatten)]
-    pub process: Process,
+    pub process: ProcessArgs,
     #[command(flatten)]
     pub strict: Strict,
     #[command(flatten)]
@@ -371,18 +372,23 @@ pub fn usage_error(error: &clap::Error, help: &str) -> Option<Diagnostic> {
     }
     let rendered = error.render().to_string();
     let cause = rendered.split("\n\n").next().unwrap_or_default();
-    let mut message = cause.trim_start_matches("error: ").replace("\n  ", " ");
+    let message = cause.trim_start_matches("error: ").replace("\n  ", " ");
     let similar = [
         ContextKind::SuggestedArg,
         ContextKind::SuggestedSubcommand,
         ContextKind::SuggestedValue,
     ];
-    if let Some(similar) = similar.into_iter().find_map(|kind| error.get(kind)) {
-        message += &format!("\nhelp: did you mean `{similar}`?");
-    } else if !message.contains("\nhelp: ") {
-        message += &format!("\nhelp: {help}");
-    }
-    Some(usage(message))
+    let similar = similar.into_iter().find_map(|kind| error.get(kind));
+    // A value's parser may have given help of its own.
+    let has_help = message.lines().any(|line| line.starts_with(HELP));
+    let general = (!has_help).then(|| help.to_owned());
+    Some(
+        usage(message).helps(
+            similar
+                .map(|it| format!("did you mean `{it}`?"))
+                .or(general),
+        ),
+    )
 }
 
 #[cfg(test)]
@@ -394,7 +400,7 @@ mod tests {
         let line = [
             "probebox", "run", "--json", "count", "--json", "-c", "--help", "--", "x",
         ];
-        let Ok(Command::Run(run)) = Command::try_parse_from(line) else {
+        let Ok(Cli::Run(run)) = Cli::try_parse_from(line) else {
             panic!("it does not parse");
         };
         assert!(run.format.json && run.command.is_none());

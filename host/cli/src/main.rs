@@ -17,8 +17,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use probebox_diagnostic::DiagnosticKind;
 
-use crate::args::Command;
-use crate::commands::{author, inspect, lasting, places, run, shell};
+use crate::args::Cli;
+use crate::commands::{author, inspect, persistent, places, run, shell};
 use crate::render::console::{self, Style};
 
 const FAILED: u8 = 1;
@@ -56,9 +56,9 @@ fn main() -> ExitCode {
     })
 }
 
-fn parse(first: &str) -> Result<Command> {
-    Command::try_parse().map_err(|error| {
-        let help = match Command::command().find_subcommand(first) {
+fn parse(first: &str) -> Result<Cli> {
+    Cli::try_parse().map_err(|error| {
+        let help = match Cli::command().find_subcommand(first) {
             Some(_) => format!("see `probebox {first} --help`"),
             None if recipes::is_bundled(first) => {
                 format!("for that recipe, write `probebox run {first}`")
@@ -83,26 +83,26 @@ fn show_help(help: clap::Error) -> Result<()> {
     })
 }
 
-fn dispatch(command: Command) -> Result<()> {
+fn dispatch(command: Cli) -> Result<()> {
     match command {
-        Command::Run(args) => run::run(&args),
-        Command::Plan(args) => run::plan(&args),
-        Command::Replay(args) => run::replay(&args),
-        Command::Recipes(format) => inspect::recipes(&format),
-        Command::Inspect(args) => inspect::inspect(&args),
-        Command::Funcs(args) => places::funcs(&args),
-        Command::Vars(args) => places::vars(&args),
-        Command::Lines(args) => places::lines(&args),
-        Command::Add(args) => lasting::add(&args),
-        Command::List(format) => lasting::list(&format),
-        Command::Del { pattern } => lasting::del(&pattern),
-        Command::New(args) => author::new(&args),
-        Command::Build(args) => author::build(&args),
-        Command::Test(args) => author::test(&args),
-        Command::Clean => lasting::clean(),
-        Command::Doctor(format) => commands::doctor::doctor(&format),
-        Command::Merge(args) => commands::merge::merge(&args),
-        Command::Completions { shell } => shell::completions(shell),
-        Command::Man { folder } => shell::man(&folder),
+        Cli::Run(args) => run::run(&args),
+        Cli::Plan(args) => run::plan(&args),
+        Cli::Replay(args) => run::replay(&args),
+        Cli::Recipes(format) => inspect::recipes(&format),
+        Cli::Inspect(args) => inspect::inspect(&args),
+        Cli::Funcs(args) => places::funcs(&args),
+        Cli::Vars(args) => places::vars(&args),
+        Cli::Lines(args) => places::lines(&args),
+        Cli::Add(args) => persistent::add(&args),
+        Cli::List(format) => persistent::list(&format),
+        Cli::Del { pattern } => persistent::del(&pattern),
+        Cli::New(args) => author::new(&args),
+        Cli::Build(args) => author::build(&args),
+        Cli::Test(args) => author::test(&args),
+        Cli::Clean => persistent::clean(),
+        Cli::Doctor(format) => commands::doctor::doctor(&format),
+        Cli::Merge(args) => commands::merge::merge(&args),
+        Cli::Completions { shell } => shell::completions(shell),
+        Cli::Man { folder } => shell::man(&folder),
     }
 }

@@ -78,17 +78,16 @@ fn argument(parameter: &Parameter) -> Arg {
 fn explain(error: clap::Error, invocation: &str) -> anyhow::Error {
     let stray = error.get(ContextKind::InvalidArg).map(ToString::to_string);
     if let Some(option) = stray.filter(|option| is_host_option(option)) {
-        return usage(format!(
-            "the recipe has no option {option}\nhelp: probebox's own options come before the recipe's name"
-        ))
-        .into();
+        return usage(format!("the recipe has no option {option}"))
+            .help("probebox's own options come before the recipe's name")
+            .into();
     }
     usage_error(&error, &format!("see `{invocation} --help`"))
         .map_or_else(|| error.into(), Into::into)
 }
 
 fn is_host_option(option: &str) -> bool {
-    let command = args::Command::command();
+    let command = args::Cli::command();
     let mut options = command
         .find_subcommand("plan")
         .into_iter()

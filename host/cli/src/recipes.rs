@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use probebox_diagnostic::usage;
 use probebox_policy::{BudgetFlags, Policy, Recipe};
 
 const BUNDLED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/bundled.rs"));
@@ -30,9 +31,7 @@ pub fn open(name: &str, policy: &Policy) -> Result<Recipe> {
             Some(known) => format!("did you mean `{known}`?"),
             None => format!("give a .wasm file, or one of {}", names.join(", ")),
         };
-        bail!(probebox_diagnostic::usage(format!(
-            "no recipe is named `{name}`\nhelp: {help}"
-        )));
+        bail!(usage(format!("no recipe is named `{name}`")).help(help));
     }
     Recipe::load(
         path,

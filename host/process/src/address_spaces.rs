@@ -37,7 +37,7 @@ pub(crate) struct ProcessMaps {
     threads: HashSet<u32>,
 }
 
-enum TaskEvent {
+enum MapsEvent {
     Mapped(u32, Mapping),
     Forked { child: u32, parent: u32 },
     Executed(u32),
@@ -55,7 +55,7 @@ pub(crate) struct AddressSpaces {
     /// The traced process and its descendants.
     traced: HashSet<u32>,
     /// By time.
-    pending: VecDeque<(u64, TaskEvent)>,
+    pending: VecDeque<(u64, MapsEvent)>,
     /// No change from before this time is still in a buffer.
     read_at: u64,
     /// What those have mapped since this was last taken.
@@ -160,7 +160,7 @@ impl AddressSpaces {
     fn apply(&mut self, until: u64) {
         while let Some((_, change)) = self.pending.pop_front_if(|(time, _)| *time <= until) {
             match change {
-                TaskEvent::Mapped(pid, mapping) => {
+                MapsEvent::Mapped(pid, mapping) => {
                     if self.traced.contains(&pid) {
                         self.mapped.push(mapping.clone());
                     }
@@ -180,7 +180,7 @@ impl AddressSpaces {
                         space.insert(mapping.range.start, mapping);
                     }
                 }
-                TaskEvent::Forked { child, parent } => {
+                MapsEvent::Forked { child, parent } => {
                     let inherit = |parent: &ProcessMaps| ProcessMaps {
                         space: parent.space.clone(),
                         container: parent.container.clone(),
@@ -194,17 +194,17 @@ impl AddressSpaces {
                         self.traced.insert(child);
                     }
                 }
-                TaskEvent::Executed(pid) => {
+                MapsEvent::Executed(pid) => {
                     let process = self.known.entry(pid).or_default();
                     process.space.clear();
                     process.threads = HashSet::from_iter([pid]);
                 }
-                TaskEvent::ThreadStarted { pid, tid } => {
+                MapsEvent::ThreadStarted { pid, tid } => {
                     self.known
                         .entry(pid)
                         .and_modify(|it| it.threads.extend([tid]));
                 }
-                TaskEvent::ThreadEnded { pid, tid } => {
+                MapsEvent::ThreadEnded { pid, tid } => {
                     let was_last = self.known.get_mut(&pid).map(|process| {
                         process.threads.remove(&tid);
                         process.threads.is_empty()
@@ -214,7 +214,7 @@ impl AddressSpaces {
                         self.traced.remove(&pid);
                     }
                 }
-                TaskEvent::Lost => self.known.clear(),
+                MapsEvent::Lost => self.known.clear(),
             }
         }
     }
@@ -234,7 +234,7 @@ impl AddressSpaces {
             process.container = self.containers.of(pid);
             self.read();
             // /proc tells of the present.
-            let replaces = |(_, change): &(u64, TaskEvent)| matches!(*change, TaskEvent::Executed(it) | TaskEvent::Forked { child: it, .. } if it == pid);
+            let replaces = |(_, change): &(u64, MapsEvent)| matches!(*change, MapsEvent::Executed(it) | MapsEvent::Forked { child: it, .. } if it == pid);
             if self.pending.iter().any(replaces) {
                 process.space.clear();
             }
@@ -244,29 +244,29 @@ impl AddressSpaces {
     }
 }
 
-fn change(record: &perf_event::Record<'_>) -> Option<TaskEvent> {
+fn change(record: &perf_event::Record<'_>) -> Option<MapsEvent> {
     Some(match record.parse_record().ok()? {
         Record::Mmap2(it) => {
             let range = it.addr..it.addr.checked_add(it.len)?;
-            TaskEvent::Mapped(
+            MapsEvent::Mapped(
                 it.pid,
                 Mapping::new(range, it.pgoff, it.ino()?, &it.filename)?,
             )
         }
-        Record::Fork(it) if it.pid != it.ppid => TaskEvent::Forked {
+        Record::Fork(it) if it.pid != it.ppid => MapsEvent::Forked {
             child: it.pid,
             parent: it.ppid,
         },
-        Record::Fork(it) => TaskEvent::ThreadStarted {
+        Record::Fork(it) => MapsEvent::ThreadStarted {
             pid: it.pid,
             tid: it.tid,
         },
-        Record::Comm(it) if record.misc() & COMM_EXEC != 0 => TaskEvent::Executed(it.pid),
-        Record::Exit(it) => TaskEvent::ThreadEnded {
+        Record::Comm(it) if record.misc() & COMM_EXEC != 0 => MapsEvent::Executed(it.pid),
+        Record::Exit(it) => MapsEvent::ThreadEnded {
             pid: it.pid,
             tid: it.tid,
         },
-        Record::Lost(_) => TaskEvent::Lost,
+        Record::Lost(_) => MapsEvent::Lost,
         _ => return None,
     })
 }

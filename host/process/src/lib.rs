@@ -64,11 +64,11 @@ pub struct ProgramContext {
 pub struct Programs {
     context: ProgramContext,
     root: OnceLock<Arc<RootDir>>,
-    state: Mutex<State>,
+    state: Mutex<OpenPrograms>,
 }
 
 #[derive(Default)]
-struct State {
+struct OpenPrograms {
     by_prefix: HashMap<String, Arc<ParsedProgram>>,
     by_path: HashMap<Arc<str>, Arc<ParsedProgram>>,
     watched: Vec<WatchedFile>,
@@ -90,7 +90,7 @@ impl Programs {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, OpenPrograms> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

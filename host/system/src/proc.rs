@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use probebox_diagnostic::failed;
 use procfs_core::FromRead;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -52,8 +52,9 @@ pub fn numbers_in(folder: impl AsRef<Path>) -> impl Iterator<Item = u32> {
 
 /// Whether this process numbers others differently from the kernel's records.
 pub fn in_pid_namespace() -> Result<bool> {
-    let namespace = fs::metadata("/proc/self/ns/pid").with_context(|| {
-        failed("cannot find this process in /proc").command("mount -t proc proc /proc")
+    let namespace = fs::metadata("/proc/self/ns/pid").map_err(|error| {
+        failed(format!("cannot find this process in /proc: {error}"))
+            .command("mount -t proc proc /proc")
     })?;
     Ok(namespace.ino() != INITIAL_PID_NAMESPACE)
 }

@@ -7,7 +7,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use probebox_authoring::{Case, Language, Project, give_manifest};
-use probebox_diagnostic::usage;
+use probebox_diagnostic::{failed, usage};
 
 use crate::args::Cache;
 use crate::render::console::{self, Style};
@@ -48,10 +48,10 @@ pub struct Test {
 
 pub fn new(New { lang, dir }: &New) -> Result<()> {
     probebox_authoring::new(*lang, dir)?;
-    console::status(&format!(
-        "wrote a recipe to {}\nhelp: in that folder, run `probebox build` and `probebox test`",
-        dir.display()
-    ));
+    console::status_with_help(
+        &format!("wrote a recipe to {}", dir.display()),
+        "in that folder, run `probebox build` and `probebox test`",
+    );
     Ok(())
 }
 
@@ -84,7 +84,7 @@ pub fn test(args: &Test) -> Result<()> {
     if project.is_stale()? {
         report(&project.build(None)?)?;
     }
-    let mut failed = 0;
+    let mut failures = 0;
     for case in &cases {
         console::waiting_for(format!("replaying {}", case.recording.display()));
         let replayed = replay(&case.recording, &project.output(), &args.cache);
@@ -101,15 +101,15 @@ pub fn test(args: &Test) -> Result<()> {
             Ok(()) if args.update => console::status(&format!("wrote {}", case.expected.display())),
             Ok(()) => console::status(&format!("passed {name}")),
             Err(error) => {
-                failed += 1;
+                failures += 1;
                 console::say(Style::Red, "failed:", &format!("{name}\n{error:#}"));
             }
         }
     }
     ensure!(
-        failed == 0,
-        "{failed} of {} failed\nhelp: if the new results are right, `probebox test --update` expects them",
-        cases.len()
+        failures == 0,
+        failed(format!("{failures} of {} failed", cases.len()))
+            .help("if the new results are right, `probebox test --update` expects them")
     );
     Ok(())
 }

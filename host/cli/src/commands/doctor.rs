@@ -6,19 +6,19 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use crate::args;
-use crate::doctor::{self, Finding, Mend, State};
+use crate::doctor::{self, Finding, Health, Mend};
 use crate::render::console::{self, Results};
 use crate::render::escape::escaped;
 use crate::render::{grid, json};
 
-pub fn doctor(format: &args::Format) -> Result<()> {
+pub fn doctor(format: &args::FormatArgs) -> Result<()> {
     console::waiting_for("examining this machine");
     let findings = doctor::examine();
     console::print(|out| match format.json {
         true => write_json(out, &findings),
         false => write_text(out, &findings),
     })?;
-    let blocked = findings.iter().filter(|(_, f)| f.state == State::Blocked);
+    let blocked = findings.iter().filter(|(_, f)| f.state == Health::Blocked);
     let blocked: Vec<_> = blocked.map(|(name, _)| *name).collect();
     ensure!(
         blocked.is_empty(),
@@ -28,12 +28,12 @@ pub fn doctor(format: &args::Format) -> Result<()> {
     Ok(())
 }
 
-fn word(state: State) -> &'static str {
+fn word(state: Health) -> &'static str {
     match state {
-        State::Ok => "ok",
-        State::Limited => "limited",
-        State::Blocked => "blocked",
-        State::Unknown => "unknown",
+        Health::Ok => "ok",
+        Health::Limited => "limited",
+        Health::Blocked => "blocked",
+        Health::Unknown => "unknown",
     }
 }
 

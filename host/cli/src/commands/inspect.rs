@@ -11,7 +11,7 @@ use crate::render::escape::{self, escaped};
 use crate::render::{grid, json};
 use crate::{args, recipes};
 
-pub fn recipes(format: &args::Format) -> Result<()> {
+pub fn recipes(format: &args::FormatArgs) -> Result<()> {
     let recipes: Vec<_> = recipes::bundled().collect::<Result<_>>()?;
     console::print(|out| {
         if format.json {
@@ -36,14 +36,14 @@ enum Verdict {
     Refused(String),
 }
 
-pub fn inspect(args: &args::Inspect) -> Result<()> {
+pub fn inspect(args: &args::InspectArgs) -> Result<()> {
     let policy = Policy::load(args.allow.file.policy.as_deref())?;
     let recipe = recipes::open(&args.recipe, &policy)?;
     let grants = policy.grants(&recipe, &args.allow.allow);
     let verdict = match grants.and_then(|grants| grants.admit_under_ceiling().map(|()| grants)) {
         Ok(grants) if grants.missing().is_empty() => Verdict::Allowed(grants.list()),
         Ok(grants) => Verdict::NeedsGrants(grants.missing()),
-        Err(refusal) => Verdict::Refused(refusal.to_string().lines().take(1).collect()),
+        Err(refusal) => Verdict::Refused(console::first_line(&refusal)),
     };
     let (signature, signer) = match policy.signer(&recipe) {
         Ok(Some(signer)) => ("valid", Some(signer)),

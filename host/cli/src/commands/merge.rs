@@ -7,7 +7,7 @@ use crate::render::quantity::counted;
 use crate::render::{console, forbid_skips, merged};
 use crate::{args, merge};
 
-pub fn merge(args: &args::Merge) -> Result<()> {
+pub fn merge(args: &args::MergeArgs) -> Result<()> {
     console::waiting_for("merging");
     let hosts = merge::load(&args.files)?;
     let results = merge::combine(&hosts, args.per_host)?;

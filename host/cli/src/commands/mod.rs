@@ -3,8 +3,8 @@
 pub mod author;
 pub mod doctor;
 pub mod inspect;
-pub mod lasting;
 pub mod merge;
+pub mod persistent;
 pub mod places;
 pub mod run;
 pub mod shell;

@@ -14,7 +14,10 @@ use crate::render::escape::{self, escaped};
 use crate::render::{account, forbid_skips, grid, json};
 use crate::{args, target};
 
-fn look_up<T>(args: &args::Lookup, ask: impl FnOnce(Targets, &Query) -> Result<T>) -> Result<T> {
+fn look_up<T>(
+    args: &args::LookupArgs,
+    ask: impl FnOnce(Targets, &Query) -> Result<T>,
+) -> Result<T> {
     let selectors = &args.selectors;
     let query = Query {
         inlines: selectors.inlines,
@@ -69,7 +72,7 @@ fn site_or_skip(site: &Site, info: &SiteInfo) -> serde_json::Value {
     json::with(object, json!({ "aliases": site.aliases }))
 }
 
-pub fn funcs(args: &args::Funcs) -> Result<()> {
+pub fn funcs(args: &args::FuncsArgs) -> Result<()> {
     let found = look_up(&args.lookup, find)?;
     let (mut sites, mut skipped) = (0, 0);
     console::print(|out| {
@@ -79,7 +82,11 @@ pub fn funcs(args: &args::Funcs) -> Result<()> {
             skipped += u64::from(site.placement.is_err());
             match site.placement {
                 _ if args.lookup.format.json => json::write(out, &site_or_skip(&site, &info))?,
-                Ok(_) => rows.push(site_row(&info)),
+                Ok(_) => rows.push(account::site_row(
+                    &info,
+                    account::landing(&info),
+                    source(&info),
+                )),
                 Err(skip) => skips.push((info, skip.detail)),
             }
         }
@@ -102,24 +109,11 @@ pub fn funcs(args: &args::Funcs) -> Result<()> {
     Ok(())
 }
 
-fn site_row(site: &SiteInfo) -> [String; 6] {
-    let [module, section, kind] =
-        [&site.module, &site.section, &site.kind].map(|text| escaped(text));
-    [
-        account::function(site),
-        module,
-        section,
-        kind,
-        account::landing(site),
-        source(site),
-    ]
-}
-
-pub fn vars(args: &args::Lookup) -> Result<()> {
+pub fn vars(args: &args::LookupArgs) -> Result<()> {
     look_up(args, |targets, query| list_variables(args, targets, query))
 }
 
-fn list_variables(args: &args::Lookup, targets: Targets, query: &Query) -> Result<()> {
+fn list_variables(args: &args::LookupArgs, targets: Targets, query: &Query) -> Result<()> {
     let (mut listed, mut failures) = (Vec::new(), Vec::new());
     for (site, info) in find(targets, query)? {
         match (&site.placement, targets.variables(&site)) {
@@ -154,7 +148,7 @@ fn list_variables(args: &args::Lookup, targets: Targets, query: &Query) -> Resul
         Ok(())
     })?;
     for (info, error) in &failures {
-        account::skipped(info, error.to_string().lines().next().unwrap_or_default());
+        account::skipped(info, &console::first_line(error));
     }
     Ok(())
 }
@@ -182,11 +176,11 @@ fn variable_row(variable: &Variable) -> [String; 4] {
     [role, &variable.name, &variable.type_name, state].map(escaped)
 }
 
-pub fn lines(args: &args::Lookup) -> Result<()> {
+pub fn lines(args: &args::LookupArgs) -> Result<()> {
     look_up(args, |targets, query| list_lines(args, targets, query))
 }
 
-fn list_lines(args: &args::Lookup, targets: Targets, query: &Query) -> Result<()> {
+fn list_lines(args: &args::LookupArgs, targets: Targets, query: &Query) -> Result<()> {
     let functions = targets.lines(query)?;
     let mut texts = HashMap::new();
     let mut warned = false;

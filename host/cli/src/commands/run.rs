@@ -13,10 +13,10 @@ use crate::operator::command::StoppedChild;
 use crate::operator::signals::Signals;
 use crate::operator::sudo::invoking_ids;
 use crate::render::console;
-use crate::render::{Form, Printer};
+use crate::render::{Form, RunPrinter};
 use crate::{args, parameters, recipes, target};
 
-pub fn run(args: &args::Run) -> Result<()> {
+pub fn run(args: &args::RunArgs) -> Result<()> {
     let (policy, job, mut grants) = prepare(args)?;
     grants.admit_under_ceiling()?;
     // Nobody is asked for grants that the run could not use anyway.
@@ -44,7 +44,7 @@ pub fn run(args: &args::Run) -> Result<()> {
         duration: args.duration,
         record: args.record.clone(),
     };
-    let mut printer = Printer::for_run(
+    let mut printer = RunPrinter::for_run(
         form(&args.format),
         args.strict.strict,
         args.command.is_some(),
@@ -58,11 +58,11 @@ pub fn run(args: &args::Run) -> Result<()> {
 }
 
 pub fn plan(
-    args::Plan {
+    args::PlanArgs {
         definitions,
         run: args,
         root,
-    }: &args::Plan,
+    }: &args::PlanArgs,
 ) -> Result<()> {
     let (_, job, mut grants) = prepare(args)?;
     grants.assume_manifest();
@@ -82,13 +82,13 @@ pub fn plan(
     } else {
         form(&args.format)
     };
-    let mut printer = Printer::for_plan(form, args.strict.strict, &grants);
+    let mut printer = RunPrinter::for_plan(form, args.strict.strict, &grants);
     let outcome =
         probebox_engine::plan(&job, &probing, &features, form == Form::Json, &mut printer);
     printer.judge(outcome)
 }
 
-pub fn replay(args: &args::Replay) -> Result<()> {
+pub fn replay(args: &args::ReplayArgs) -> Result<()> {
     let policy = Policy::load(args.policy.policy.as_deref())?;
     let recording = Recording::open(&args.file)?;
     let recipe = match &args.recipe {
@@ -103,7 +103,7 @@ pub fn replay(args: &args::Replay) -> Result<()> {
         Err(error) => bail!(
             "the recorded arguments do not suit `{}`: {}",
             manifest.name,
-            error.to_string().lines().next().unwrap_or_default()
+            console::first_line(&error)
         ),
     };
     let job = Job {
@@ -116,12 +116,12 @@ pub fn replay(args: &args::Replay) -> Result<()> {
         cache_dir: target::cache_dir(&args.cache),
         recipe,
     };
-    let mut printer = Printer::for_replay(form(&args.format), args.strict.strict);
+    let mut printer = RunPrinter::for_replay(form(&args.format), args.strict.strict);
     let outcome = probebox_engine::replay(&job, recording, &mut printer);
     printer.judge(outcome)
 }
 
-fn prepare(args: &args::Run) -> Result<(Policy, Job, Grants)> {
+fn prepare(args: &args::RunArgs) -> Result<(Policy, Job, Grants)> {
     let (name, recipe_args) = args.recipe.split_first().context("no recipe was given")?;
     let policy = Policy::load(args.allow.file.policy.as_deref())?;
     let recipe = recipes::open(name, &policy)?;
@@ -162,7 +162,7 @@ fn ask(recipe: &Recipe, grants: &mut Grants) -> Result<()> {
     Ok(())
 }
 
-fn programs(args: &args::Run, root: Option<PathBuf>) -> Result<Programs> {
+fn programs(args: &args::RunArgs, root: Option<PathBuf>) -> Result<Programs> {
     target::programs(
         &args.files,
         ProgramContext {
@@ -176,21 +176,21 @@ fn programs(args: &args::Run, root: Option<PathBuf>) -> Result<Programs> {
 }
 
 /// Whether the run's scope is the command and its children.
-fn traces_command(args: &args::Run) -> bool {
+fn traces_command(args: &args::RunArgs) -> bool {
     args.command.is_some() && !args.all && args.pid.is_none() && args.cgroup.is_none()
 }
 
-fn form(format: &args::Format) -> Form {
+fn form(format: &args::FormatArgs) -> Form {
     if format.json { Form::Json } else { Form::Text }
 }
 
-fn plan_options(args: &args::Run) -> PlanOptions {
+fn plan_options(args: &args::RunArgs) -> PlanOptions {
     PlanOptions {
         force: match args.mechanism {
-            args::Mechanism::Auto => None,
-            args::Mechanism::Kprobe => Some(Mechanism::Kprobe),
-            args::Mechanism::Fprobe => Some(Mechanism::Fprobe),
-            args::Mechanism::Ftrace => Some(Mechanism::Ftrace),
+            args::MechanismArg::Auto => None,
+            args::MechanismArg::Kprobe => Some(Mechanism::Kprobe),
+            args::MechanismArg::Fprobe => Some(Mechanism::Fprobe),
+            args::MechanismArg::Ftrace => Some(Mechanism::Ftrace),
         },
         for_process: args.pid.is_some() || traces_command(args),
     }

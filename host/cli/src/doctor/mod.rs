@@ -6,19 +6,18 @@ use std::fs;
 
 use anyhow::{Error, Result};
 use probebox_debuginfo::Target;
+use probebox_diagnostic::{Diagnostic, Help};
 use probebox_engine::Job;
 use probebox_policy::{Budgets, Policy, SYSTEM_POLICY};
 use probebox_tracefs::{Features, Obstacle, Tracefs};
 
+use crate::render::console::{HELP, first_line};
 use crate::render::quantity::counted;
 use crate::{recipes, target};
 pub use mend::Mend;
 
-/// How an error's help begins when it is a command.
-const COMMANDS: [&str; 2] = ["chown ", "mount "];
-
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum State {
+pub enum Health {
     Ok,
     /// Runs work, but with less.
     Limited,
@@ -29,13 +28,13 @@ pub enum State {
 }
 
 pub struct Finding {
-    pub state: State,
+    pub state: Health,
     pub detail: String,
     pub mend: Option<Mend>,
 }
 
 impl Finding {
-    fn new(state: State, detail: impl Into<String>, mend: Option<Mend>) -> Self {
+    fn new(state: Health, detail: impl Into<String>, mend: Option<Mend>) -> Self {
         Self {
             state,
             detail: detail.into(),
@@ -44,26 +43,33 @@ impl Finding {
     }
 
     fn ok(detail: impl Into<String>) -> Self {
-        Self::new(State::Ok, detail, None)
+        Self::new(Health::Ok, detail, None)
     }
 
     fn limited(detail: impl Into<String>, mend: Mend) -> Self {
-        Self::new(State::Limited, detail, Some(mend))
+        Self::new(Health::Limited, detail, Some(mend))
     }
 
     fn unknown(detail: &str) -> Self {
-        Self::new(State::Unknown, detail, None)
+        Self::new(Health::Unknown, detail, None)
     }
 
-    fn failed(state: State, error: &Error) -> Self {
-        let message = format!("{error:#}");
-        match message.split_once("\nhelp: ") {
-            Some((cause, help)) if COMMANDS.iter().any(|it| help.starts_with(it)) => {
-                Self::new(state, cause, Some(Mend::anywhere(help)))
-            }
-            // Other help is advice, and no command to run.
-            _ => Self::new(state, message.replace("\nhelp: ", "; "), None),
-        }
+    fn failed(state: Health, error: &Error) -> Self {
+        let mut helps = error
+            .downcast_ref::<Diagnostic>()
+            .into_iter()
+            .flat_map(|it| &it.help);
+        let mend = helps.find_map(|help| match help {
+            Help::Command(command) => Some(Mend::anywhere(command)),
+            Help::Advice(_) => None,
+        });
+        let text = format!("{error:#}");
+        let separator = format!("\n{HELP}");
+        // Advice goes with the cause, and a command goes below the table.
+        let parts = text
+            .split(&separator)
+            .take(if mend.is_some() { 1 } else { usize::MAX });
+        Self::new(state, Vec::from_iter(parts).join("; "), mend)
     }
 }
 
@@ -75,8 +81,10 @@ pub fn examine() -> Vec<(&'static str, Finding)> {
     let policy = Policy::load(None);
     let kernel = target::for_diagnosis(tracefs, policy.as_ref().ok());
     let of_kernel = |check: fn(&Target) -> Result<Finding>| match &kernel {
-        Ok(kernel) => check(kernel).unwrap_or_else(|error| Finding::failed(State::Limited, &error)),
-        Err(error) => Finding::failed(State::Blocked, error),
+        Ok(kernel) => {
+            check(kernel).unwrap_or_else(|error| Finding::failed(Health::Limited, &error))
+        }
+        Err(error) => Finding::failed(Health::Blocked, error),
     };
     let out_of_reach = || Finding::unknown("tracefs is out of reach");
 
@@ -86,9 +94,9 @@ pub fn examine() -> Vec<(&'static str, Finding)> {
         ("tracefs", mount(&opened)),
         ("kprobes", tracefs.map_or_else(out_of_reach, |_| kprobes())),
     ];
-    findings.extend(MECHANISMS.iter().map(|mechanism| {
-        let finding = tracefs.map(|tracefs| mechanism.examine(tracefs.features()));
-        (mechanism.name, finding.unwrap_or_else(out_of_reach))
+    findings.extend(FEATURES.iter().map(|feature| {
+        let finding = tracefs.map(|tracefs| feature.examine(tracefs.features()));
+        (feature.name, finding.unwrap_or_else(out_of_reach))
     }));
     findings.extend([
         ("pid-namespace", pid_namespace()),
@@ -109,7 +117,7 @@ fn privileges(can_trace: bool) -> Finding {
         Finding::ok("not root, but allowed to write to tracefs")
     } else {
         let detail = "not root: only plan, funcs, vars, lines, replay and merge work";
-        Finding::new(State::Blocked, detail, Some(Mend::sudo()))
+        Finding::new(Health::Blocked, detail, Some(Mend::sudo()))
     }
 }
 
@@ -121,7 +129,7 @@ fn lockdown(obstacle: Option<&Obstacle>, can_trace: bool) -> Finding {
             || matches!(obstacle, Some(Obstacle::LockedDown)) =>
         {
             let detail = "confidentiality, which forbids tracing";
-            Finding::new(State::Blocked, detail, Some(Mend::lockdown()))
+            Finding::new(Health::Blocked, detail, Some(Mend::lockdown()))
         }
         Some(mode) => Finding::ok(mode),
         None if can_trace => Finding::ok("none that forbids tracing"),
@@ -145,46 +153,45 @@ fn mount(opened: &Result<Tracefs>) -> Finding {
         Some(Obstacle::NoKprobes(_)) => Some(Mend::stock_kernel()),
         Some(Obstacle::OldKernel) => Some(Mend::newer_kernel()),
     };
-    let mut finding = Finding::failed(State::Blocked, error);
-    if mend.is_some() {
-        finding.detail = error.to_string().lines().take(1).collect();
+    match mend {
+        Some(_) => Finding::new(Health::Blocked, first_line(error), mend),
+        None => Finding::failed(Health::Blocked, error),
     }
-    Finding { mend, ..finding }
 }
 
-struct Mechanism {
+struct FeatureCheck {
     name: &'static str,
     is_there: fn(&Features) -> bool,
     gives: &'static str,
     mend: fn() -> Mend,
 }
 
-const MECHANISMS: [Mechanism; 5] = [
-    Mechanism {
+const FEATURES: [FeatureCheck; 5] = [
+    FeatureCheck {
         name: "uprobes",
         is_there: |features| features.uprobes,
         gives: "probes in user programs",
         mend: Mend::stock_kernel,
     },
-    Mechanism {
+    FeatureCheck {
         name: "function-tracer",
         is_there: |features| features.function_tracer,
         gives: "quick arming of many functions",
         mend: Mend::stock_kernel,
     },
-    Mechanism {
+    FeatureCheck {
         name: "fprobes",
         is_there: |features| features.fprobes,
         gives: "quick arming of many functions with values",
         mend: Mend::newer_kernel,
     },
-    Mechanism {
+    FeatureCheck {
         name: "event-probes",
         is_there: |features| features.event_probes,
         gives: "reads through a tracepoint's pointers",
         mend: Mend::newer_kernel,
     },
-    Mechanism {
+    FeatureCheck {
         name: "hist-triggers",
         is_there: |features| features.hist_triggers,
         gives: "counting in the kernel",
@@ -192,7 +199,7 @@ const MECHANISMS: [Mechanism; 5] = [
     },
 ];
 
-impl Mechanism {
+impl FeatureCheck {
     fn examine(&self, features: &Features) -> Finding {
         match (self.is_there)(features) {
             true => Finding::ok(self.gives),
@@ -213,14 +220,14 @@ fn kprobes() -> Finding {
 }
 
 fn pid_namespace() -> Finding {
-    match probebox_tracefs::in_pid_namespace() {
+    match probebox_system::proc::in_pid_namespace() {
         Ok(false) => Finding::ok("the host's, so every process can be traced"),
         Ok(true) => {
             let detail = "not the host's: only -p, -c and plain counts work, without a program's stacks; \
                           for the rest, share the host's pid namespace";
-            Finding::new(State::Limited, detail, None)
+            Finding::new(Health::Limited, detail, None)
         }
-        Err(error) => Finding::failed(State::Blocked, &error),
+        Err(error) => Finding::failed(Health::Blocked, &error),
     }
 }
 
@@ -277,7 +284,7 @@ fn confinement() -> Finding {
             format!("recipes run as uid {user}, under seccomp but without Landlock"),
             Mend::newer_kernel(),
         ),
-        Err(error) => Finding::failed(State::Blocked, &error),
+        Err(error) => Finding::failed(Health::Blocked, &error),
     }
 }
 
@@ -286,7 +293,7 @@ fn system_policy(policy: &Result<Policy>) -> Finding {
         Ok(policy) if policy.has_system_policy() => Finding::ok(SYSTEM_POLICY),
         Ok(_) => Finding::ok(format!("no {SYSTEM_POLICY}, so no ceiling on grants")),
         Err(error) => {
-            let mut finding = Finding::failed(State::Blocked, error);
+            let mut finding = Finding::failed(Health::Blocked, error);
             let edit = || Mend::anywhere(&format!("sudoedit {SYSTEM_POLICY}"));
             finding.mend.get_or_insert_with(edit);
             finding
@@ -301,6 +308,6 @@ fn leftovers(tracefs: &Tracefs) -> Finding {
             format!("the probes of {}", counted(runs as u64, "killed run")),
             Mend::anywhere("sudo probebox clean"),
         ),
-        Err(error) => Finding::failed(State::Unknown, &error),
+        Err(error) => Finding::failed(Health::Unknown, &error),
     }
 }

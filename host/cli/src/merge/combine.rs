@@ -5,9 +5,10 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
+use probebox_diagnostic::failed;
 use probebox_sandbox::protocol::{Bucket, Column, Histogram, Role, Table, Value};
 
-use super::{Host, Rows};
+use super::{HostResults, Rows};
 
 pub struct Merged {
     pub tables: Vec<Rows>,
@@ -16,10 +17,10 @@ pub struct Merged {
 }
 
 /// One table's rows, from each host that has it.
-type Parts<'a> = Vec<(&'a Host, &'a Rows)>;
+type TableByHost<'a> = Vec<(&'a HostResults, &'a Rows)>;
 
-pub fn combine(hosts: &[Host], per_host: bool) -> Result<Merged> {
-    let table = |parts: Parts| {
+pub fn combine(hosts: &[HostResults], per_host: bool) -> Result<Merged> {
+    let table = |parts: TableByHost| {
         let columns = &parts[0].1.table.columns;
         // With nothing to add up it is a log or a tree, whose rows make sense only as they stand.
         match per_host || !columns.iter().any(is_measure) {
@@ -38,8 +39,8 @@ fn is_measure(column: &Column) -> bool {
     matches!(column.role, Role::Sum | Role::Min | Role::Max)
 }
 
-fn gather(hosts: &[Host]) -> Result<Vec<Parts<'_>>> {
-    let mut gathered: Vec<Parts> = Vec::new();
+fn gather(hosts: &[HostResults]) -> Result<Vec<TableByHost<'_>>> {
+    let mut gathered: Vec<TableByHost> = Vec::new();
     let mut places = HashMap::new();
     for host in hosts {
         for rows in &host.tables {
@@ -51,17 +52,20 @@ fn gather(hosts: &[Host]) -> Result<Vec<Parts<'_>>> {
             let (first_host, first) = gathered[place][0];
             ensure!(
                 first.table == rows.table,
-                "the table {:?} has different columns in {} and {}\nhelp: merge those apart",
-                rows.table.name,
-                first_host.file.display(),
-                host.file.display()
+                failed(format!(
+                    "the table {:?} has different columns in {} and {}",
+                    rows.table.name,
+                    first_host.file.display(),
+                    host.file.display()
+                ))
+                .help("merge those apart")
             );
         }
     }
     Ok(gathered)
 }
 
-fn side_by_side(parts: &Parts) -> Rows {
+fn side_by_side(parts: &TableByHost) -> Rows {
     let mut table = parts[0].1.table.clone();
     // The recipe's own `host`, if it has one, stays apart.
     let mut name = "host".to_owned();
@@ -78,7 +82,7 @@ fn side_by_side(parts: &Parts) -> Rows {
     Rows { table, rows }
 }
 
-fn added_up(parts: &Parts) -> Result<Rows> {
+fn added_up(parts: &TableByHost) -> Result<Rows> {
     let Table { name, columns } = &parts[0].1.table;
     let mut by_key = BTreeMap::new();
     for (host, part) in parts {
@@ -148,7 +152,8 @@ fn real(value: &Value) -> Option<f64> {
 }
 
 fn reals(a: &Value, b: &Value) -> Result<(f64, f64)> {
-    (real(a).zip(real(b))).context("it is not a number\nhelp: --per-host shows it as it is")
+    (real(a).zip(real(b)))
+        .with_context(|| failed("it is not a number").help("--per-host shows it as it is"))
 }
 
 fn compare(a: &Value, b: &Value) -> Result<Ordering> {
@@ -166,11 +171,11 @@ fn sum(a: &Value, b: &Value) -> Result<Value> {
         (Ok(sum), _) if matches!(a, Value::Hex(_)) => Value::Hex(sum),
         (Ok(sum), _) => Value::Unsigned(sum),
         (_, Ok(sum)) => Value::Signed(sum),
-        _ => bail!("the sum does not fit in 64 bits\nhelp: --per-host shows its parts"),
+        _ => bail!(failed("the sum does not fit in 64 bits").help("--per-host shows its parts")),
     })
 }
 
-fn histograms(hosts: &[Host], per_host: bool) -> Result<Vec<(Option<String>, Histogram)>> {
+fn histograms(hosts: &[HostResults], per_host: bool) -> Result<Vec<(Option<String>, Histogram)>> {
     let mut merged = BTreeMap::<_, (u64, BTreeMap<i64, u64>)>::new();
     for host in hosts {
         for Histogram {

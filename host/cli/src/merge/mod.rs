@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use probebox_diagnostic::failed;
 use probebox_engine::{RunInfo, Stopped};
 use probebox_sandbox::protocol::{Histogram, Table, Value};
 use serde::Deserialize;
@@ -15,7 +16,7 @@ pub use combine::{Merged, combine};
 
 /// What one file holds.
 #[derive(Default)]
-pub struct Host {
+pub struct HostResults {
     /// Unique among those that are merged.
     pub name: String,
     pub file: PathBuf,
@@ -48,7 +49,7 @@ pub struct Account {
     pub stopped: Stopped,
 }
 
-impl Host {
+impl HostResults {
     /// Unless its results are whole: a word for what is wrong with them, and the details.
     pub fn trouble(&self) -> Option<(&'static str, String)> {
         if self.run.is_none() {
@@ -74,7 +75,7 @@ impl Host {
 }
 
 /// Reads the files, which must be of one job. The hosts come in the order of their names.
-pub fn load(files: &[PathBuf]) -> Result<Vec<Host>> {
+pub fn load(files: &[PathBuf]) -> Result<Vec<HostResults>> {
     let read = |file: &PathBuf| read::host(file).with_context(|| file.display().to_string());
     let mut hosts = files.iter().map(read).collect::<Result<Vec<_>>>()?;
     check_one_job(&hosts)?;
@@ -89,33 +90,41 @@ pub fn load(files: &[PathBuf]) -> Result<Vec<Host>> {
     Ok(hosts)
 }
 
-fn check_one_job(hosts: &[Host]) -> Result<()> {
+fn check_one_job(hosts: &[HostResults]) -> Result<()> {
     let mut runs = (hosts.iter())
         .filter_map(|host| Some((host.file.display(), host.run.as_ref()?)))
         .peekable();
     let Some((first_file, first)) = runs.peek().map(|(file, run)| (file.to_string(), *run)) else {
-        bail!("no file holds a run\nhelp: see what `probebox run --json` said on standard error");
+        bail!(
+            failed("no file holds a run")
+                .help("see what `probebox run --json` said on standard error")
+        );
     };
-    let help = "help: merge the results of one recipe with the same arguments";
+    let help = "merge the results of one recipe with the same arguments";
     let mut seen = BTreeMap::new();
     for (file, run) in runs {
         ensure!(
             run.digest == first.digest,
-            "{first_file} and {file} are of different recipes: {:?} ({:?}) and {:?} ({:?})\n{help}",
-            first.recipe,
-            first.digest,
-            run.recipe,
-            run.digest
+            failed(format!(
+                "{first_file} and {file} are of different recipes: {:?} ({:?}) and {:?} ({:?})",
+                first.recipe, first.digest, run.recipe, run.digest
+            ))
+            .help(help)
         );
         ensure!(
             run.args == first.args,
-            "{first_file} and {file} are of different arguments: {:?} and {:?}\n{help}",
-            first.args,
-            run.args
+            failed(format!(
+                "{first_file} and {file} are of different arguments: {:?} and {:?}",
+                first.args, run.args
+            ))
+            .help(help)
         );
         if let Some(twin) = seen.insert((&run.host, run.start_unix_ns), file.to_string()) {
             bail!(
-                "{twin} and {file} hold the same run, which would count twice\nhelp: leave one out"
+                failed(format!(
+                    "{twin} and {file} hold the same run, which would count twice"
+                ))
+                .help("leave one out")
             );
         }
     }

@@ -6,22 +6,26 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use probebox_diagnostic::{Diagnostic, failed};
 use probebox_engine::{RunInfo, buckets};
 use probebox_sandbox::protocol::{Histogram, Role, Table, Value};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
-use super::{Account, Host, Rows};
+use super::{Account, HostResults, Rows};
 use crate::render::json::Heading;
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
 /// The reasons for a skip that say that a site lacks some of its hits.
 const DURING_RUN: [&str; 2] = ["silenced", "replaced"];
-const HELP: &str = "help: give what `probebox run --json` wrote to standard output, unchanged";
+
+fn malformed(why: impl Into<String>) -> Diagnostic {
+    failed(why).help("give what `probebox run --json` wrote to standard output, unchanged")
+}
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
-enum Line {
+enum JsonLine {
     Run(RunInfo),
     Table {
         name: String,
@@ -44,9 +48,9 @@ enum Line {
     Other,
 }
 
-pub fn host(file: &Path) -> Result<Host> {
+pub fn host(file: &Path) -> Result<HostResults> {
     let mut input = BufReader::new(File::open(file)?);
-    let mut reader = Reader::default();
+    let mut reader = ResultsReader::default();
     // A host whose run never began is known by its file alone.
     reader.host.name = file.file_stem().unwrap_or_default().display().to_string();
     reader.host.file = file.into();
@@ -59,8 +63,10 @@ pub fn host(file: &Path) -> Result<Host> {
         }
         ensure!(
             (length as u64) < MAX_LINE_BYTES,
-            "line {number} is longer than {} MiB\n{HELP}",
-            MAX_LINE_BYTES >> 20
+            malformed(format!(
+                "line {number} is longer than {} MiB",
+                MAX_LINE_BYTES >> 20
+            ))
         );
         reader
             .take(&bytes)
@@ -70,13 +76,13 @@ pub fn host(file: &Path) -> Result<Host> {
 }
 
 #[derive(Default)]
-struct Reader {
-    host: Host,
+struct ResultsReader {
+    host: HostResults,
     /// Each table's place among the host's.
     tables: HashMap<String, usize>,
 }
 
-impl Reader {
+impl ResultsReader {
     fn take(&mut self, bytes: &[u8]) -> Result<()> {
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let text = text.trim_ascii();
@@ -90,42 +96,44 @@ impl Reader {
                 Ok(())
             }
             Err(_) if str::from_utf8(text).is_err() => {
-                bail!("it is not UTF-8 text\nhelp: save the file as UTF-8")
+                bail!(failed("it is not UTF-8 text").help("save the file as UTF-8"))
             }
-            Err(error) if error.is_data() => bail!("{error}\n{HELP}"),
-            Err(_) => bail!("it is not a JSON object on one line\n{HELP}"),
+            Err(error) if error.is_data() => bail!(malformed(error.to_string())),
+            Err(_) => bail!(malformed("it is not a JSON object on one line")),
         }
     }
 
-    fn add(&mut self, line: Line) -> Result<()> {
+    fn add(&mut self, line: JsonLine) -> Result<()> {
         let host = &mut self.host;
         ensure!(
             host.account.is_none(),
-            "it follows the summary\nhelp: keep each run in a file of its own"
+            failed("it follows the summary").help("keep each run in a file of its own")
         );
         match line {
-            Line::Skip { reason } => host.silent_sites += u64::from(DURING_RUN.contains(&&*reason)),
-            Line::Run(_) if host.run.is_some() => {
-                bail!("it begins a second run\nhelp: keep each run in a file of its own")
+            JsonLine::Skip { reason } => {
+                host.silent_sites += u64::from(DURING_RUN.contains(&&*reason))
             }
-            Line::Run(run) => {
+            JsonLine::Run(_) if host.run.is_some() => {
+                bail!(failed("it begins a second run").help("keep each run in a file of its own"))
+            }
+            JsonLine::Run(run) => {
                 host.name.clone_from(&run.host);
                 host.run = Some(run);
             }
-            _ if host.run.is_none() => bail!("no `run` line comes before it\n{HELP}"),
-            Line::Table { name, columns } => self.add_table(name, columns)?,
-            Line::Row { table, values } => self.add_row(&table, values)?,
-            Line::Histogram(histogram) => {
+            _ if host.run.is_none() => bail!(malformed("no `run` line comes before it")),
+            JsonLine::Table { name, columns } => self.add_table(name, columns)?,
+            JsonLine::Row { table, values } => self.add_row(&table, values)?,
+            JsonLine::Histogram(histogram) => {
                 let mut lows = histogram.buckets.iter().map(|bucket| bucket.low);
                 ensure!(
                     lows.all(|low| buckets::low(low) == low),
-                    "its buckets are not those that all hosts share\n{HELP}"
+                    malformed("its buckets are not those that all hosts share")
                 );
                 host.histograms.push(histogram);
             }
-            Line::Summary(account) => host.account = Some(account),
-            Line::Event {} | Line::Text {} => host.left_out += 1,
-            Line::Other => {}
+            JsonLine::Summary(account) => host.account = Some(account),
+            JsonLine::Event {} | JsonLine::Text {} => host.left_out += 1,
+            JsonLine::Other => {}
         }
         Ok(())
     }
@@ -138,7 +146,9 @@ impl Reader {
         let place = self.host.tables.len();
         ensure!(
             names.len() == headings.len() && self.tables.insert(name.clone(), place).is_none(),
-            "the table {name:?} or one of its columns is described twice\n{HELP}"
+            malformed(format!(
+                "the table {name:?} or one of its columns is described twice"
+            ))
         );
         let columns = headings.into_iter().map(|Heading(column)| column).collect();
         self.host.tables.push(Rows {
@@ -150,13 +160,13 @@ impl Reader {
 
     fn add_row(&mut self, name: &str, mut values: Map<String, Json>) -> Result<()> {
         let Some(&place) = self.tables.get(name) else {
-            bail!("no `table` line describes {name:?}\n{HELP}");
+            bail!(malformed(format!("no `table` line describes {name:?}")));
         };
         let Rows { table, rows } = &mut self.host.tables[place];
         let row = table.columns.iter().map(|column| {
             let value = values.get_mut(&column.name).map(Json::take);
             (value.and_then(|value| cell(value, column.role)))
-                .with_context(|| format!("it has no plain value for {:?}\n{HELP}", column.name))
+                .with_context(|| malformed(format!("it has no plain value for {:?}", column.name)))
         });
         rows.push(row.collect::<Result<_>>()?);
         Ok(())

@@ -26,6 +26,12 @@ pub fn function(site: &SiteInfo) -> String {
     escaped(&format!("{}{suffix}", site.function))
 }
 
+/// A site's function, module, section and kind, and then two cells that are already escaped.
+pub fn site_row(site: &SiteInfo, fifth: String, sixth: String) -> [String; 6] {
+    let [module, section, kind] = [&site.module, &site.section, &site.kind].map(|it| escaped(it));
+    [function(site), module, section, kind, fifth, sixth]
+}
+
 pub fn site_name(site: &SiteInfo) -> String {
     match landing(site).as_str() {
         "" => function(site),

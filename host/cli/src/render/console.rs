@@ -1,4 +1,4 @@
-//! Standard output and standard error, and the passing text that is shown below them on a terminal.
+//! Standard output and standard error, and the progress line and preview that are shown below them on a terminal.
 
 use std::env;
 use std::io::{self, IsTerminal, Write};
@@ -12,6 +12,8 @@ use super::escape::{self, fitted, quote_mark};
 
 const PATIENCE: Duration = Duration::from_millis(800);
 const REFRESH: Duration = Duration::from_millis(200);
+/// How a line of help begins. A recipe's error crosses the sandbox as text, so only this marks its help.
+pub const HELP: &str = "help: ";
 const FULL_BUFFER: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
@@ -55,7 +57,7 @@ fn is_screen(stream: impl IsTerminal) -> bool {
 
 /// What is drawn below the cursor. The cursor stays at its top, so that erasing it takes no count
 /// of lines, which a resized window or an echoed key would make wrong.
-struct Passing {
+struct Overlay {
     /// What is being waited for, and since when.
     wait: Option<(String, Instant)>,
     /// Off a terminal: a line to write if this step of the wait is long, and when it began.
@@ -66,7 +68,7 @@ struct Passing {
     is_alone: bool,
 }
 
-static PASSING: Mutex<Passing> = Mutex::new(Passing {
+static OVERLAY: Mutex<Overlay> = Mutex::new(Overlay {
     wait: None,
     notice: None,
     preview: Vec::new(),
@@ -74,8 +76,8 @@ static PASSING: Mutex<Passing> = Mutex::new(Passing {
     is_alone: false,
 });
 
-fn passing() -> MutexGuard<'static, Passing> {
-    PASSING.lock().unwrap_or_else(PoisonError::into_inner)
+fn overlay() -> MutexGuard<'static, Overlay> {
+    OVERLAY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A lost message is no reason to end a run, or to panic.
@@ -93,7 +95,7 @@ fn room() -> Option<(usize, usize)> {
     Some((or(size.ws_row, 24), or(size.ws_col, 80)))
 }
 
-impl Passing {
+impl Overlay {
     fn erase(&mut self) {
         if !self.drawn.is_empty() || (self.is_alone && room().is_some()) {
             self.drawn.clear();
@@ -159,7 +161,7 @@ fn start_drawing() {
         thread::spawn(|| {
             loop {
                 thread::sleep(REFRESH);
-                passing().draw();
+                overlay().draw();
             }
         });
     });
@@ -167,11 +169,11 @@ fn start_drawing() {
 
 /// Says what is being waited for. It shows on a terminal once the wait, over all its steps, is long.
 pub fn waiting_for(what: impl Into<String>) {
-    let mut passing = passing();
-    passing.notice = None;
+    let mut overlay = overlay();
+    overlay.notice = None;
     if is_screen(io::stderr()) {
-        let since = passing.wait.take().map_or_else(Instant::now, |wait| wait.1);
-        passing.wait = Some((what.into(), since));
+        let since = overlay.wait.take().map_or_else(Instant::now, |wait| wait.1);
+        overlay.wait = Some((what.into(), since));
         start_drawing();
     }
 }
@@ -180,30 +182,30 @@ pub fn waiting_for(what: impl Into<String>) {
 pub fn waiting_aloud_for(what: &'static str) {
     waiting_for(what);
     if !is_screen(io::stderr()) {
-        passing().notice = Some((what, Instant::now()));
+        overlay().notice = Some((what, Instant::now()));
         start_drawing();
     }
 }
 
 /// Takes away the progress line and the preview.
 pub fn settle() {
-    let mut passing = passing();
-    passing.wait = None;
-    passing.notice = None;
-    passing.preview.clear();
-    passing.erase();
+    let mut overlay = overlay();
+    overlay.wait = None;
+    overlay.notice = None;
+    overlay.preview.clear();
+    overlay.erase();
 }
 
 /// Takes the terminal for previews, if both streams go to one.
 pub fn take_terminal() -> bool {
     let taken = is_screen(io::stdout()) && is_screen(io::stderr());
-    passing().is_alone = taken;
+    overlay().is_alone = taken;
     taken
 }
 
 /// Shows a header and rows, already escaped, in place of the last preview.
 pub fn preview(lines: Vec<String>) {
-    passing().preview = lines;
+    overlay().preview = lines;
     start_drawing();
 }
 
@@ -219,13 +221,22 @@ pub fn say(style: Style, label: &str, text: &str) {
             None => format!("  {}{line}\n", quote_mark(&line)),
         };
     }
-    let mut passing = passing();
-    passing.erase();
+    let mut overlay = overlay();
+    overlay.erase();
     write_error(&message);
 }
 
 pub fn status(text: &str) {
     say(Style::Cyan, "probebox:", text);
+}
+
+pub fn status_with_help(text: &str, help: &str) {
+    status(&format!("{text}\n{HELP}{help}"));
+}
+
+/// An error's message, without its help.
+pub fn first_line(error: &impl ToString) -> String {
+    error.to_string().lines().take(1).collect()
 }
 
 pub fn warning(text: &str) {
@@ -282,9 +293,9 @@ impl Results {
         if self.buffer.is_empty() {
             return Ok(());
         }
-        let mut passing = self.is_terminal.then(passing);
-        if let Some(passing) = &mut passing {
-            passing.erase();
+        let mut overlay = self.is_terminal.then(overlay);
+        if let Some(overlay) = &mut overlay {
+            overlay.erase();
         }
         let written = io::stdout().write_all(&self.buffer);
         self.buffer.clear();

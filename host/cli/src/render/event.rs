@@ -15,7 +15,7 @@ const SPACES: &str = "                                        ";
 #[derive(Default)]
 pub struct EventLines {
     line: String,
-    origin: Origin,
+    origin: OriginColumns,
 }
 
 /// Where the last event came from. The next one mostly repeats that, so its text can be kept.
@@ -43,7 +43,7 @@ impl LastOrigin {
 
 /// The columns from the CPU to the function.
 #[derive(Default)]
-struct Origin {
+struct OriginColumns {
     last: LastOrigin,
     columns: String,
     /// The widest function so far.
@@ -52,7 +52,7 @@ struct Origin {
     gap: usize,
 }
 
-impl Origin {
+impl OriginColumns {
     fn of(&mut self, event: &Event<'_>) -> &str {
         if !self.last.changes(event) {
             return &self.columns;

@@ -46,13 +46,13 @@ fn append(bytes: &mut Vec<u8>, value: &impl Serialize) -> io::Result<()> {
 }
 
 #[derive(Default)]
-pub struct Events {
+pub struct EventWriter {
     last: LastOrigin,
     /// What stands between the last event's time and its values.
     middle: Vec<u8>,
 }
 
-impl Events {
+impl EventWriter {
     pub fn write(&mut self, out: &mut Results, event: &Event<'_>) -> io::Result<()> {
         if self.last.changes(event) {
             self.middle.clear();

@@ -8,9 +8,9 @@ use serde_json::json;
 use super::console::Results;
 use super::json::{self, Direct};
 use super::text::Text;
-use crate::merge::{Host, Merged, Rows};
+use crate::merge::{HostResults, Merged, Rows};
 
-pub fn write_text(out: &mut Results, merged: Merged, hosts: &[Host]) -> io::Result<()> {
+pub fn write_text(out: &mut Results, merged: Merged, hosts: &[HostResults]) -> io::Result<()> {
     let mut text = Text::default();
     for (host, histogram) in merged.histograms {
         let key = match host {
@@ -25,7 +25,7 @@ pub fn write_text(out: &mut Results, merged: Merged, hosts: &[Host]) -> io::Resu
     Ok(())
 }
 
-pub fn write_json(out: &mut Results, merged: Merged, hosts: &[Host]) -> io::Result<()> {
+pub fn write_json(out: &mut Results, merged: Merged, hosts: &[HostResults]) -> io::Result<()> {
     if let Some(run) = hosts.iter().find_map(|host| host.run.as_ref()) {
         let (recipe, digest, args) = (&run.recipe, &run.digest, &run.args);
         let job = json!({ "type": "merge", "recipe": recipe, "digest": digest, "args": args });
@@ -62,7 +62,7 @@ const ACCOUNT: [&str; 10] = [
     "stopped",
 ];
 
-fn account(host: &Host) -> Vec<Value> {
+fn account(host: &HostResults) -> Vec<Value> {
     let text = |text: &str| Value::Text(text.into());
     let mut cells = vec![
         text(&host.name),
@@ -87,7 +87,7 @@ fn account(host: &Host) -> Vec<Value> {
     cells
 }
 
-fn accounts(hosts: &[Host]) -> Rows {
+fn accounts(hosts: &[HostResults]) -> Rows {
     let column = |name: &str| Column {
         name: name.into(),
         unit: String::new(),

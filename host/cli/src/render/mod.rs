@@ -13,4 +13,4 @@ mod report;
 mod table;
 mod text;
 
-pub use report::{Form, Printer, forbid_skips};
+pub use report::{Form, RunPrinter, forbid_skips};

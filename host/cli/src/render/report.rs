@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::io;
 
 use anyhow::{Result, ensure};
+use probebox_diagnostic::failed;
 use probebox_engine::{Event, Phase, Planned, Report, RunInfo, SiteInfo, Summary};
 use probebox_policy::{Capability, Grants, flags};
 use probebox_sandbox::protocol::{Histogram, Layout, Table, Value};
@@ -30,13 +31,13 @@ enum Occasion<'a> {
     Plan(&'a Grants),
 }
 
-pub struct Printer<'a> {
+pub struct RunPrinter<'a> {
     form: Form,
     occasion: Occasion<'a>,
     strict: bool,
     out: Results,
     text: Text,
-    json_events: json::Events,
+    json_events: json::EventWriter,
     skips: FewSkips,
     skipped: u64,
     /// Set once recording has begun, to how many sites were skipped until then.
@@ -47,7 +48,7 @@ pub struct Printer<'a> {
     sites: Vec<[String; 6]>,
 }
 
-impl<'a> Printer<'a> {
+impl<'a> RunPrinter<'a> {
     /// `shares_terminal`: a command may write to the terminal too, which a preview would garble.
     pub fn for_run(form: Form, strict: bool, shares_terminal: bool) -> Self {
         let previews = form == Form::Text && !shares_terminal && console::take_terminal();
@@ -69,7 +70,7 @@ impl<'a> Printer<'a> {
             strict,
             out: Results::new(),
             text: Text::default(),
-            json_events: json::Events::default(),
+            json_events: json::EventWriter::default(),
             skips: FewSkips::default(),
             skipped: 0,
             skipped_at_start: None,
@@ -96,7 +97,10 @@ impl<'a> Printer<'a> {
         let Summary { missed, lost, .. } = outcome?;
         ensure!(
             missed == 0 && lost == 0,
-            "--strict: {missed} hits were missed and {lost} lost\nhelp: probe fewer sites, or filter their hits"
+            failed(format!(
+                "--strict: {missed} hits were missed and {lost} lost"
+            ))
+            .help("probe fewer sites, or filter their hits")
         );
         Ok(())
     }
@@ -114,13 +118,16 @@ impl<'a> Printer<'a> {
 pub fn forbid_skips(skipped: u64) -> Result<()> {
     ensure!(
         skipped == 0,
-        "--strict: {} skipped\nhelp: narrow the pattern, or exclude what cannot be probed",
-        quantity::counted(skipped, "site")
+        failed(format!(
+            "--strict: {} skipped",
+            quantity::counted(skipped, "site")
+        ))
+        .help("narrow the pattern, or exclude what cannot be probed")
     );
     Ok(())
 }
 
-impl Report for Printer<'_> {
+impl Report for RunPrinter<'_> {
     fn run(&mut self, run: &RunInfo) -> io::Result<()> {
         match self.form {
             Form::Json => json::write(&mut self.out, &json::run(run)),
@@ -136,27 +143,12 @@ impl Report for Printer<'_> {
                 lines.try_for_each(|line| self.out.line(&escaped(line)))
             }
             Form::Text => {
-                let Planned {
-                    mechanism,
+                let definition = escaped(&planned.definition.replace('\n', "; "));
+                self.sites.push(account::site_row(
+                    site,
+                    escaped(&planned.mechanism),
                     definition,
-                    ..
-                } = planned;
-                let [module, section, kind, mechanism, definition] = [
-                    &site.module,
-                    &site.section,
-                    &site.kind,
-                    mechanism,
-                    &definition.replace('\n', "; "),
-                ]
-                .map(|text| escaped(text));
-                self.sites.push([
-                    account::function(site),
-                    module,
-                    section,
-                    kind,
-                    mechanism,
-                    definition,
-                ]);
+                ));
                 Ok(())
             }
         }

@@ -14,7 +14,7 @@ use super::{escape, histogram};
 
 /// What was written last.
 #[derive(Default, PartialEq)]
-enum Section {
+enum LastWritten {
     #[default]
     Nothing,
     Text,
@@ -26,7 +26,7 @@ enum Section {
 
 #[derive(Default)]
 pub struct Text {
-    section: Section,
+    section: LastWritten,
     events: EventLines,
     has_event_header: bool,
     /// The columns of each table that has been appended to.
@@ -35,10 +35,10 @@ pub struct Text {
 
 impl Text {
     /// Sets blocks apart from what is around them.
-    fn enter(&mut self, out: &mut Results, section: Section) -> io::Result<()> {
+    fn enter(&mut self, out: &mut Results, section: LastWritten) -> io::Result<()> {
         let apart = match (&self.section, &section) {
-            (Section::Nothing, _) | (Section::Text, Section::Block) => false,
-            (Section::Block, _) | (_, Section::Block) => true,
+            (LastWritten::Nothing, _) | (LastWritten::Text, LastWritten::Block) => false,
+            (LastWritten::Block, _) | (_, LastWritten::Block) => true,
             _ => false,
         };
         self.section = section;
@@ -46,9 +46,9 @@ impl Text {
     }
 
     pub fn event(&mut self, out: &mut Results, event: &Event<'_>) -> io::Result<()> {
-        if self.section != Section::Events {
-            let after_block = self.section == Section::Block;
-            self.enter(out, Section::Events)?;
+        if self.section != LastWritten::Events {
+            let after_block = self.section == LastWritten::Block;
+            self.enter(out, LastWritten::Events)?;
             if !std::mem::replace(&mut self.has_event_header, true) || after_block {
                 out.heading(event::HEADER)?;
             }
@@ -57,7 +57,7 @@ impl Text {
     }
 
     pub fn text(&mut self, out: &mut Results, text: &str) -> io::Result<()> {
-        self.enter(out, Section::Text)?;
+        self.enter(out, LastWritten::Text)?;
         escape::lines(text).try_for_each(|line| out.line(&line))
     }
 
@@ -67,7 +67,7 @@ impl Text {
         table: &Table,
         rows: &[Vec<Value>],
     ) -> io::Result<()> {
-        self.enter(out, Section::Block)?;
+        self.enter(out, LastWritten::Block)?;
         let mut grid = Grid::default();
         let cells = Cells::new(table, rows, &mut grid);
         out.heading(&grid.line(&cells.header))?;
@@ -86,8 +86,9 @@ impl Text {
         if rows.is_empty() {
             return Ok(());
         }
-        let needs_header = self.section == Section::Block || !self.logs.contains_key(&table.name);
-        self.enter(out, Section::Log)?;
+        let needs_header =
+            self.section == LastWritten::Block || !self.logs.contains_key(&table.name);
+        self.enter(out, LastWritten::Log)?;
         let grid = self.logs.entry(table.name.clone()).or_default();
         let cells = Cells::new(table, rows, grid);
         leave_room(grid, table);
@@ -101,7 +102,7 @@ impl Text {
     }
 
     pub fn histogram(&mut self, out: &mut Results, histogram: &Histogram) -> io::Result<()> {
-        self.enter(out, Section::Block)?;
+        self.enter(out, LastWritten::Block)?;
         let lines = histogram::lines(histogram);
         out.heading(&lines[0])?;
         lines[1..].iter().try_for_each(|line| out.line(line))

@@ -3,21 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
-use probebox_diagnostic::usage;
+use probebox_diagnostic::{failed, usage};
 use probebox_engine::Probing;
 use probebox_policy::{BudgetFlags, Policy};
 use probebox_probe::Probe;
 use probebox_process::ProgramContext;
 use probebox_tracefs::Tracefs;
-use probebox_tracefs::persistent::{self as lasting, GROUP};
+use probebox_tracefs::persistent::{self, GROUP};
 use serde_json::json;
 
 use crate::render::escape::escaped;
 use crate::render::quantity::counted;
-use crate::render::{Form, Printer, account, console, forbid_skips, grid, json};
+use crate::render::{Form, RunPrinter, account, console, forbid_skips, grid, json};
 use crate::{args, target};
 
-pub fn add(args: &args::Add) -> Result<()> {
+pub fn add(args: &args::AddArgs) -> Result<()> {
     let policy = Policy::load(args.policy.policy.as_deref())?;
     let budgets = policy.budgets(BudgetFlags {
         max_sites: args.max_sites.max_sites,
@@ -38,7 +38,7 @@ pub fn add(args: &args::Add) -> Result<()> {
         grants: &grants,
         options: Default::default(),
     };
-    let mut printer = Printer::for_plan(Form::Text, args.strict.strict, &grants);
+    let mut printer = RunPrinter::for_plan(Form::Text, args.strict.strict, &grants);
     let definition = args.definition.join(" ");
     let defined = probebox_engine::define(
         &probing,
@@ -57,7 +57,7 @@ pub fn add(args: &args::Add) -> Result<()> {
     }
     console::waiting_for("defining probes");
     let mut events = BTreeMap::<String, u64>::new();
-    for (site, outcome) in sites.iter().zip(lasting::add(&tracefs, &probes)?) {
+    for (site, outcome) in sites.iter().zip(persistent::add(&tracefs, &probes)?) {
         match outcome {
             Ok(event) => *events.entry(event).or_default() += 1,
             Err(why) => account::skipped(site, &why),
@@ -68,7 +68,7 @@ pub fn add(args: &args::Add) -> Result<()> {
     if args.strict.strict && added < sites.len() as u64 {
         events
             .keys()
-            .try_for_each(|event| lasting::delete(&tracefs, event))?;
+            .try_for_each(|event| persistent::delete(&tracefs, event))?;
         forbid_skips(sites.len() as u64 - added)?;
     }
     console::print(|out| {
@@ -86,9 +86,9 @@ pub fn add(args: &args::Add) -> Result<()> {
     Ok(())
 }
 
-pub fn list(format: &args::Format) -> Result<()> {
-    let sites = lasting::list(&Tracefs::open()?)?;
-    let event = |site: &lasting::Site| format!("{GROUP}:{}", site.event);
+pub fn list(format: &args::FormatArgs) -> Result<()> {
+    let sites = persistent::list(&Tracefs::open()?)?;
+    let event = |site: &persistent::Site| format!("{GROUP}:{}", site.event);
     console::print(|out| {
         if format.json {
             let object = |site: &_| json!({ "type": "probe", "event": event(site), "definition": site.definition });
@@ -112,15 +112,20 @@ pub fn del(pattern: &str) -> Result<()> {
     let glob = globset::Glob::new(name).and_then(|glob| globset::GlobSet::new([glob]));
     let glob = glob.map_err(|error| usage(error.to_string()))?;
     let tracefs = Tracefs::open()?;
-    let events = lasting::list(&tracefs)?.into_iter().map(|site| site.event);
+    let events = persistent::list(&tracefs)?
+        .into_iter()
+        .map(|site| site.event);
     let events: BTreeSet<_> = events.filter(|event| glob.is_match(event)).collect();
     if events.is_empty() {
-        bail!("no lasting probe matches `{pattern}`\nhelp: `probebox list` shows them");
+        bail!(
+            failed(format!("no persistent probe matches `{pattern}`"))
+                .help("`probebox list` shows them")
+        );
     }
     // One that is in use must not keep the others.
     let delete = |(done, event): (usize, &String)| {
         console::waiting_for(format!("deleting, {done} of {}", events.len()));
-        lasting::delete(&tracefs, event)
+        persistent::delete(&tracefs, event)
             .inspect(|()| console::status(&format!("deleted {GROUP}:{event}")))
     };
     let outcomes: Vec<_> = events.iter().enumerate().map(delete).collect();
