@@ -5,9 +5,10 @@ use std::mem::discriminant;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail};
+use probebox_glob::Glob;
 use serde::Deserialize;
 
-use crate::glob::Glob;
+use crate::pattern::{self, includes};
 use crate::places::Places;
 
 const NAMES: [&str; 9] = [
@@ -92,9 +93,7 @@ impl Need<'_> {
                     name.split('.').next().unwrap_or(name),
                 )))
             }
-            Self::Pointee(name) => {
-                Capability::Memory(Memory::Field(literal(name), Glob::literal("*")))
-            }
+            Self::Pointee(name) => Capability::Memory(Memory::Field(literal(name), Glob::any())),
             Self::Strings => Capability::Strings,
             Self::Cast { from, to } => Capability::Cast {
                 from: pointed_at(from),
@@ -147,7 +146,7 @@ impl Capability {
             (Self::Probe(a), Self::Probe(b)) => a.includes(b),
             (Self::Memory(a), Self::Memory(b)) => a.includes(b),
             (Self::Cast { from: a, to: b }, Self::Cast { from: c, to: d }) => {
-                a.includes(c) && b.includes(d)
+                includes(a, c) && includes(b, d)
             }
             _ => self.may_allow(other),
         }
@@ -196,8 +195,8 @@ impl Memory {
     fn includes(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::All, _) => true,
-            (Self::Named(a), Self::Named(b) | Self::Field(b, _)) => a.includes(b),
-            (Self::Field(a, b), Self::Field(c, d)) => a.includes(c) && b.includes(d),
+            (Self::Named(a), Self::Named(b) | Self::Field(b, _)) => includes(a, b),
+            (Self::Field(a, b), Self::Field(c, d)) => includes(a, c) && includes(b, d),
             _ => false,
         }
     }
@@ -206,9 +205,9 @@ impl Memory {
         Ok(if text == "*" {
             Self::All
         } else if let Some((owner, field)) = text.split_once('.') {
-            Self::Field(Glob::new(owner)?, Glob::new(field)?)
+            Self::Field(pattern::in_kernel(owner)?, pattern::in_kernel(field)?)
         } else {
-            Self::Named(Glob::new(text)?)
+            Self::Named(pattern::in_kernel(text)?)
         })
     }
 }
@@ -234,8 +233,8 @@ fn parse(name: &str, pattern: Option<&str>) -> Result<Capability> {
                 .or(pattern.split_once(':'))
                 .context("expected FROM:TO")?;
             Capability::Cast {
-                from: Glob::new(&without_struct(from))?,
-                to: Glob::new(&without_struct(to))?,
+                from: pattern::in_kernel(&without_struct(from))?,
+                to: pattern::in_kernel(&without_struct(to))?,
             }
         }
         ("values", None) => Capability::Values,

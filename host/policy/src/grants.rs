@@ -5,7 +5,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use probebox_diagnostic::{Diagnostic, refused};
 
-use crate::glob::Glob;
+use probebox_glob::Glob;
+
 use crate::hazards::hazard;
 use crate::places::{Exact, SiteNames, spell_path, summarise};
 use crate::rules::Rules;

@@ -7,11 +7,11 @@
 mod budgets;
 mod capability;
 mod document;
-mod glob;
 mod grants;
 mod hazards;
 mod manifest;
 mod parameter;
+mod pattern;
 mod places;
 mod policy;
 mod recipe;

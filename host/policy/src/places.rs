@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Result, bail, ensure};
+use probebox_glob::Glob;
 
-use crate::glob::Glob;
+use crate::pattern::{self, includes};
 
 /// What a resolved site is called.
 #[derive(Clone, Copy, Debug, Default)]
@@ -65,7 +66,7 @@ impl<'a> SiteNames<'a> {
 
 /// A template's name can be longer than a capability may be.
 fn spell_name(name: &str) -> String {
-    let spelt = Glob::spell(name);
+    let spelt = pattern::spell(name);
     match spelt.floor_char_boundary(100) {
         end if end < spelt.len() => format!("{}*", &spelt[..end]),
         _ => spelt,
@@ -74,7 +75,7 @@ fn spell_name(name: &str) -> String {
 
 /// The first `:` of a pattern ends its path.
 pub(crate) fn spell_path(path: &str) -> String {
-    Glob::spell(path).replace(':', "?")
+    pattern::spell(path).replace(':', "?")
 }
 
 /// The module's name, if a place's prefix is the file of a kernel module.
@@ -181,7 +182,7 @@ impl Places {
             (Programs { path: a, name: b }, Programs { path: c, name: d })
             | (Functions { module: a, name: b }, Functions { module: c, name: d })
             | (Tracepoints { group: a, name: b }, Tracepoints { group: c, name: d }) => {
-                a.includes(c) && b.includes(d)
+                includes(a, c) && includes(b, d)
             }
             _ => false,
         }
@@ -211,8 +212,8 @@ impl FromStr for Places {
         let (path, name) = text.split_once(':').unwrap_or((text, "*"));
         if path.starts_with('/') && module_of_file(path).is_none() {
             return Ok(Self::Programs {
-                path: Glob::in_program(path)?,
-                name: Glob::in_program(name)?,
+                path: pattern::in_program(path)?,
+                name: pattern::in_program(name)?,
             });
         }
         let functions = |module: &str, name: &str| {
@@ -222,14 +223,14 @@ impl FromStr for Places {
                 "a grant names whole functions, and covers their lines, offsets and returns"
             );
             Ok(Self::Functions {
-                module: Glob::new(&module_name(module))?,
-                name: Glob::new(name)?,
+                module: pattern::in_kernel(&module_name(module))?,
+                name: pattern::in_kernel(name)?,
             })
         };
         let tracepoints = |group, name| {
             Ok(Self::Tracepoints {
-                group: Glob::new(group)?,
-                name: Glob::new(name)?,
+                group: pattern::in_kernel(group)?,
+                name: pattern::in_kernel(name)?,
             })
         };
         match text.split(':').collect::<Vec<_>>()[..] {

@@ -6,8 +6,8 @@
 
 mod parse;
 
+use probebox_glob::Glob;
 pub(crate) use probebox_probe::Op;
-use wildmatch::WildMatch;
 
 use crate::event::batch::{Datum, Kind};
 
@@ -15,7 +15,7 @@ use crate::event::batch::{Datum, Kind};
 pub(crate) enum Literal {
     Int(i128),
     Text(String),
-    Glob(WildMatch),
+    Glob(Glob),
 }
 
 #[derive(Clone, Debug)]

@@ -1,8 +1,8 @@
 //! The text of a condition.
 
 use anyhow::{Context, Result, bail, ensure};
+use probebox_glob::Glob;
 use probebox_policy::units::parse_duration;
-use wildmatch::WildMatch;
 
 use super::{Comparison, Condition, Literal, Node, Op};
 
@@ -154,7 +154,7 @@ impl<'a> Parser<'a> {
             }
         };
         match op {
-            Op::Glob => Ok(Literal::Glob(WildMatch::new(text))),
+            Op::Glob => Ok(Literal::Glob(Glob::text(text)?)),
             Op::Eq | Op::Ne => Ok(Literal::Text(text.into())),
             _ => bail!("`{text}` is not a 64-bit integer or a duration"),
         }

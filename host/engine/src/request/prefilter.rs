@@ -83,7 +83,7 @@ fn compare(comparison: &Comparison, outcome: bool, name: &str, tap: &Checked) ->
         Literal::Text(text) if is_text && text.is_ascii() => KernelLiteral::Text(text.clone()),
         // The kernel's globs have more syntax than ours, and its `?` is a byte.
         Literal::Glob(glob) if is_text => {
-            let pattern = glob.pattern();
+            let pattern = glob.to_string();
             KernelLiteral::Text(
                 Some(pattern)
                     .filter(|text| text.is_ascii() && !text.contains(['?', '[', '\\', '!']))?,

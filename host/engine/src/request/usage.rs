@@ -133,7 +133,7 @@ fn check_text(name: &str, comparison: &Comparison, taps: &[Checked]) -> Result<(
     });
     if let Some(cases) = cases {
         let text = match &comparison.literal {
-            Literal::Glob(glob) => glob.pattern(),
+            Literal::Glob(glob) => glob.to_string(),
             _ => wanted.cloned().unwrap_or_default(),
         };
         // Cases share a prefix, which people and reports leave off.
