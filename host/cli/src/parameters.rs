@@ -5,8 +5,8 @@ use clap::builder::PossibleValuesParser;
 use clap::error::ContextKind;
 use clap::{Arg, ArgAction, CommandFactory};
 use probebox_diagnostic::usage;
+use probebox_output::Value;
 use probebox_policy::{Argument, Manifest, Parameter, ParameterType};
-use probebox_sandbox::protocol::Value;
 
 use crate::args::{self, usage_error};
 use crate::render::escape::{self, escaped};

@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
-use probebox_sandbox::protocol::{Answer, Group, Lookup};
+use probebox_output::Group;
+use probebox_sandbox::protocol::{Answer, Lookup};
 
 use crate::error::Reply;
 use crate::event::batch::Batch;

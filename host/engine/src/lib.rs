@@ -4,7 +4,6 @@
 //! only in the `backend` behind it.
 
 mod backend;
-pub mod buckets;
 mod error;
 mod event;
 mod filter;
@@ -18,9 +17,9 @@ mod request;
 use std::path::PathBuf;
 
 use probebox_debuginfo::Target;
+use probebox_output::Value;
 use probebox_policy::{Budgets, Grants, Recipe};
 use probebox_process::Programs;
-use probebox_sandbox::protocol::Value;
 use probebox_tracefs::PlanOptions;
 
 pub use event::shown::{Cell, Event};

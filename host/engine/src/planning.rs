@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use probebox_debuginfo::{Site, split_definition};
+use probebox_output::Group;
 use probebox_probe::Probe;
-use probebox_sandbox::protocol::{Answer, Group, Lookup, Query, Request};
+use probebox_sandbox::protocol::{Answer, Lookup, Query, Request};
 use probebox_tracefs::{self as tracefs, Features};
 
 use crate::backend::{Backend, Notice};

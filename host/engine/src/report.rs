@@ -5,7 +5,7 @@
 
 use std::io;
 
-use probebox_sandbox::protocol::{Histogram, Layout, Table, Value};
+use probebox_output::{Histogram, Layout, Table, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::event::shown::Event;
@@ -28,7 +28,7 @@ pub trait Report {
     fn note(&mut self, text: &str) -> io::Result<()>;
     /// Each row has a cell for every column, and a table's name always has the same columns.
     fn rows(&mut self, table: &Table, layout: Layout, rows: &[Vec<Value>]) -> io::Result<()>;
-    /// The buckets rise, and each `low` is a boundary of [`crate::buckets`].
+    /// The buckets rise, and each `low` is a boundary of [`probebox_output::buckets`].
     fn histogram(&mut self, histogram: &Histogram) -> io::Result<()>;
     /// Called whenever the recipe returns, so that output keeps up with the events.
     fn flush(&mut self) -> io::Result<()>;

@@ -6,13 +6,13 @@
 
 use std::slice;
 
+use probebox_output::{Group, Histogram, Layout, Table, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::bindings::probebox::tracing as wit;
-pub use wit::output::Role;
-pub use wit::probes::{Definition, Group};
+pub use wit::probes::Definition;
 pub use wit::symbols::{Member, Site, Source, Variable};
-pub use wit::types::{Bucket, Error, ErrorKind, Value};
+pub use wit::types::{Error, ErrorKind};
 
 /// How many sites one answer holds.
 pub const PAGE: usize = 4096;
@@ -192,35 +192,6 @@ pub enum Action {
         rows: Vec<Vec<Value>>,
     },
     Histogram(Histogram),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Table {
-    pub name: String,
-    pub columns: Vec<Column>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Column {
-    pub name: String,
-    pub unit: String,
-    pub role: Role,
-}
-
-/// Which method of `table` gave the rows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Layout {
-    Print,
-    Append,
-    Preview,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Histogram {
-    pub name: String,
-    pub key: String,
-    pub unit: String,
-    pub buckets: Vec<Bucket>,
 }
 
 /// The supervisor's side of the imports. An `Err` from either method ends the call and the run.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
 use probebox_diagnostic::failed;
-use probebox_sandbox::protocol::{Bucket, Column, Histogram, Role, Table, Value};
+use probebox_output::{Bucket, Column, Histogram, Role, Table, Value};
 
 use super::{HostResults, Rows};
 

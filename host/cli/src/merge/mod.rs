@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use probebox_diagnostic::failed;
 use probebox_engine::{RunInfo, Stopped};
-use probebox_sandbox::protocol::{Histogram, Table, Value};
+use probebox_output::{Histogram, Table, Value};
 use serde::Deserialize;
 
 pub use combine::{Merged, combine};

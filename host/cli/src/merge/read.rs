@@ -7,8 +7,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use probebox_diagnostic::{Diagnostic, failed};
-use probebox_engine::{RunInfo, buckets};
-use probebox_sandbox::protocol::{Histogram, Role, Table, Value};
+use probebox_engine::RunInfo;
+use probebox_output::{Histogram, Role, Table, Value, buckets};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 

@@ -1,7 +1,6 @@
 //! Distributions, as percentiles and bars.
 
-use probebox_engine::buckets;
-use probebox_sandbox::protocol::{Bucket, Histogram};
+use probebox_output::{Bucket, Histogram, buckets};
 
 use super::escape::escaped;
 use super::grid::Grid;

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use probebox_engine::{Cell, Event, Planned, RunInfo, SiteInfo, Summary, buckets};
-use probebox_sandbox::protocol::{Column, Histogram, Role, Table, Value};
+use probebox_engine::{Cell, Event, Planned, RunInfo, SiteInfo, Summary};
+use probebox_output::{Column, Histogram, Role, Table, Value, buckets};
 use serde::Deserialize;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value as Json, json};

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use probebox_sandbox::protocol::{Column, Histogram, Role, Table, Value};
+use probebox_output::{Column, Histogram, Role, Table, Value};
 use serde_json::json;
 
 use super::console::Results;

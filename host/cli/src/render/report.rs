@@ -6,8 +6,8 @@ use std::io;
 use anyhow::{Result, ensure};
 use probebox_diagnostic::failed;
 use probebox_engine::{Event, Phase, Planned, Report, RunInfo, SiteInfo, Summary};
+use probebox_output::{Histogram, Layout, Table, Value};
 use probebox_policy::{Capability, Grants, flags};
-use probebox_sandbox::protocol::{Histogram, Layout, Table, Value};
 use serde_json::json;
 
 use super::account::{self, FewSkips};

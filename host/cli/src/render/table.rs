@@ -1,6 +1,6 @@
 //! A recipe's tables, as text.
 
-use probebox_sandbox::protocol::{Column, Role, Table, Value};
+use probebox_output::{Column, Role, Table, Value};
 
 use super::escape::escaped;
 use super::grid::Grid;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 
 use probebox_engine::Event;
-use probebox_sandbox::protocol::{Histogram, Table, Value};
+use probebox_output::{Histogram, Table, Value};
 
 use super::console::{self, Results};
 use super::event::{self, EventLines};

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use probebox_diagnostic::refused;
-use probebox_sandbox::protocol::Group;
+use probebox_output::Group;
 
 use crate::event::batch::{Batch, Datum, Head, Row};
 use crate::event::fallback::Fallbacks;

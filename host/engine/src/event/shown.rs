@@ -1,6 +1,6 @@
 //! Events as they are shown, to the operator and to the recipe.
 
-use probebox_sandbox::protocol::Value;
+use probebox_output::Value;
 
 use crate::event::batch::{Datum, Kind, Row};
 use crate::event::tap::Tap;

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use probebox_sandbox::protocol::{Bucket, Group, Value};
+use probebox_output::{Bucket, Group, Value, buckets};
 
-use crate::buckets;
 use crate::event::shown::Cell;
 
 #[derive(Default)]

@@ -1,14 +1,12 @@
 //! Checks what a recipe writes, and keeps its amount in proportion to the run.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use probebox_diagnostic::refused;
-use probebox_sandbox::protocol::{Action, Bucket, Column, Histogram, Layout, Table, Value};
+use probebox_output::{Column, Histogram, Layout, Table, Value};
+use probebox_sandbox::protocol::Action;
 
 use crate::backend::Notice;
-use crate::buckets;
 use crate::error::written;
 use crate::event::router::Router;
 use crate::report::Report;
@@ -146,7 +144,7 @@ impl<'a> Output<'a> {
                 rows,
             } => self.report.rows(&table, layout, &rows),
             Action::Histogram(histogram) => {
-                self.report.histogram(&with_shared_boundaries(histogram))
+                self.report.histogram(&histogram.with_shared_boundaries())
             }
             Action::TickEvery(_) | Action::Stop => Ok(()),
         })
@@ -181,20 +179,4 @@ fn weight(action: &Action, router: &Router) -> usize {
             }) => name.len() + key.len() + unit.len() + PIECE_BYTES * buckets.len(),
             Action::TickEvery(_) | Action::Stop => 0,
         }
-}
-
-fn with_shared_boundaries(histogram: Histogram) -> Histogram {
-    let mut counts = BTreeMap::<i64, u64>::new();
-    for bucket in histogram.buckets.iter().filter(|bucket| bucket.count > 0) {
-        let count = counts.entry(buckets::low(bucket.low)).or_default();
-        *count = count.saturating_add(bucket.count);
-    }
-    let buckets = counts
-        .into_iter()
-        .map(|(low, count)| Bucket { low, count })
-        .collect();
-    Histogram {
-        buckets,
-        ..histogram
-    }
 }

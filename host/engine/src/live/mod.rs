@@ -12,9 +12,10 @@ use std::cmp::Reverse;
 
 use anyhow::{Result, bail, ensure};
 use probebox_diagnostic::{Diagnostic, refused};
+use probebox_output::Group;
 use probebox_policy::Budgets;
 use probebox_probe::{Half, ProbeId};
-use probebox_sandbox::protocol::{Answer, Group, Lookup};
+use probebox_sandbox::protocol::{Answer, Lookup};
 use probebox_tracefs::{self as tracefs, Losses, Plan};
 
 use crate::backend::{Backend, Notice, Source, Step};

@@ -7,7 +7,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
-use probebox_sandbox::protocol::{Answer, Error, Group, Lookup, Source};
+use probebox_output::Group;
+use probebox_sandbox::protocol::{Answer, Error, Lookup, Source};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, from_str, json};
 

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use foldhash::{HashMap, HashSet};
-use probebox_sandbox::protocol::{self as wit, Answer, Group, Lookup};
+use probebox_output::Group;
+use probebox_sandbox::protocol::{self as wit, Answer, Lookup};
 
 use super::Recording;
 use super::format::{self, Fact, StoredCall};

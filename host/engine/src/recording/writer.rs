@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use foldhash::HashSet;
 use probebox_debuginfo::Target;
-use probebox_sandbox::protocol::{Answer, Group, Lookup};
+use probebox_output::Group;
+use probebox_sandbox::protocol::{Answer, Lookup};
 use serde::Serialize;
 
 use super::format::{self, Fact, Piece, StoredCall, StoredTap};

@@ -97,12 +97,13 @@ fn names<'a>(list: impl IntoIterator<Item = &'a String>) -> Result<(), Limit> {
 
 #[cfg(test)]
 mod tests {
+    use probebox_output::{Column, Layout, Role, Table, Value};
     use proptest::collection::vec;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::protocol::{Column, Layout, Question, Request, Role, Table, Value};
+    use crate::protocol::{Question, Request};
 
     fn encode(reply: &Reply) -> Vec<u8> {
         postcard::to_stdvec(reply).unwrap()

@@ -16,7 +16,7 @@ use super::link::Link;
 use super::memory::Memory;
 use crate::bindings::probebox::tracing::types;
 use crate::limits::{Limits, MAX_HANDLES};
-use crate::protocol::{Action, Answer, Call, Question, Value};
+use crate::protocol::{Action, Answer, Call, Question};
 use crate::wire::{Columns, Reply};
 
 /// What keeping one more string costs, beyond its bytes.
@@ -46,7 +46,7 @@ pub struct State {
     /// The probe whose unfinished calls are the supervisor's batch, and their number.
     unfinished: Option<(u32, u32)>,
     /// Those that have been asked for, which a recipe may do for each of thousands of places.
-    parameters: BTreeMap<String, Vec<Value>>,
+    parameters: BTreeMap<String, Vec<types::Value>>,
     resources: ResourceTable,
     wasi: wasi::Wasi,
 }

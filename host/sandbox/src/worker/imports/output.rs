@@ -1,11 +1,13 @@
 //! The `output` interface.
 
+use probebox_output::{Column, Histogram, Layout, Table};
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
 use super::{Held, State};
-use crate::bindings::probebox::tracing::output::{Host, HostTable};
-use crate::protocol::{Action, Bucket, Column, Histogram, Layout, Role, Table, Value};
+use crate::bindings::each;
+use crate::bindings::probebox::tracing::output::{Bucket, Host, HostTable, Role, Value};
+use crate::protocol::Action;
 
 pub type HeldTable = Held<Table>;
 type Handle = Resource<HeldTable>;
@@ -30,7 +32,7 @@ impl Host for State {
             name,
             key,
             unit,
-            buckets,
+            buckets: each(buckets),
         }))
     }
 }
@@ -41,7 +43,7 @@ impl State {
         self.act(Action::Rows {
             table,
             layout,
-            rows,
+            rows: rows.into_iter().map(each).collect(),
         })
     }
 }
@@ -54,6 +56,7 @@ impl HostTable for State {
 
     fn column(&mut self, table: Handle, name: String, unit: String, role: Role) -> Result<()> {
         let table = self.grow(&table, name.len() + unit.len())?;
+        let role = role.into();
         table.columns.push(Column { name, unit, role });
         Ok(())
     }

@@ -4,10 +4,11 @@ use wasmtime::Result;
 use wasmtime::component::Resource;
 
 use super::{Held, State, ask, certain};
-use crate::bindings::probebox::tracing::probes::{Batch, Host, HostBatch, HostRequest};
-use crate::protocol::{
-    Action, Answer, Definition, Error, ErrorKind, Group, Question, Request, Tally, Value,
+use crate::bindings::each;
+use crate::bindings::probebox::tracing::probes::{
+    Batch, Group, Host, HostBatch, HostRequest, Value,
 };
+use crate::protocol::{Action, Answer, Definition, Error, ErrorKind, Question, Request, Tally};
 
 pub type HeldRequest = Held<Request>;
 type Handle = Resource<HeldRequest>;
@@ -18,11 +19,11 @@ impl Host for State {
     }
 
     fn groups(&mut self, probe: u32) -> Result<Result<Vec<Group>, Error>> {
-        Ok(ask!(self, Question::Groups { probe, take: false }, Groups))
+        Ok(ask!(self, Question::Groups { probe, take: false }, Groups).map(each))
     }
 
     fn take_groups(&mut self, probe: u32) -> Result<Result<Vec<Group>, Error>> {
-        Ok(ask!(self, Question::Groups { probe, take: true }, Groups))
+        Ok(ask!(self, Question::Groups { probe, take: true }, Groups).map(each))
     }
 
     fn unfinished(&mut self, probe: u32) -> Result<Result<Resource<Batch>, Error>> {
@@ -157,7 +158,7 @@ impl HostBatch for State {
         field: String,
     ) -> Result<Result<Vec<Value>, Error>> {
         self.select(&batch)?;
-        Ok(ask!(self, Question::Values(field), Values))
+        Ok(ask!(self, Question::Values(field), Values).map(each))
     }
 
     fn print(&mut self, batch: Resource<Batch>, positions: Option<Vec<u32>>) -> Result<()> {

@@ -3,15 +3,20 @@
 use wasmtime::Result;
 
 use super::{State, ask, certain};
-use crate::bindings::probebox::tracing::run::Host;
-use crate::protocol::{Action, Question, Value};
+use crate::bindings::each;
+use crate::bindings::probebox::tracing::run::{Host, Value};
+use crate::protocol::{Action, Question};
 
 impl Host for State {
     fn parameter(&mut self, name: String) -> Result<Vec<Value>> {
         if let Some(values) = self.parameters.get(&name) {
             return Ok(values.clone());
         }
-        let values = certain(ask!(self, Question::Parameter(name.clone()), Values))?;
+        let values = each(certain(ask!(
+            self,
+            Question::Parameter(name.clone()),
+            Values
+        ))?);
         self.parameters.insert(name, values.clone());
         Ok(values)
     }
