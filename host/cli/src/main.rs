@@ -42,7 +42,7 @@ fn main() -> ExitCode {
     console::settle();
     let Some(error) = outcome
         .err()
-        .filter(|error| !DiagnosticKind::OutputClosed.is(&error))
+        .filter(|error| !DiagnosticKind::OutputClosed.is(error))
     else {
         return ExitCode::SUCCESS;
     };
