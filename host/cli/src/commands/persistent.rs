@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail, ensure};
 use probebox_diagnostic::{failed, usage};
 use probebox_engine::Probing;
+use probebox_glob::Glob;
 use probebox_policy::{BudgetFlags, Policy};
 use probebox_probe::Probe;
 use probebox_process::ProgramContext;
@@ -109,13 +110,12 @@ pub fn del(pattern: &str) -> Result<()> {
     let name = pattern
         .strip_prefix(&format!("{GROUP}:"))
         .unwrap_or(pattern);
-    let glob = globset::Glob::new(name).and_then(|glob| globset::GlobSet::new([glob]));
-    let glob = glob.map_err(|error| usage(error.to_string()))?;
+    let glob = Glob::new(name).map_err(|error| usage(error.message))?;
     let tracefs = Tracefs::open()?;
     let events = persistent::list(&tracefs)?
         .into_iter()
         .map(|site| site.event);
-    let events: BTreeSet<_> = events.filter(|event| glob.is_match(event)).collect();
+    let events: BTreeSet<_> = events.filter(|event| glob.matches(event)).collect();
     if events.is_empty() {
         bail!(
             failed(format!("no persistent probe matches `{pattern}`"))
