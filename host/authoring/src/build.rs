@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
+use probebox_diagnostic::failed;
 use probebox_policy::{Manifest, Recipe, embed_manifest};
 
 use crate::{Language, MANIFEST, SDK, component, files, toolchain};
@@ -21,12 +22,13 @@ pub struct Project {
 }
 
 impl Project {
+    /// Fails unless the folder has a sound manifest.
     pub fn open(folder: &Path) -> Result<Self> {
         let manifest = folder.join(MANIFEST);
         ensure!(
             manifest.exists(),
-            "there is no {}\nhelp: `probebox new` starts a recipe's folder",
-            manifest.display()
+            failed(format!("there is no {}", manifest.display()))
+                .help("`probebox new` starts a recipe's folder")
         );
         Self::of_manifest(&manifest)
     }
@@ -50,12 +52,10 @@ impl Project {
     /// Runs the language's toolchain, and gives the path of the recipe.
     pub fn build(&self, output: Option<&Path>) -> Result<PathBuf> {
         let Some(language) = Language::of(&self.folder)? else {
-            bail!(
-                "{} has none of {}\n\
-                 help: for another language, compile it yourself and run `probebox build FILE.wasm`",
-                self.folder.display(),
-                Language::main_files()
-            );
+            let (folder, files) = (self.folder.display(), Language::main_files());
+            bail!(failed(format!("{folder} has none of {files}")).help(
+                "for another language, compile it yourself and run `probebox build FILE.wasm`"
+            ));
         };
         language.write_sdk(&self.folder)?;
         let component = component::from_wasm(toolchain::compile(language, &self.folder)?)?;
@@ -118,11 +118,9 @@ pub fn give_manifest(
     let mut usual = [&beside, Path::new(MANIFEST)].into_iter();
     let manifest = manifest
         .or_else(|| usual.find(|path| path.exists()))
-        .with_context(|| {
-            format!(
-                "there is no {}\nhelp: name the recipe's manifest with --manifest",
-                beside.display()
-            )
+        .ok_or_else(|| {
+            failed(format!("there is no {}", beside.display()))
+                .help("name the recipe's manifest with --manifest")
         })?;
     let project = Project::of_manifest(manifest)?;
     let component =

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use probebox_diagnostic::failed;
 use serde_json::{Map, Value};
 
 use crate::{Project, files};
@@ -11,11 +12,13 @@ use crate::{Project, files};
 /// The lines of a replay that are the host's, and say nothing of the recipe.
 const NOT_RESULTS: [&str; 3] = ["run", "skip", "summary"];
 
-type Object = Map<String, Value>;
+type JsonLine = Map<String, Value>;
 
 /// `tests/NAME.recording` and `tests/NAME.expected`.
 pub struct Case {
+    /// What is replayed. It may be missing.
     pub recording: PathBuf,
+    /// The results, as JSON Lines. It may be missing.
     pub expected: PathBuf,
 }
 
@@ -35,10 +38,12 @@ impl Case {
         }
         stems.sort();
         stems.dedup();
+        let tests = tests.display();
         ensure!(
             !stems.is_empty(),
-            "there are no recordings in {0}\nhelp: make one with `probebox run --record {0}/NAME.recording ...`",
-            tests.display()
+            failed(format!("there are no recordings in {tests}")).help(format!(
+                "make one with `probebox run --record {tests}/NAME.recording ...`"
+            ))
         );
         let case = |stem: PathBuf| Self {
             recording: stem.with_added_extension("recording"),
@@ -85,7 +90,7 @@ impl Case {
 }
 
 /// The recipe's results among these JSON Lines, with their line numbers.
-fn results(text: &[u8]) -> Result<Vec<(usize, Object)>> {
+fn results(text: &[u8]) -> Result<Vec<(usize, JsonLine)>> {
     let text = str::from_utf8(text)
         .context("it is not UTF-8")?
         .trim_start_matches('\u{feff}');
@@ -94,7 +99,7 @@ fn results(text: &[u8]) -> Result<Vec<(usize, Object)>> {
         .zip(text.lines())
         .filter(|(_, line)| !line.trim().is_empty())
     {
-        let object: Object = serde_json::from_str(line).unwrap_or_default();
+        let object: JsonLine = serde_json::from_str(line).unwrap_or_default();
         let kind = object.get("type").and_then(Value::as_str);
         let kind =
             kind.with_context(|| format!("line {number} is not a JSON object with a `type`"))?;

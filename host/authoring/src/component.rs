@@ -1,6 +1,7 @@
 //! Making a component of a core module.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
+use probebox_diagnostic::failed;
 use wasi_preview1_component_adapter_provider::{
     WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
 };
@@ -17,7 +18,7 @@ pub fn from_wasm(mut wasm: Vec<u8>) -> Result<Vec<u8>> {
     }
     ensure!(
         Parser::is_core_wasm(&wasm),
-        "it is not WebAssembly\nhelp: give a recipe's folder, or a .wasm file"
+        failed("it is not WebAssembly").help("give a recipe's folder, or a .wasm file")
     );
     if !names_its_world(&wasm).context("it is damaged")? {
         let mut sources = SourceMap::default();
@@ -30,11 +31,10 @@ pub fn from_wasm(mut wasm: Vec<u8>) -> Result<Vec<u8>> {
         embed_component_metadata(&mut wasm, &wit, world, StringEncoding::UTF8)?;
     }
     encode(&wasm).map_err(|error| {
-        anyhow!(
-            "the module does not fit the world `probebox:tracing/recipe`: {}\n\
-             help: it must export `lifecycle`, and import only that world and WASI",
-            error.root_cause()
-        )
+        let why = error.root_cause();
+        let what = format!("the module does not fit the world `probebox:tracing/recipe`: {why}");
+        let help = "it must export `lifecycle`, and import only that world and WASI";
+        failed(what).help(help).into()
     })
 }
 

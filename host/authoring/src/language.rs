@@ -4,14 +4,20 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
+use probebox_diagnostic::failed;
 
 use crate::{SDK, files};
 
+/// What a recipe is written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
+    /// Built by cargo.
     Rust,
+    /// Built by clang.
     C,
+    /// Built by componentize-py.
     Python,
+    /// Built by componentize-qjs.
     Js,
 }
 
@@ -46,12 +52,12 @@ impl Language {
             .into_iter()
             .filter(|language| folder.join(language.main_file()).exists());
         match (found.next(), found.next()) {
-            (Some(one), Some(other)) => bail!(
-                "{} has both {} and {}, so its language is unclear\nhelp: move one of them away",
-                folder.display(),
-                one.main_file(),
-                other.main_file()
-            ),
+            (Some(one), Some(other)) => {
+                let (folder, one, other) = (folder.display(), one.main_file(), other.main_file());
+                let what =
+                    format!("{folder} has both {one} and {other}, so its language is unclear");
+                bail!(failed(what).help("move one of them away"))
+            }
             (language, _) => Ok(language),
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! The templates, the WIT and each language's helper are part of this crate, so a recipe depends on
 //! no published package.
+#![deny(missing_docs)]
 
 mod build;
 mod case;

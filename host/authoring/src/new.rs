@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use probebox_diagnostic::failed;
 
 use crate::{Language, MANIFEST, files};
 
@@ -27,8 +28,7 @@ pub fn new(language: Language, folder: &Path) -> Result<()> {
     for (path, _) in &template {
         ensure!(
             path.symlink_metadata().is_err(),
-            "{} exists already\nhelp: name a new or empty folder",
-            path.display()
+            failed(format!("{} exists already", path.display())).help("name a new or empty folder")
         );
     }
     template

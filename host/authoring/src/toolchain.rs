@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs, iter};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
+use probebox_diagnostic::failed;
 use serde_json::Value;
 
 use crate::{Language, SDK, files, quickjs};
@@ -17,7 +18,7 @@ const C_TARGET: [&str; 2] = ["--target=wasm32-wasi", "-mexec-model=reactor"];
 const PYTHON_PACKAGE: &str = "componentize-py==0.25.1";
 const JS_PACKAGE: &str = "componentize-qjs@0.5.0";
 const AT_BUILD_TIME: &str =
-    "\nhelp: a module's top level runs now, so it can use probebox only from `start` onwards";
+    "a module's top level runs now, so it can use probebox only from `start` onwards";
 
 /// Compiles a recipe's folder to a core module or a component.
 pub fn compile(language: Language, folder: &Path) -> Result<Vec<u8>> {
@@ -42,20 +43,15 @@ fn rust(folder: &Path) -> Result<PathBuf> {
     let mut ask = tool("rustc", folder);
     let library = run(
         ask.args(["--print", "target-libdir", "--target", RUST_TARGET]),
-        "",
+        None,
     )?;
     if !Path::new(library.trim_end()).exists() {
         return Err(missing(&format!("Rust's {RUST_TARGET} target"), &install));
     }
     let mut build = tool(cargo, folder);
-    build.args([
-        "build",
-        "--release",
-        "--target",
-        RUST_TARGET,
-        "--message-format=json-render-diagnostics",
-    ]);
-    let messages = run(&mut build, "")?;
+    build.args(["build", "--release", "--target", RUST_TARGET]);
+    build.arg("--message-format=json-render-diagnostics");
+    let messages = run(&mut build, None)?;
     let mut made = messages.lines().rev().filter_map(|line| {
         let message: Value = serde_json::from_str(line).ok()?;
         let mut names = message["filenames"]
@@ -66,18 +62,13 @@ fn rust(folder: &Path) -> Result<PathBuf> {
             .find(|name| name.ends_with(".wasm"))
             .map(PathBuf::from)
     });
-    made.next().context(
-        "cargo made no .wasm file\nhelp: set `crate-type = [\"cdylib\"]` under [lib] in Cargo.toml",
-    )
+    let help = "set `crate-type = [\"cdylib\"]` under [lib] in Cargo.toml";
+    (made.next()).ok_or_else(|| failed("cargo made no .wasm file").help(help).into())
 }
 
 fn c(folder: &Path, output: &Path) -> Result<()> {
-    let lacking = || {
-        missing(
-            "clang with WASI's C library",
-            &format!("sudo apt-get install {C_PACKAGES}"),
-        )
-    };
+    let install = format!("sudo apt-get install {C_PACKAGES}");
+    let lacking = || missing("clang with WASI's C library", &install);
     let wasi_sdk = env::var_os("WASI_SDK_PATH")
         .and_then(|sdk| find([Path::new(&sdk).join("bin/clang")], None));
     let clang = wasi_sdk
@@ -98,21 +89,15 @@ fn c(folder: &Path, output: &Path) -> Result<()> {
     build.args(["-gline-tables-only", "-fdebug-compilation-dir=."]);
     // A stack that overflows then traps, instead of running over the globals.
     build.args(["-Wl,--stack-first,-z,stack-size=1048576"]);
-    run(build.args(sources).arg("-o").arg(output), "")
-        .map(drop)
-        .map_err(|error| {
-            // If not even nothing compiles, the recipe is not at fault.
-            let mut empty = tool(&clang, folder);
-            empty
-                .args(C_TARGET)
-                .args(["-include", "stdio.h", "-xc", "/dev/null", "-o"])
-                .arg(output);
-            if run(empty.stderr(Stdio::null()), "").is_ok() {
-                error
-            } else {
-                lacking()
-            }
-        })
+    let Err(error) = run(build.args(sources).arg("-o").arg(output), None) else {
+        return Ok(());
+    };
+    // If not even nothing compiles, the recipe is not at fault.
+    let mut empty = tool(&clang, folder);
+    empty.args(C_TARGET).stderr(Stdio::null());
+    empty.args(["-include", "stdio.h", "-xc", "/dev/null", "-o"]);
+    run(empty.arg(output), None).map_err(|_| lacking())?;
+    Err(error)
 }
 
 fn python(folder: &Path, output: &Path) -> Result<()> {
@@ -128,49 +113,24 @@ fn python(folder: &Path, output: &Path) -> Result<()> {
     if venv.exists() {
         build.env("VIRTUAL_ENV", venv);
     }
-    build.args([
-        "-d",
-        &format!("{SDK}/wit"),
-        "-w",
-        "recipe",
-        "componentize",
-        "-p",
-        ".",
-        "-p",
-        SDK,
-    ]);
-    run(
-        build.args(["probebox_main", "-o"]).arg(output),
-        AT_BUILD_TIME,
-    )
-    .map(drop)
+    build.args(["-d", &format!("{SDK}/wit"), "-w", "recipe", "componentize"]);
+    build.args(["-p", ".", "-p", SDK, "probebox_main", "-o"]);
+    run(build.arg(output), Some(AT_BUILD_TIME)).map(drop)
 }
 
 fn js(folder: &Path, output: &Path) -> Result<()> {
-    let componentize = find(["componentize-qjs"], Some(folder.join("node_modules/.bin")))
-        .ok_or_else(|| {
-            missing(
-                "componentize-qjs",
-                &format!(
-                    "npm install --prefix {} --save-dev --save-exact {JS_PACKAGE}",
-                    quoted(folder)
-                ),
-            )
-        })?;
+    let own = folder.join("node_modules/.bin");
+    let componentize = find(["componentize-qjs"], Some(own)).ok_or_else(|| {
+        let folder = quoted(folder);
+        let install = format!("npm install --prefix {folder} --save-dev --save-exact {JS_PACKAGE}");
+        missing("componentize-qjs", &install)
+    })?;
     let wit = output.with_file_name("wit");
     quickjs::write_wit_with_owned_batch(&wit)?;
     let mut build = tool(componentize, folder);
-    build.args([
-        "--sync",
-        "--module-root",
-        ".",
-        "--js",
-        &format!("{SDK}/main.js"),
-    ]);
-    run(
-        build.arg("--wit").arg(wit).arg("-o").arg(output),
-        AT_BUILD_TIME,
-    )?;
+    build.args(["--sync", "--module-root", ".", "--js"]);
+    build.arg(format!("{SDK}/main.js")).arg("--wit").arg(wit);
+    run(build.arg("-o").arg(output), Some(AT_BUILD_TIME))?;
     quickjs::borrow_batch_again(output)
 }
 
@@ -199,7 +159,7 @@ fn tool(program: impl AsRef<OsStr>, folder: &Path) -> Command {
 }
 
 /// Gives the tool's standard output. Its complaints go straight to the user.
-fn run(command: &mut Command, help: &str) -> Result<String> {
+fn run(command: &mut Command, help: Option<&str>) -> Result<String> {
     let program = Path::new(command.get_program()).to_owned();
     let output = command
         .output()
@@ -207,13 +167,14 @@ fn run(command: &mut Command, help: &str) -> Result<String> {
     let name = program.file_name().unwrap_or_default().display();
     ensure!(
         output.status.success(),
-        "{name} failed, as it says above{help}"
+        failed(format!("{name} failed, as it says above")).helps(help.map(String::from))
     );
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 fn missing(what: &str, install: &str) -> anyhow::Error {
-    anyhow!("{what} is not installed\nhelp: run `{install}`")
+    let missing = failed(format!("{what} is not installed"));
+    missing.help(format!("run `{install}`")).into()
 }
 
 /// A path as one word for a shell.

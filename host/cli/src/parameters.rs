@@ -6,7 +6,7 @@ use clap::error::ContextKind;
 use clap::{Arg, ArgAction, CommandFactory};
 use probebox_diagnostic::usage;
 use probebox_output::Value;
-use probebox_policy::{Argument, Manifest, Parameter, ParameterType};
+use probebox_policy::{Manifest, Parameter, ParameterType};
 
 use crate::args::{self, usage_error};
 use crate::render::escape::{self, escaped};
@@ -32,20 +32,11 @@ pub fn parse(
             .get_many::<String>(&parameter.name)
             .into_iter()
             .flatten())
-        .map(|text| parameter.parse(text).map(value))
+        .map(|text| parameter.parse(text))
         .collect::<Result<_>>(),
     };
     let named = |parameter: &Parameter| Ok((parameter.name.clone(), values(parameter)?));
     manifest.parameters.iter().map(named).collect()
-}
-
-fn value(argument: Argument) -> Value {
-    match argument {
-        Argument::Text(text) => Value::Text(text),
-        Argument::Integer(number) => Value::Signed(number),
-        Argument::Flag(on) => Value::Boolean(on),
-        Argument::Nanoseconds(count) => Value::Unsigned(count),
-    }
 }
 
 fn argument(parameter: &Parameter) -> Arg {

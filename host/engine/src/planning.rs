@@ -4,7 +4,7 @@ use anyhow::Result;
 use probebox_debuginfo::{Site, split_definition};
 use probebox_output::Group;
 use probebox_probe::Probe;
-use probebox_sandbox::protocol::{Answer, Lookup, Query, Request};
+use probebox_sandbox::protocol::{Answer, Lookup, Request, SiteQuery};
 use probebox_tracefs::{self as tracefs, Features};
 
 use crate::backend::{Backend, Notice};
@@ -57,10 +57,10 @@ pub fn define(
     let features = Features::assumed();
     let mut planner = Planner::new(Resolver::new(probing, &typed, max_sites, false), &features);
     let (place, reads) = split_definition(definition)?;
-    let sites = planner.resolver.search(&Query {
+    let sites = planner.resolver.search(&SiteQuery {
         place,
         inlines,
-        ..Query::default()
+        ..SiteQuery::default()
     })?;
     let spec = Spec::parse(Request {
         sites,

@@ -5,6 +5,7 @@ use std::mem::discriminant;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail};
+use probebox_diagnostic::failed;
 use probebox_glob::Glob;
 use serde::Deserialize;
 
@@ -30,20 +31,29 @@ pub const STACK: &str = "stack";
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Capability {
+    /// `probe=`: where probes may go.
     Probe(Places),
+    /// Parameters, locals and return values.
     Values,
-    Memory(Memory),
+    /// `memory=`: what may be read behind kernel pointers.
+    Memory(MemoryPattern),
+    /// Kernel strings, within `memory=`.
     Strings,
-    Cast { from: Glob, to: Glob },
+    /// `cast=FROM:TO`
+    Cast(Glob, Glob),
+    /// The traced processes' memory.
     UserMemory,
+    /// Call stacks, as symbols.
     Stacks,
+    /// Real kernel addresses in place of tokens.
     Addresses,
+    /// Registers, offsets and every cast: in effect, all memory.
     Raw,
 }
 
 /// The kernel memory that `memory=` covers.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Memory {
+pub enum MemoryPattern {
     /// `*`
     All,
     /// `TYPE.FIELD`. A scalar behind a pointer has no fields, and goes by `TYPE.*`.
@@ -55,22 +65,35 @@ pub enum Memory {
 /// One thing that a request does, beyond placing a probe. Types are spelt as in C.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need<'a> {
+    /// It reads a parameter, a local or a return value.
     Values,
+    /// It reads a field through a pointer.
     Field {
+        /// The struct or union.
         owner: &'a str,
+        /// The member's name.
         field: &'a str,
     },
+    /// It reads the global of this name.
     Global(&'a str),
-    /// A scalar or a pointer of this type, read through a pointer to it.
+    /// It reads a scalar or a pointer of this type, through a pointer to it.
     Pointee(&'a str),
+    /// It reads a kernel string.
     Strings,
+    /// It takes memory for another type.
     Cast {
+        /// The declared type, or `TYPE.FIELD` for an untyped field.
         from: &'a str,
+        /// The type that is read.
         to: &'a str,
     },
+    /// It reads a process's memory.
     UserMemory,
+    /// It takes a call stack.
     Stacks,
+    /// It shows a kernel address unmasked.
     Addresses,
+    /// It reads something that no type describes.
     Raw,
 }
 
@@ -85,20 +108,22 @@ impl Need<'_> {
                 // A struct without a name goes by the path to it.
                 let path = format!("{}.{}", one_word(owner), one_word(field));
                 let (owner, field) = path.split_once('.').unwrap_or_default();
-                Capability::Memory(Memory::Field(Glob::literal(owner), Glob::literal(field)))
+                Capability::Memory(MemoryPattern::Field(
+                    Glob::literal(owner),
+                    Glob::literal(field),
+                ))
             }
             Self::Global(name) => {
                 // A static local's symbol is `name.N`, and a dot would make it a field.
-                Capability::Memory(Memory::Named(literal(
+                Capability::Memory(MemoryPattern::Named(literal(
                     name.split('.').next().unwrap_or(name),
                 )))
             }
-            Self::Pointee(name) => Capability::Memory(Memory::Field(literal(name), Glob::any())),
+            Self::Pointee(name) => {
+                Capability::Memory(MemoryPattern::Field(literal(name), Glob::any()))
+            }
             Self::Strings => Capability::Strings,
-            Self::Cast { from, to } => Capability::Cast {
-                from: pointed_at(from),
-                to: pointed_at(to),
-            },
+            Self::Cast { from, to } => Capability::Cast(pointed_at(from), pointed_at(to)),
             Self::UserMemory => Capability::UserMemory,
             Self::Stacks => Capability::Stacks,
             Self::Addresses => Capability::Addresses,
@@ -127,7 +152,7 @@ impl Capability {
             Self::Probe(Places::Everywhere),
             Self::Probe(Places::every_program()),
             Self::Values,
-            Self::Memory(Memory::All),
+            Self::Memory(MemoryPattern::All),
             Self::Strings,
             Self::UserMemory,
             Self::Stacks,
@@ -145,9 +170,7 @@ impl Capability {
         match (self, other) {
             (Self::Probe(a), Self::Probe(b)) => a.includes(b),
             (Self::Memory(a), Self::Memory(b)) => a.includes(b),
-            (Self::Cast { from: a, to: b }, Self::Cast { from: c, to: d }) => {
-                includes(a, c) && includes(b, d)
-            }
+            (Self::Cast(a, b), Self::Cast(c, d)) => includes(a, c) && includes(b, d),
             _ => self.may_allow(other),
         }
     }
@@ -155,7 +178,7 @@ impl Capability {
     /// Whether this could allow some of `other`, whatever their patterns.
     pub(crate) fn may_allow(&self, other: &Self) -> bool {
         discriminant(self) == discriminant(other)
-            || matches!((self, other), (Self::Raw, Self::Cast { .. }))
+            || matches!((self, other), (Self::Raw, Self::Cast(..)))
     }
 
     /// What this lets a recipe do, to follow "It asks to".
@@ -163,23 +186,23 @@ impl Capability {
         match self {
             Self::Probe(places) => format!("probe {}", places.in_words()),
             Self::Values => "read parameters, local variables and return values".to_owned(),
-            Self::Memory(Memory::All) => {
+            Self::Memory(MemoryPattern::All) => {
                 "read any kernel global, and follow kernel pointers to any field".to_owned()
             }
-            Self::Memory(Memory::Field(owner, field)) if field.is_any() => {
+            Self::Memory(MemoryPattern::Field(owner, field)) if field.is_any() => {
                 format!("follow kernel pointers to all of type {owner}")
             }
-            Self::Memory(Memory::Field(owner, field)) => {
+            Self::Memory(MemoryPattern::Field(owner, field)) => {
                 format!("follow kernel pointers to the field {field} of {owner}")
             }
-            Self::Memory(Memory::Named(name)) if *name == Glob::literal(STACK) => {
+            Self::Memory(MemoryPattern::Named(name)) if *name == Glob::literal(STACK) => {
                 "read locals on the kernel's stack, and what earlier calls left in them".to_owned()
             }
-            Self::Memory(Memory::Named(name)) => {
+            Self::Memory(MemoryPattern::Named(name)) => {
                 format!("read kernel globals and structs named {name}")
             }
             Self::Strings => "read kernel strings, such as file names".to_owned(),
-            Self::Cast { from, to } => format!("read memory of type {from} as {to}"),
+            Self::Cast(from, to) => format!("read memory of type {from} as {to}"),
             Self::UserMemory => {
                 "read the memory of the traced processes: without -p or -c, of every process"
                     .to_owned()
@@ -191,7 +214,7 @@ impl Capability {
     }
 }
 
-impl Memory {
+impl MemoryPattern {
     fn includes(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::All, _) => true,
@@ -226,16 +249,16 @@ fn parse(name: &str, pattern: Option<&str>) -> Result<Capability> {
     let without_struct = |text: &str| text.trim().trim_start_matches("struct ").to_owned();
     Ok(match (name, pattern) {
         ("probe", Some(pattern)) => Capability::Probe(pattern.parse()?),
-        ("memory", Some(pattern)) => Capability::Memory(Memory::parse(&without_struct(pattern))?),
+        ("memory", Some(pattern)) => {
+            Capability::Memory(MemoryPattern::parse(&without_struct(pattern))?)
+        }
         ("cast", Some(pattern)) => {
             let any = (pattern == "*").then_some(("*", "*"));
             let (from, to) = any
                 .or(pattern.split_once(':'))
                 .context("expected FROM:TO")?;
-            Capability::Cast {
-                from: pattern::in_kernel(&without_struct(from))?,
-                to: pattern::in_kernel(&without_struct(to))?,
-            }
+            let type_name = |text| pattern::in_kernel(&without_struct(text));
+            Capability::Cast(type_name(from)?, type_name(to)?)
         }
         ("values", None) => Capability::Values,
         ("strings", None) => Capability::Strings,
@@ -247,16 +270,14 @@ fn parse(name: &str, pattern: Option<&str>) -> Result<Capability> {
         ("memory", None) => bail!("it needs a pattern, such as memory=sk_buff.len"),
         ("cast", None) => bail!("it needs two types, such as cast=sock:tcp_sock"),
         _ if NAMES.contains(&name) => bail!("{name} takes no pattern"),
-        _ => match NAMES
-            .iter()
-            .find(|known| strsim::osa_distance(known, name) <= 2)
-        {
-            Some(known) => bail!("there is no such capability\nhelp: did you mean `{known}`?"),
-            None => bail!(
-                "there is no such capability\nhelp: use one of {}",
-                NAMES.join(", ")
-            ),
-        },
+        _ => {
+            let is_close = |known: &&str| strsim::osa_distance(known, name) <= 2;
+            let help = match NAMES.into_iter().find(is_close) {
+                Some(known) => format!("did you mean `{known}`?"),
+                None => format!("use one of {}", NAMES.join(", ")),
+            };
+            bail!(failed("there is no such capability").help(help))
+        }
     })
 }
 
@@ -289,11 +310,11 @@ impl fmt::Display for Capability {
         match self {
             Self::Probe(places) => write!(f, "probe={places}"),
             Self::Values => f.write_str("values"),
-            Self::Memory(Memory::All) => f.write_str("memory=*"),
-            Self::Memory(Memory::Field(owner, field)) => write!(f, "memory={owner}.{field}"),
-            Self::Memory(Memory::Named(name)) => write!(f, "memory={name}"),
+            Self::Memory(MemoryPattern::All) => f.write_str("memory=*"),
+            Self::Memory(MemoryPattern::Field(owner, field)) => write!(f, "memory={owner}.{field}"),
+            Self::Memory(MemoryPattern::Named(name)) => write!(f, "memory={name}"),
             Self::Strings => f.write_str("strings"),
-            Self::Cast { from, to } => write!(f, "cast={from}:{to}"),
+            Self::Cast(from, to) => write!(f, "cast={from}:{to}"),
             Self::UserMemory => f.write_str("user-memory"),
             Self::Stacks => f.write_str("stacks"),
             Self::Addresses => f.write_str("addresses"),

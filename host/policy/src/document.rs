@@ -1,6 +1,7 @@
 //! Reading the versioned TOML of manifests and policies.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
+use probebox_diagnostic::failed;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -19,16 +20,19 @@ pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8], limit: usize) -> Result<T
         limit >> 10
     );
     let text = str::from_utf8(bytes)
-        .ok()
-        .context("it is not UTF-8 text\nhelp: save it as UTF-8")?
+        .map_err(|_| failed("it is not UTF-8 text").help("save it as UTF-8"))?
         .replace("\r\n", "\n");
     // The version comes first, since a later format will have keys that this one lacks.
     match from_toml::<Versioned>(&text)?.format {
         Some(FORMAT) => from_toml(&text),
-        Some(other) => bail!(
-            "it has format {other}, and this probebox reads format {FORMAT}\nhelp: upgrade probebox"
-        ),
-        None => bail!("it does not state its format\nhelp: begin it with `format = {FORMAT}`"),
+        Some(other) => {
+            let what = format!("it has format {other}, and this probebox reads format {FORMAT}");
+            bail!(failed(what).help("upgrade probebox"))
+        }
+        None => {
+            let help = format!("begin it with `format = {FORMAT}`");
+            bail!(failed("it does not state its format").help(help))
+        }
     }
 }
 
@@ -39,10 +43,9 @@ fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T> {
         let breaks = text.bytes().take(start).filter(|&byte| byte == b'\n');
         let number = breaks.count();
         let line = text.lines().nth(number).unwrap_or_default();
-        let help = match line.contains(['\u{a0}', '“', '”', '‘', '’']) {
-            true => "\nhelp: it has a non-breaking space or a curly quote; retype the line",
-            false => "",
-        };
-        anyhow!("line {}: {}{help}", number + 1, error.message().trim_end())
+        let help = (line.contains(['\u{a0}', '“', '”', '‘', '’']))
+            .then(|| "it has a non-breaking space or a curly quote; retype the line".into());
+        let what = format!("line {}: {}", number + 1, error.message().trim_end());
+        failed(what).helps(help).into()
     })
 }

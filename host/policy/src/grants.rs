@@ -4,37 +4,38 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use probebox_diagnostic::{Diagnostic, refused};
-
 use probebox_glob::Glob;
 
+use crate::file::PolicyFile;
 use crate::hazards::hazard;
-use crate::places::{Exact, SiteNames, spell_path, summarise};
-use crate::rules::Rules;
+use crate::places::{ExactPlace, SiteNames, spell_path, summarise};
 use crate::{Capability, Need, flags};
 
 /// Answers each question of a run. Patterns are matched against resolved names, never each other.
 #[derive(Debug)]
 pub struct Grants {
     /// Who is asking, for messages.
-    subject: String,
-    needs: Vec<Capability>,
-    declared: Vec<Capability>,
-    granted: Vec<Capability>,
-    rules: Vec<Rules>,
+    pub(crate) subject: String,
+    pub(crate) needs: Vec<Capability>,
+    pub(crate) declared: Vec<Capability>,
+    pub(crate) granted: Vec<Capability>,
+    pub(crate) rules: Vec<PolicyFile>,
     /// In a plan: what passed only because the manifest is taken as granted.
-    assumed: Option<Mutex<Assumed>>,
+    pub(crate) assumed: Option<Mutex<Assumed>>,
 }
 
 #[derive(Debug, Default)]
-struct Assumed {
-    sites: BTreeSet<Exact>,
+pub(crate) struct Assumed {
+    sites: BTreeSet<ExactPlace>,
     /// The paths of those that were looked into.
     programs: BTreeSet<String>,
     others: Vec<Capability>,
 }
 
+/// What becomes of a site that does not end the run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SiteVerdict {
+    /// The manifest, the ceilings and the grants all cover it.
     Allowed,
     /// A deny pattern matched: the site is skipped, for this reason, and the run goes on.
     Denied(String),
@@ -48,23 +49,6 @@ enum Lack<'a> {
 }
 
 impl Grants {
-    pub(crate) fn new(
-        subject: String,
-        needs: Vec<Capability>,
-        declared: Vec<Capability>,
-        granted: Vec<Capability>,
-        rules: Vec<Rules>,
-    ) -> Self {
-        Self {
-            subject,
-            needs,
-            declared,
-            granted,
-            rules,
-            assumed: None,
-        }
-    }
-
     /// Adds what the operator said yes to.
     pub fn allow(&mut self, capabilities: Vec<Capability>) {
         self.granted.extend(capabilities);
@@ -83,12 +67,9 @@ impl Grants {
             return Ok(());
         }
         let names: Vec<_> = missing.iter().map(Capability::to_string).collect();
-        Err(refused(format!(
-            "{} needs grants that it was not given: {}\nhelp: to grant them, add {}",
-            self.subject,
-            names.join(", "),
-            flags(&missing)
-        )))
+        let (subject, names) = (&self.subject, names.join(", "));
+        let what = format!("{subject} needs grants that it was not given: {names}");
+        Err(refused(what).help(format!("to grant them, add {}", flags(&missing))))
     }
 
     /// The part of [`Self::admit`] that no flag or prompt can change.
@@ -125,7 +106,7 @@ impl Grants {
         if let Some(why) = hazard(site) {
             return Ok(SiteVerdict::Denied(why));
         }
-        for Rules { deny, origin, .. } in &self.rules {
+        for PolicyFile { deny, origin, .. } in &self.rules {
             let hit = |c: &&_| matches!(c, Capability::Probe(p) if p.denies(site));
             if let Some(denied) = deny.iter().find(hit) {
                 return Ok(SiteVerdict::Denied(format!("{origin} denies {denied}")));
@@ -227,27 +208,26 @@ impl Grants {
         Ok(())
     }
 
-    fn denied(&self, wanted: &str, rules: &Rules, denied: &Capability) -> Diagnostic {
-        refused(format!(
-            "{} needs {wanted}, and {} denies {denied}\nhelp: {ASK_THE_KEEPER}",
-            self.subject, rules.origin
-        ))
+    fn denied(&self, wanted: &str, rules: &PolicyFile, denied: &Capability) -> Diagnostic {
+        let (subject, origin) = (&self.subject, &rules.origin);
+        let what = format!("{subject} needs {wanted}, and {origin} denies {denied}");
+        refused(what).help(ASK_THE_KEEPER)
     }
 
     fn refuse(&self, wanted: &str, lack: Lack<'_>) -> Diagnostic {
-        let why = match lack {
-            Lack::Manifest => "its manifest does not declare\n\
-                 help: no flag grants more than a manifest declares; the recipe's author must add it"
-                .to_owned(),
+        let which = |why: &str| refused(format!("{} needs {wanted}, which {why}", self.subject));
+        match lack {
+            Lack::Manifest => which("its manifest does not declare").help(
+                "no flag grants more than a manifest declares; the recipe's author must add it",
+            ),
             Lack::Ceiling(origin) => {
-                format!("is above the ceiling in {origin}\nhelp: {ASK_THE_KEEPER}")
+                which(&format!("is above the ceiling in {origin}")).help(ASK_THE_KEEPER)
             }
-            Lack::Grant => {
-                let flag = flags(&wanted.parse().into_iter().collect::<Vec<_>>());
-                format!("was not granted\nhelp: add {flag}; `probebox plan` lists all that a run needs")
-            }
-        };
-        refused(format!("{} needs {wanted}, which {why}", self.subject))
+            Lack::Grant => which("was not granted").help(format!(
+                "add {}; `probebox plan` lists all that a run needs",
+                flags(wanted.parse().ok().as_slice())
+            )),
+        }
     }
 }
 

@@ -3,10 +3,12 @@
 //! A [`Recipe`] declares [`Capability`]s in its [`Manifest`]. [`Policy`] weighs them against what
 //! the operator allows and what the system's ceiling permits, and gives the [`Grants`] and
 //! [`Budgets`] that a run is held to.
+#![deny(missing_docs)]
 
 mod budgets;
 mod capability;
 mod document;
+mod file;
 mod grants;
 mod hazards;
 mod manifest;
@@ -15,7 +17,6 @@ mod pattern;
 mod places;
 mod policy;
 mod recipe;
-mod rules;
 #[cfg(test)]
 mod tests;
 pub mod units;
@@ -24,7 +25,7 @@ pub use budgets::{BudgetFlags, Budgets};
 pub use capability::{Capability, Need, STACK, flags};
 pub use grants::{Grants, SiteVerdict};
 pub use manifest::Manifest;
-pub use parameter::{Argument, Parameter, ParameterType};
+pub use parameter::{Parameter, ParameterType};
 pub use places::{SiteNames, module_of_file};
 pub use policy::{Policy, SYSTEM_POLICY, Signer};
 pub use recipe::{Digest, Recipe, embed_manifest};

@@ -16,7 +16,9 @@ const MOST_CAPABILITIES: usize = 256;
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
     format: u32,
+    /// Up to 64 letters, digits, `-` and `_`.
     pub name: String,
+    /// The recipe's own, such as 1.2.0.
     pub version: String,
     /// A summary on the first line, then the long help.
     #[serde(default)]
@@ -27,11 +29,13 @@ pub struct Manifest {
     /// What it may also use, depending on its arguments.
     #[serde(default)]
     pub optional: Vec<Capability>,
+    /// Positional ones come in this order.
     #[serde(default, rename = "parameter")]
     pub parameters: Vec<Parameter>,
 }
 
 impl Manifest {
+    /// Fails unless the names, capabilities and parameters are all well formed.
     pub fn parse(toml: &[u8]) -> Result<Self> {
         let manifest: Self = document::parse(toml, LARGEST)?;
         ensure!(
@@ -50,6 +54,7 @@ impl Manifest {
         Ok(manifest)
     }
 
+    /// The first line of `about`.
     pub fn summary(&self) -> &str {
         self.about.trim().lines().next().unwrap_or_default()
     }

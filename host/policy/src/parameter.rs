@@ -1,6 +1,7 @@
 //! A recipe's typed parameters.
 
 use anyhow::{Result, bail, ensure};
+use probebox_output::Value;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::units::{parse_duration, parse_integer};
@@ -9,19 +10,26 @@ use crate::units::{parse_duration, parse_integer};
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Parameter {
+    /// Unless it is positional, this is also its long option.
     pub name: String,
+    /// A stranger's words, not yet escaped.
     #[serde(default)]
     pub help: String,
+    /// How its text is read.
     #[serde(rename = "type")]
     pub kind: ParameterType,
+    /// Only for the type `choice`.
     #[serde(default)]
     pub choices: Vec<String>,
     /// Given by position, rather than as `--name`.
     #[serde(default)]
     pub positional: bool,
+    /// The letter of its short option.
     pub short: Option<char>,
+    /// The recipe does not start without it.
     #[serde(default)]
     pub required: bool,
+    /// It may be given more than once.
     #[serde(default)]
     pub repeated: bool,
     /// As it would be typed. Only a repeated parameter has several.
@@ -29,23 +37,20 @@ pub struct Parameter {
     pub default: Vec<String>,
 }
 
+/// A manifest's `type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ParameterType {
+    /// Taken as it is typed.
     Text,
+    /// Decimal or `0x`, and signed.
     Integer,
+    /// It takes no value, and is off unless given.
     Flag,
+    /// With a unit. The recipe gets nanoseconds.
     Duration,
+    /// One of the parameter's `choices`.
     Choice,
-}
-
-/// A parameter's value.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Argument {
-    Text(String),
-    Integer(i64),
-    Flag(bool),
-    Nanoseconds(u64),
 }
 
 fn as_typed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
@@ -70,16 +75,16 @@ pub(crate) fn is_name(text: &str) -> bool {
 
 impl Parameter {
     /// Reads one value, as typed on the command line.
-    pub fn parse(&self, text: &str) -> Result<Argument> {
+    pub fn parse(&self, text: &str) -> Result<Value> {
         Ok(match self.kind {
             ParameterType::Choice if !self.choices.iter().any(|choice| choice == text) => {
                 bail!("expected one of {}", self.choices.join(", "))
             }
-            ParameterType::Text | ParameterType::Choice => Argument::Text(text.to_owned()),
-            ParameterType::Integer => Argument::Integer(parse_integer(text)?),
-            ParameterType::Flag => Argument::Flag(text.parse()?),
+            ParameterType::Text | ParameterType::Choice => Value::Text(text.to_owned()),
+            ParameterType::Integer => Value::Signed(parse_integer(text)?),
+            ParameterType::Flag => Value::Boolean(text.parse()?),
             ParameterType::Duration => {
-                Argument::Nanoseconds(parse_duration(text)?.as_nanos().try_into()?)
+                Value::Unsigned(parse_duration(text)?.as_nanos().try_into()?)
             }
         })
     }

@@ -53,14 +53,14 @@ impl<'a> SiteNames<'a> {
         })
     }
 
-    pub(crate) fn exact(&self) -> Exact {
+    pub(crate) fn exact(&self) -> ExactPlace {
         let own = self.own().nth(1).unwrap_or_default();
         let (scope, name) = match self.tracepoint {
             Some((group, name)) => (format!("tracepoint:{group}"), name.to_owned()),
             None if self.is_in_program() => (spell_path(self.module), spell_name(own)),
             None => (module_name(self.module), own.to_owned()),
         };
-        Exact { scope, name }
+        ExactPlace { scope, name }
     }
 }
 
@@ -260,30 +260,30 @@ impl fmt::Display for Places {
 
 /// The narrowest pattern for one site.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Exact {
+pub(crate) struct ExactPlace {
     scope: String,
     name: String,
 }
 
-impl Exact {
+impl ExactPlace {
     pub fn is_in(&self, program: &str) -> bool {
         self.scope == spell_path(program)
     }
 }
 
-impl fmt::Display for Exact {
+impl fmt::Display for ExactPlace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.scope, self.name)
     }
 }
 
 /// A few patterns that cover these sites: a long run of names becomes the prefix that they share.
-pub(crate) fn summarise(sites: &BTreeSet<Exact>) -> Vec<Places> {
+pub(crate) fn summarise(sites: &BTreeSet<ExactPlace>) -> Vec<Places> {
     const MOST_NAMES: usize = 3;
     const MOST_FAMILIES: usize = 8;
 
     let mut scopes = BTreeMap::<&str, BTreeMap<&str, Vec<&str>>>::new();
-    for Exact { scope, name } in sites {
+    for ExactPlace { scope, name } in sites {
         let stem = name.trim_start_matches('_');
         let family = &name[..name.len() - stem.len() + stem.find('_').unwrap_or(stem.len())];
         let families = scopes.entry(scope).or_default();

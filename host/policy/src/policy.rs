@@ -6,8 +6,8 @@ use anyhow::Result;
 use minisign_verify::Error::UnexpectedKeyId;
 use probebox_diagnostic::{Diagnostic, refused};
 
+use crate::file::{GrantRule, PolicyFile};
 use crate::places::Places;
-use crate::rules::{Entry, Rules};
 use crate::{BudgetFlags, Budgets, Capability, Grants, Recipe, budgets};
 
 /// The ceiling. Nothing moves this path, so that nothing can raise it.
@@ -16,8 +16,8 @@ pub const SYSTEM_POLICY: &str = "/etc/probebox/policy.toml";
 /// The policies in force. The default is none at all.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
-    pub(crate) system: Option<Rules>,
-    pub(crate) file: Option<Rules>,
+    pub(crate) system: Option<PolicyFile>,
+    pub(crate) file: Option<PolicyFile>,
 }
 
 /// A key that a policy lists, and that signed a recipe.
@@ -25,6 +25,7 @@ pub struct Policy {
 pub struct Signer {
     /// What the policy calls it.
     pub name: Option<String>,
+    /// In base64, as on the last line of minisign's `.pub` file.
     pub key: String,
     /// The signature's trusted comment.
     pub comment: String,
@@ -34,8 +35,8 @@ impl Policy {
     /// Reads the system policy, if there is one, and the file given with `--policy`.
     pub fn load(file: Option<&Path>) -> Result<Self> {
         Ok(Self {
-            system: Rules::load_protected(Path::new(SYSTEM_POLICY))?,
-            file: file.map(Rules::load).transpose()?,
+            system: PolicyFile::load_protected(Path::new(SYSTEM_POLICY))?,
+            file: file.map(PolicyFile::load).transpose()?,
         })
     }
 
@@ -44,8 +45,10 @@ impl Policy {
         self.system.is_some()
     }
 
+    /// The limits of a run. A flag above the system policy is refused.
     pub fn budgets(&self, flags: BudgetFlags) -> Result<Budgets, Diagnostic> {
-        let stated = |rules: &Option<Rules>| rules.as_ref().map(|r| r.budgets).unwrap_or_default();
+        let stated =
+            |rules: &Option<PolicyFile>| rules.as_ref().map(|r| r.budgets).unwrap_or_default();
         budgets::settle(stated(&self.system), stated(&self.file), flags)
     }
 
@@ -58,6 +61,7 @@ impl Policy {
             let Some(signer) = &entry.signer else {
                 continue;
             };
+            let name = entry.name.as_deref().unwrap_or("the signer");
             return match signer.key.verify(&recipe.bytes, signature, true) {
                 Err(UnexpectedKeyId) => continue,
                 Ok(()) => Ok(Some(Signer {
@@ -66,11 +70,10 @@ impl Policy {
                     comment: signature.trusted_comment().to_owned(),
                 })),
                 Err(_) => Err(refused(format!(
-                    "the signature of `{}` does not match: one of the two changed after signing\n\
-                     help: get both files again from {}",
-                    recipe.manifest.name,
-                    entry.name.as_deref().unwrap_or("the signer")
-                ))),
+                    "the signature of `{}` does not match: one of the two changed after signing",
+                    recipe.manifest.name
+                ))
+                .help(format!("get both files again from {name}"))),
             };
         }
         Ok(None)
@@ -79,7 +82,7 @@ impl Policy {
     /// What a recipe may do, given the operator's `--allow` flags. See [`Grants::admit`].
     pub fn grants(&self, recipe: &Recipe, allowed: &[Capability]) -> Result<Grants, Diagnostic> {
         let signer = self.signer(recipe)?.map(|signer| signer.key);
-        let applies = |entry: &&Entry| {
+        let applies = |entry: &&GrantRule| {
             entry.digest.is_none_or(|digest| digest == recipe.digest)
                 && (entry.signer.as_ref()).is_none_or(|key| Some(&key.text) == signer.as_ref())
         };
@@ -91,39 +94,33 @@ impl Policy {
         }
         let implied = (declared.iter())
             .filter(|c| recipe.bundled && !matches!(c, Capability::Addresses | Capability::Raw));
-        let granted = allowed
-            .iter()
-            .chain(listed)
-            .chain(implied)
-            .cloned()
-            .collect();
-        let manifest = &recipe.manifest;
-        Ok(Grants::new(
-            format!("`{}`", manifest.name),
-            manifest.needs.clone(),
+        let granted = allowed.iter().chain(listed).chain(implied);
+        Ok(Grants {
+            subject: format!("`{}`", recipe.manifest.name),
+            needs: recipe.manifest.needs.clone(),
+            granted: granted.cloned().collect(),
             declared,
-            granted,
-            self.rules().cloned().collect(),
-        ))
+            ..self.operator_grants()
+        })
     }
 
     /// What operators may do by hand, with no recipe: all that the policies leave open.
     pub fn operator_grants(&self) -> Grants {
-        let everything = Capability::everything();
-        Grants::new(
-            "this command".to_owned(),
-            Vec::new(),
-            everything.clone(),
-            everything,
-            self.rules().cloned().collect(),
-        )
+        Grants {
+            subject: "this command".to_owned(),
+            needs: Vec::new(),
+            declared: Capability::everything(),
+            granted: Capability::everything(),
+            rules: self.rules().cloned().collect(),
+            assumed: None,
+        }
     }
 
-    fn rules(&self) -> impl Iterator<Item = &Rules> {
+    fn rules(&self) -> impl Iterator<Item = &PolicyFile> {
         self.system.iter().chain(&self.file)
     }
 
-    fn entries(&self) -> impl Iterator<Item = &Entry> {
+    fn entries(&self) -> impl Iterator<Item = &GrantRule> {
         self.rules().flat_map(|rules| &rules.entries)
     }
 }

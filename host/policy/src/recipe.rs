@@ -9,7 +9,7 @@ use std::{fmt, iter};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use minisign_verify::Signature;
-use probebox_diagnostic::refused;
+use probebox_diagnostic::{failed, refused};
 use serde::Deserialize;
 use sha2::{Digest as _, Sha256};
 use wasm_encoder::{CustomSection, Section as _};
@@ -25,8 +25,11 @@ const CORE_MODULE_SECTION: u8 = 1;
 /// A recipe, read once: the bytes that are hashed and verified are the bytes that run.
 #[derive(Clone)]
 pub struct Recipe {
+    /// The whole component.
     pub bytes: Arc<[u8]>,
+    /// What a `[[grant]]` and the cache know it by.
     pub digest: Digest,
+    /// From its custom section.
     pub manifest: Manifest,
     /// It came with probebox.
     pub bundled: bool,
@@ -39,10 +42,8 @@ impl Recipe {
         let shown = path.display();
         let bytes = read_up_to(path, max_size).with_context(|| format!("cannot read {shown}"))?;
         if bytes.len() as u64 > max_size {
-            bail!(refused(format!(
-                "{shown} is larger than the recipe file budget of {max_size} bytes\n\
-                 help: a policy's max-recipe-size sets it"
-            )));
+            let what = format!("{shown} is larger than the recipe file budget of {max_size} bytes");
+            bail!(refused(what).help("a policy's max-recipe-size sets it"));
         }
         let mut recipe = Self::from_bytes(bytes).with_context(|| shown.to_string())?;
         let path = path.with_added_extension("minisig");
@@ -56,13 +57,13 @@ impl Recipe {
         let bytes = bytes.into();
         ensure!(
             !Parser::is_core_wasm(&bytes),
-            "it is a core WebAssembly module, and a recipe is a component\n\
-             help: make one of it with `probebox build FILE.wasm`"
+            failed("it is a core WebAssembly module, and a recipe is a component")
+                .help("make one of it with `probebox build FILE.wasm`")
         );
         ensure!(
             Parser::is_component(&bytes),
-            "it is not a WebAssembly component\n\
-             help: give a recipe's .wasm file, or a name from `probebox recipes`"
+            failed("it is not a WebAssembly component")
+                .help("give a recipe's .wasm file, or a name from `probebox recipes`")
         );
         Ok(Self {
             manifest: Manifest::parse(find_manifest(&bytes)?).context("its manifest")?,
@@ -100,18 +101,18 @@ fn read_signature(path: &Path) -> Result<Option<Signature>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         bytes => match Signature::decode(&String::from_utf8_lossy(&bytes?)) {
             Ok(signature) => Ok(Some(signature)),
-            Err(_) => bail!("it is not in minisign's format\nhelp: sign the recipe again"),
+            Err(_) => bail!(failed("it is not in minisign's format").help("sign the recipe again")),
         },
     }
 }
 
-struct Section<'a> {
+struct WasmSection<'a> {
     id: u8,
     body: &'a [u8],
     whole: &'a [u8],
 }
 
-impl<'a> Section<'a> {
+impl<'a> WasmSection<'a> {
     fn manifest(&self) -> Option<&'a [u8]> {
         let mut reader = BinaryReader::new(self.body, 0);
         (self.id == CUSTOM_SECTION && reader.read_string().ok()? == MANIFEST_SECTION)
@@ -120,7 +121,7 @@ impl<'a> Section<'a> {
 }
 
 /// The sections of a component or a module. Their contents are for the sandbox to judge.
-fn sections(wasm: &[u8]) -> impl Iterator<Item = Result<Section<'_>>> {
+fn sections(wasm: &[u8]) -> impl Iterator<Item = Result<WasmSection<'_>>> {
     let mut rest = wasm.get(HEADER_SIZE..).unwrap_or_default();
     iter::from_fn(move || {
         let mut reader = BinaryReader::new(rest, 0);
@@ -132,13 +133,13 @@ fn sections(wasm: &[u8]) -> impl Iterator<Item = Result<Section<'_>>> {
         };
         let whole;
         (whole, rest) = rest.split_at(reader.current_position());
-        Some(Ok(Section { id, body, whole }))
+        Some(Ok(WasmSection { id, body, whole }))
     })
 }
 
 /// The component's own manifest, or else that of a core module in it.
 fn find_manifest(component: &[u8]) -> Result<&[u8]> {
-    fn keep<'a>(found: &mut Option<&'a [u8]>, section: &Section<'a>) -> Result<()> {
+    fn keep<'a>(found: &mut Option<&'a [u8]>, section: &WasmSection<'a>) -> Result<()> {
         if let Some(manifest) = section.manifest() {
             ensure!(found.replace(manifest).is_none(), "it has two manifests");
         }
@@ -153,12 +154,11 @@ fn find_manifest(component: &[u8]) -> Result<&[u8]> {
             sections(section.body).try_for_each(|inner| keep(&mut nested, &inner?))?;
         }
     }
-    own.or(nested).with_context(|| {
-        format!(
-            "it has no manifest, so it is not a probebox recipe\n\
-             help: a recipe carries its manifest in a custom section named {MANIFEST_SECTION}"
-        )
-    })
+    Ok(own.or(nested).ok_or_else(|| {
+        failed("it has no manifest, so it is not a probebox recipe").help(format!(
+            "a recipe carries its manifest in a custom section named {MANIFEST_SECTION}"
+        ))
+    })?)
 }
 
 /// Gives a component or a core module this manifest, in place of any that it has.
@@ -201,7 +201,7 @@ impl FromStr for Digest {
         let mut bytes = [0; 32];
         let text = text.trim().to_ascii_lowercase();
         hex::decode_to_slice(text.trim_start_matches("sha256:"), &mut bytes).map_err(|_| {
-            anyhow!("a digest is `sha256:` and 64 hex digits\nhelp: `probebox inspect` shows it")
+            failed("a digest is `sha256:` and 64 hex digits").help("`probebox inspect` shows it")
         })?;
         Ok(Self(bytes))
     }

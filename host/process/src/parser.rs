@@ -16,7 +16,7 @@ use probebox_debuginfo::{
 };
 use probebox_diagnostic::{DiagnosticKind, invalid, not_found};
 use probebox_probe::ProgramFile;
-use probebox_sandbox::{Asker, Parser};
+use probebox_sandbox::{ParserProcess, ParserSocket};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -54,7 +54,7 @@ pub fn parser_main() -> ExitCode {
     probebox_sandbox::parser_main(serve)
 }
 
-fn answer<T: Serialize>(asker: &Asker, answer: Result<T>) -> io::Result<()> {
+fn answer<T: Serialize>(asker: &ParserSocket, answer: Result<T>) -> io::Result<()> {
     asker.answer(&answer.map_err(|error| match DiagnosticKind::of(&error) {
         DiagnosticKind::NotFound => ParserError::NotFound(format!("{error:#}")),
         DiagnosticKind::Invalid => ParserError::Invalid(format!("{error:#}")),
@@ -62,7 +62,7 @@ fn answer<T: Serialize>(asker: &Asker, answer: Result<T>) -> io::Result<()> {
     }))
 }
 
-fn serve(asker: Asker) -> io::Result<()> {
+fn serve(asker: ParserSocket) -> io::Result<()> {
     let path: String = asker.question()?;
     let (file, files) = (asker.open(path.as_ref())?, asker.clone());
     let target = match Target::program(&path, file, Box::new(move |path| files.open(path))) {
@@ -114,17 +114,17 @@ fn serve(asker: Asker) -> io::Result<()> {
 
 pub(crate) struct ParsedProgram {
     pub opened: OpenFile,
-    parser: Mutex<Parser>,
+    parser: Mutex<ParserProcess>,
     pid: u32,
     timeout: Duration,
 }
 
 impl ParsedProgram {
     pub fn parse(opened: OpenFile, timeout: Duration) -> Result<Self> {
-        Self::parse_in(Parser::spawn()?, opened, timeout)
+        Self::parse_in(ParserProcess::spawn()?, opened, timeout)
     }
 
-    pub fn parse_in(parser: Parser, opened: OpenFile, timeout: Duration) -> Result<Self> {
+    pub fn parse_in(parser: ParserProcess, opened: OpenFile, timeout: Duration) -> Result<Self> {
         let program = Self {
             opened,
             pid: parser.pid(),

@@ -13,7 +13,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use probebox_debuginfo::{Placement, Site, SiteKind, Unwind};
 use probebox_probe::UserStack;
-use probebox_sandbox::Parser;
+use probebox_sandbox::ParserProcess;
 
 use crate::address_spaces::AddressSpace;
 use crate::containers::roots_in_use;
@@ -167,7 +167,7 @@ impl Unwinder {
                 }
                 let opened = thread.open(mapping);
                 let mut parse = |file| {
-                    let parser = Parser::spawn()?;
+                    let parser = ParserProcess::spawn()?;
                     self.parsers.insert(parser.pid());
                     ParsedProgram::parse_in(parser, file, TIMEOUT)
                 };

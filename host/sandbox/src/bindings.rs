@@ -9,9 +9,9 @@ wasmtime::component::bindgen!({
     imports: { default: trappable },
     additional_derives: [PartialEq, serde::Serialize, serde::Deserialize],
     with: {
-        "probebox:tracing/symbols.query": crate::worker::imports::symbols::HeldQuery,
-        "probebox:tracing/probes.request": crate::worker::imports::probes::HeldRequest,
-        "probebox:tracing/output.table": crate::worker::imports::output::HeldTable,
+        "probebox:tracing/symbols.query": crate::worker::imports::symbols::ChargedQuery,
+        "probebox:tracing/probes.request": crate::worker::imports::probes::ChargedRequest,
+        "probebox:tracing/output.table": crate::worker::imports::output::ChargedTable,
     },
 });
 
@@ -24,9 +24,9 @@ macro_rules! same_variants {
     ($from:ty => $to:ty: $($variant:ident $(($inner:ident))?),*) => {
         impl From<$from> for $to {
             fn from(value: $from) -> Self {
-                type Source = $from;
+                type Other = $from;
                 match value {
-                    $(Source::$variant $(($inner))? => Self::$variant $(($inner))?),*
+                    $(Other::$variant $(($inner))? => Self::$variant $(($inner))?),*
                 }
             }
         }

@@ -1,9 +1,9 @@
 //! How well a worker is confined on this machine.
 
-use std::fs;
-
 use anyhow::{Context, Result, ensure};
 use landlock::{AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr};
+use probebox_system::proc;
+use procfs_core::process::Status;
 
 use crate::Worker;
 
@@ -12,17 +12,12 @@ impl Worker {
     pub fn confined_user(&mut self) -> Result<u32> {
         self.ready()?;
         let path = format!("/proc/{}/status", self.pid());
-        let status = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
-        let field = |name| {
-            let line = status.lines().find_map(|line| line.strip_prefix(name))?;
-            line.split_whitespace().next()
-        };
+        let status: Status = proc::parse(&path).with_context(|| format!("cannot read {path}"))?;
         ensure!(
-            field("Seccomp:") == Some("2") && field("NoNewPrivs:") == Some("1"),
+            status.seccomp == Some(libc::SECCOMP_MODE_FILTER) && status.nonewprivs == Some(1),
             "the kernel does not show the worker as confined"
         );
-        let user = field("Uid:").and_then(|id| id.parse().ok());
-        user.with_context(|| format!("{path} names no user"))
+        Ok(status.ruid)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use probebox_diagnostic::{Diagnostic, refused};
 use serde::{Deserialize, Serialize};
 
 const MIB: usize = 1 << 20;
@@ -39,6 +40,7 @@ pub struct Limits {
     pub max_memory: u64,
     /// How long the recipe may compute during one call.
     pub call_time: Duration,
+    /// How long the worker may compute while it loads the recipe.
     pub compile_time: Duration,
 }
 
@@ -94,63 +96,51 @@ impl fmt::Display for Limit {
 
 impl std::error::Error for Limit {}
 
-/// A recipe was stopped at a limit. The message names it, and how to raise it.
-#[derive(Debug)]
-pub struct LimitExceeded {
-    pub(crate) limit: Limit,
-    pub(crate) limits: Limits,
-}
-
-impl fmt::Display for LimitExceeded {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { limit, limits } = self;
-        if let (Limit::ProcessMemory, Some(bytes)) = (limit, address_space_limit()) {
-            return write!(
-                f,
-                "the recipe's worker ran out of memory under `ulimit -v {}`\n\
-                 help: raise that limit; if it is ample, raise --max-memory",
-                bytes / 1024
-            );
+impl Limit {
+    /// The refusal of a recipe that was stopped here, with how to raise the limit.
+    pub(crate) fn exceeded(self, limits: Limits) -> Diagnostic {
+        if let (Self::ProcessMemory, Some(bytes)) = (self, address_space_limit()) {
+            let kib = bytes / 1024;
+            let what = format!("the recipe's worker ran out of memory under `ulimit -v {kib}`");
+            return refused(what).help("raise that limit; if it is ample, raise --max-memory");
         }
         let mib = |bytes: usize| format!("{} MiB", bytes / MIB);
         let memory = format!("{} MiB", limits.max_memory as f64 / MIB as f64);
-        let extent = match limit {
-            Limit::Memory => format!("of {memory}"),
-            Limit::ProcessMemory => format!("of {memory} plus the compiler's share"),
-            Limit::Stack => format!("of {}", mib(STACK_BYTES)),
-            Limit::Instances => format!(
+        let extent = match self {
+            Self::Memory => format!("of {memory}"),
+            Self::ProcessMemory => format!("of {memory} plus the compiler's share"),
+            Self::Stack => format!("of {}", mib(STACK_BYTES)),
+            Self::Instances => format!(
                 "of {MAX_INSTANCES} instances, {MAX_MEMORIES} memories and {MAX_TABLES} tables"
             ),
-            Limit::Handles => format!("of {MAX_HANDLES} live resources"),
-            Limit::MessageSize => format!(
+            Self::Handles => format!("of {MAX_HANDLES} live resources"),
+            Self::MessageSize => format!(
                 "of {} handed over at once, {} of it outside strings",
                 mib(MAX_MESSAGE_BYTES),
                 mib(MAX_STRUCTURE_BYTES)
             ),
-            Limit::NameLength => {
+            Self::NameLength => {
                 format!("of {MAX_NAME_BYTES} bytes for a place, an expression or a name")
             }
-            Limit::Parts => format!("of {MAX_PARTS} values, filters, keys, patterns or columns"),
-            Limit::CallOutput => format!(
+            Self::Parts => format!("of {MAX_PARTS} values, filters, keys, patterns or columns"),
+            Self::CallOutput => format!(
                 "of {MAX_CALL_ITEMS} lines and requests, or {}, in one call",
                 mib(MAX_CALL_BYTES)
             ),
-            Limit::CallTime => format!("of {:?}", limits.call_time),
-            Limit::AnswerTime => format!(
+            Self::CallTime => format!("of {:?}", limits.call_time),
+            Self::AnswerTime => format!(
                 "of {:?} in one call, which is {ANSWER_TIME_FACTOR} times the call time",
                 limits.answer_time()
             ),
-            Limit::CompileTime => format!("of {:?}", limits.compile_time),
-            Limit::CodeSize => format!("of {} once compiled", mib(MAX_CODE_BYTES)),
+            Self::CompileTime => format!("of {:?}", limits.compile_time),
+            Self::CodeSize => format!("of {} once compiled", mib(MAX_CODE_BYTES)),
         };
-        let help = match limit {
-            Limit::Memory | Limit::ProcessMemory => "--max-memory raises it",
-            Limit::CallTime | Limit::AnswerTime => "`max-call-time` in the policy raises it",
-            Limit::CompileTime => "`max-compile-time` in the policy raises it",
+        let help = match self {
+            Self::Memory | Self::ProcessMemory => "--max-memory raises it",
+            Self::CallTime | Self::AnswerTime => "`max-call-time` in the policy raises it",
+            Self::CompileTime => "`max-compile-time` in the policy raises it",
             _ => "this limit is fixed, so the recipe has to change",
         };
-        write!(f, "the recipe exceeded the {limit} {extent}\nhelp: {help}")
+        refused(format!("the recipe exceeded the {self} {extent}")).help(help)
     }
 }
-
-impl std::error::Error for LimitExceeded {}

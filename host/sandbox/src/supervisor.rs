@@ -23,8 +23,8 @@ use anyhow::{Context, Result, anyhow};
 
 use crate::WORKER_ARGUMENT;
 use crate::limits::Limits;
-use crate::protocol::{self, Call, Host};
-use cache::Entry;
+use crate::protocol::{self, Export, Host};
+use cache::CacheEntry;
 use channel::Channel;
 use failure::Stop;
 
@@ -54,7 +54,7 @@ impl Worker {
         let pid = process.id();
         let cache_dir = cache_dir.map(Path::to_owned);
         let loading = thread::spawn(move || {
-            let entry = cache_dir.and_then(|folder| Entry::locate(&folder, &sha256));
+            let entry = cache_dir.and_then(|folder| CacheEntry::locate(&folder, &sha256));
             dialogue::load(Channel::new(ours, pid)?, &wasm, limits, entry.as_ref())
         });
         Ok(Self {
@@ -77,8 +77,12 @@ impl Worker {
     }
 
     /// Runs one export, and gives what it returned. The outer error ends the worker: it is a trap,
-    /// a crash, a [`LimitExceeded`](crate::LimitExceeded), or the host's own error unchanged.
-    pub fn call(&mut self, call: Call, host: &mut dyn Host) -> Result<Result<(), protocol::Error>> {
+    /// a crash, a refusal at a limit, or the host's own error unchanged.
+    pub fn call(
+        &mut self,
+        call: Export,
+        host: &mut dyn Host,
+    ) -> Result<Result<(), protocol::Error>> {
         self.ready()?;
         let mut channel = self.channel.take().context("the recipe has been stopped")?;
         let returned =
@@ -87,6 +91,7 @@ impl Worker {
         Ok(returned)
     }
 
+    /// As this process's namespace numbers it.
     pub fn pid(&self) -> u32 {
         self.process.id()
     }

@@ -1,9 +1,9 @@
 //! What crosses the socket: frames of a 32-bit length and that many bytes.
 //!
-//! The supervisor sends [`Setup`] and any frame of code. The worker replies [`Reply::Ready`], and
-//! then sends a frame with the compiled code if that was asked for. From there on the supervisor
-//! sends a `Call`, and an `Answer` to each question, until the call has returned. A call's frame
-//! also holds [`Columns`].
+//! The supervisor sends [`Setup`] and any frame of code. The worker says that it is ready, and then
+//! sends a frame with the compiled code if that was asked for. From there on the supervisor names an
+//! `Export`, and sends an `Answer` to each question until that has returned. A call's frame also
+//! holds [`Columns`].
 
 use std::ffi::OsString;
 use std::io::{self, Read};
@@ -23,11 +23,11 @@ pub struct Setup {
     pub limits: Limits,
     pub process_memory: u64,
     pub supervisor: u32,
-    pub code: Code,
+    pub code: CodeSource,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub enum Code {
+pub enum CodeSource {
     /// It is in the frame after [`Setup`].
     Wasm { send_back: bool },
     /// It is in this file of the cache.
@@ -39,10 +39,14 @@ pub type Columns = Vec<(String, Answer)>;
 
 /// Anything that the worker says.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Reply {
+pub enum WorkerMessage {
+    /// The recipe is loaded, and none of it has run.
     Ready,
+    /// The worker now waits for the answer.
     Question(Question),
+    /// The worker does not wait.
     Action(Action),
+    /// The export has returned this.
     Returned(Result<(), Error>),
     /// The worker's last words.
     Failed(Failure),
@@ -64,7 +68,7 @@ pub enum Failure {
 
 /// Anything that a parser says. It is sent the supervisor's pid, and then questions.
 #[derive(Serialize, Deserialize)]
-pub enum Parsed<T> {
+pub enum ParserMessage<T> {
     Answer(T),
     /// The reply is no frame, but an error number with the file attached.
     Open(OsString),

@@ -20,9 +20,9 @@ use wasmtime::component::Resource;
 
 use crate::bindings::{Recipe, RecipePre};
 use crate::limits::{MAX_HANDLES, MAX_MESSAGE_BYTES};
-use crate::protocol::Call;
-use crate::wire::{Code, Failure, Reply, Setup};
-use imports::State;
+use crate::protocol::Export;
+use crate::wire::{CodeSource, Failure, Setup, WorkerMessage};
+use imports::WorkerState;
 use link::Link;
 
 /// The whole life of a worker. Its standard input is the socket to the supervisor.
@@ -40,8 +40,8 @@ fn take_socket() -> UnixStream {
 fn serve(mut link: Link) -> io::Result<()> {
     let setup: Setup = link.receive()?;
     let cached = match &setup.code {
-        Code::Compiled(entry) => Some(mapped::map(entry.as_ref())?),
-        Code::Wasm { .. } => None,
+        CodeSource::Compiled(entry) => Some(mapped::map(entry.as_ref())?),
+        CodeSource::Wasm { .. } => None,
     };
     let compilers = match confine::confine(&setup) {
         Ok(compilers) => compilers,
@@ -55,13 +55,13 @@ fn serve(mut link: Link) -> io::Result<()> {
         Ok(recipe) => recipe,
         Err(failure) => return link.fail(failure),
     };
-    link.send(&Reply::Ready)?;
-    if setup.code == (Code::Wasm { send_back: true }) {
+    link.send(&WorkerMessage::Ready)?;
+    if setup.code == (CodeSource::Wasm { send_back: true }) {
         let component = recipe.instance_pre().component();
         link.send_bytes(&component.serialize().map_err(io::Error::other)?)?;
     }
 
-    let mut store = Store::new(recipe.engine(), State::new(link, setup.limits));
+    let mut store = Store::new(recipe.engine(), WorkerState::new(link, setup.limits));
     store.limiter(|state| &mut state.memory);
     store.set_hostcall_fuel(MAX_MESSAGE_BYTES);
     store.set_max_component_handles(MAX_HANDLES);
@@ -72,8 +72,8 @@ fn serve(mut link: Link) -> io::Result<()> {
 }
 
 fn run(
-    recipe: &RecipePre<State>,
-    store: &mut Store<State>,
+    recipe: &RecipePre<WorkerState>,
+    store: &mut Store<WorkerState>,
 ) -> wasmtime::Result<std::convert::Infallible> {
     let mut call = store.data_mut().next_call()?;
     // Instantiating runs the recipe's code, so it is part of the first call.
@@ -81,16 +81,19 @@ fn run(
     let exports = instance.probebox_tracing_lifecycle();
     loop {
         let returned = match call {
-            Call::Start => exports.call_start(&mut *store),
+            Export::Start => exports.call_start(&mut *store),
             // The size is all that the worker knows of a batch, so it serves as the handle's value.
-            Call::Events { size } => exports.call_events(&mut *store, Resource::new_borrow(size)),
-            Call::Tick => exports.call_tick(&mut *store),
-            Call::Finish => exports.call_finish(&mut *store),
+            Export::Events { size } => exports.call_events(&mut *store, Resource::new_borrow(size)),
+            Export::Tick => exports.call_tick(&mut *store),
+            Export::Finish => exports.call_finish(&mut *store),
         }?;
-        if returned.is_err() || matches!(call, Call::Start | Call::Finish) {
+        if returned.is_err() || matches!(call, Export::Start | Export::Finish) {
             store.data_mut().end_lines()?;
         }
-        store.data_mut().link.send(&Reply::Returned(returned))?;
+        store
+            .data_mut()
+            .link
+            .send(&WorkerMessage::Returned(returned))?;
         call = store.data_mut().next_call()?;
     }
 }

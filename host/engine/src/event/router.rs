@@ -9,7 +9,7 @@ use crate::event::fallback::Fallbacks;
 use crate::event::shown::{Cell, Event};
 use crate::event::tally::Tally;
 use crate::event::tap::{Selector, Tap};
-use crate::filter::Condition;
+use crate::filter::EventFilter;
 use crate::request::spec::Spec;
 
 const MAX_UNFINISHED: usize = 1000;
@@ -43,7 +43,7 @@ impl Route {
 }
 
 struct Sink {
-    condition: Option<Condition>,
+    condition: Option<EventFilter>,
     tallies: Option<Tallies>,
     removed: bool,
     unfinished: Batch,

@@ -12,7 +12,7 @@ pub(crate) use probebox_probe::Op;
 use crate::event::batch::{Datum, Kind};
 
 #[derive(Clone, Debug)]
-pub(crate) enum Literal {
+pub(crate) enum Constant {
     Int(i128),
     Text(String),
     Glob(Glob),
@@ -20,34 +20,34 @@ pub(crate) enum Literal {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Comparison {
-    /// An index into [`Condition::fields`].
+    /// An index into [`EventFilter::fields`].
     pub field: usize,
     pub op: Op,
-    pub literal: Literal,
+    pub literal: Constant,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Node {
-    All(Vec<Node>),
-    Any(Vec<Node>),
-    Not(Box<Node>),
+pub(crate) enum FilterNode {
+    All(Vec<FilterNode>),
+    Any(Vec<FilterNode>),
+    Not(Box<FilterNode>),
     Compare(Comparison),
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Condition {
+pub(crate) struct EventFilter {
     pub fields: Vec<String>,
-    pub root: Node,
+    pub root: FilterNode,
 }
 
-impl Condition {
+impl EventFilter {
     /// `get` gives the field at an index of `fields`.
     pub fn holds<'a>(&self, get: impl Fn(usize) -> Datum<'a>) -> bool {
         self.root.truth(&get) == Some(true)
     }
 }
 
-impl Node {
+impl FilterNode {
     fn truth<'a>(&self, get: &impl Fn(usize) -> Datum<'a>) -> Option<bool> {
         let (parts, decisive) = match self {
             Self::Compare(comparison) => return comparison.truth(get(comparison.field)),
@@ -68,7 +68,7 @@ impl Node {
 
     /// Whether it can come out as `outcome` when the fields for which `is_null` holds are null.
     pub fn can_be(&self, outcome: bool, is_null: &impl Fn(usize) -> bool) -> bool {
-        let can_be = |part: &Node| part.can_be(outcome, is_null);
+        let can_be = |part: &FilterNode| part.can_be(outcome, is_null);
         match (self, outcome) {
             (Self::Compare(comparison), _) => !is_null(comparison.field),
             (Self::Not(inner), _) => inner.can_be(!outcome, is_null),
@@ -96,9 +96,9 @@ impl Comparison {
         );
         match &self.literal {
             _ if datum.kind == Kind::Null => None,
-            Literal::Glob(glob) => Some(has_text && glob.matches(datum.text)),
-            Literal::Text(text) => Some((has_text && datum.text == text) == (self.op == Op::Eq)),
-            &Literal::Int(wanted) => {
+            Constant::Glob(glob) => Some(has_text && glob.matches(datum.text)),
+            Constant::Text(text) => Some((has_text && datum.text == text) == (self.op == Op::Eq)),
+            &Constant::Int(wanted) => {
                 let value = match (datum.quantity(), self.op) {
                     (Some(value), _) => value,
                     (None, Op::Eq | Op::Ne) if matches!(datum.kind, Kind::Token | Kind::Label) => {
@@ -129,7 +129,7 @@ mod tests {
     use super::*;
 
     fn holds(text: &str) -> bool {
-        let condition = Condition::parse(&[text.into()]).unwrap().unwrap();
+        let condition = EventFilter::parse(&[text.into()]).unwrap().unwrap();
         condition.holds(|field| match &*condition.fields[field] {
             "skb->len" => Datum::number(Kind::Unsigned, 1500),
             "$retval" => Datum {

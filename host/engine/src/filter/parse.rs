@@ -1,10 +1,11 @@
 //! The text of a condition.
 
 use anyhow::{Context, Result, bail, ensure};
+use probebox_diagnostic::failed;
 use probebox_glob::Glob;
 use probebox_policy::units::parse_duration;
 
-use super::{Comparison, Condition, Literal, Node, Op};
+use super::{Comparison, Constant, EventFilter, FilterNode, Op};
 
 const MAX_LENGTH: usize = 4096;
 const MAX_NESTING: usize = 32;
@@ -19,7 +20,7 @@ const OPERATORS: [(&str, Op); 8] = [
     ("~", Op::Glob),
 ];
 
-impl Condition {
+impl EventFilter {
     /// The condition that all of `texts` hold, if there are any.
     pub fn parse(texts: &[String]) -> Result<Option<Self>> {
         let length: usize = texts.iter().map(|text| text.len() + 1).sum();
@@ -30,7 +31,7 @@ impl Condition {
         let mut fields = Vec::new();
         let mut parts = Vec::new();
         for text in texts {
-            let mut parser = Parser {
+            let mut parser = FilterParser {
                 rest: text,
                 fields: &mut fields,
             };
@@ -42,23 +43,24 @@ impl Condition {
         }
         Ok((!parts.is_empty()).then_some(Self {
             fields,
-            root: Node::All(parts),
+            root: FilterNode::All(parts),
         }))
     }
 }
 
-struct Parser<'a> {
+struct FilterParser<'a> {
     rest: &'a str,
     fields: &'a mut Vec<String>,
 }
 
-impl<'a> Parser<'a> {
-    fn whole(&mut self) -> Result<Node> {
+impl<'a> FilterParser<'a> {
+    fn whole(&mut self) -> Result<FilterNode> {
         let node = self.any(0)?;
         let rest = self.rest.trim();
         ensure!(
             rest.is_empty(),
-            "unexpected `{rest}`\nhelp: compare with ==, !=, <, <=, >, >=, & or ~, and join with && or ||"
+            failed(format!("unexpected `{rest}`"))
+                .help("compare with ==, !=, <, <=, >, >=, & or ~, and join with && or ||")
         );
         Ok(node)
     }
@@ -70,27 +72,27 @@ impl<'a> Parser<'a> {
         rest.is_some()
     }
 
-    fn any(&mut self, depth: usize) -> Result<Node> {
+    fn any(&mut self, depth: usize) -> Result<FilterNode> {
         let mut alternatives = Vec::new();
         loop {
             let mut parts = vec![self.term(depth)?];
             while self.eat("&&") {
                 parts.push(self.term(depth)?);
             }
-            alternatives.push(Node::All(parts));
+            alternatives.push(FilterNode::All(parts));
             if !self.eat("||") {
-                return Ok(Node::Any(alternatives));
+                return Ok(FilterNode::Any(alternatives));
             }
         }
     }
 
-    fn term(&mut self, depth: usize) -> Result<Node> {
+    fn term(&mut self, depth: usize) -> Result<FilterNode> {
         ensure!(
             depth < MAX_NESTING,
             "nesting is limited to {MAX_NESTING} levels"
         );
         if self.eat("!") {
-            return Ok(Node::Not(Box::new(self.term(depth + 1)?)));
+            return Ok(FilterNode::Not(Box::new(self.term(depth + 1)?)));
         }
         if self.eat("(") {
             let inner = self.any(depth + 1)?;
@@ -112,9 +114,9 @@ impl<'a> Parser<'a> {
             .find(|(token, _)| !joined && self.eat(token))
         {
             Some(&(_, op)) => (op, self.literal(op)?),
-            None => (Op::Ne, Literal::Int(0)),
+            None => (Op::Ne, Constant::Int(0)),
         };
-        Ok(Node::Compare(Comparison { field, op, literal }))
+        Ok(FilterNode::Compare(Comparison { field, op, literal }))
     }
 
     fn word(&mut self) -> Option<&'a str> {
@@ -133,7 +135,7 @@ impl<'a> Parser<'a> {
         (!word.is_empty()).then_some(word)
     }
 
-    fn literal(&mut self, op: Op) -> Result<Literal> {
+    fn literal(&mut self, op: Op) -> Result<Constant> {
         let text = match ["\"", "'"].into_iter().find(|quote| self.eat(quote)) {
             Some(quote) => {
                 let (text, rest) = self
@@ -148,14 +150,14 @@ impl<'a> Parser<'a> {
                     .word()
                     .context("expected a number, a name or quoted text")?;
                 match integer(word) {
-                    Some(value) if op != Op::Glob => return Ok(Literal::Int(value)),
+                    Some(value) if op != Op::Glob => return Ok(Constant::Int(value)),
                     _ => word,
                 }
             }
         };
         match op {
-            Op::Glob => Ok(Literal::Glob(Glob::text(text)?)),
-            Op::Eq | Op::Ne => Ok(Literal::Text(text.into())),
+            Op::Glob => Ok(Constant::Glob(Glob::text(text)?)),
+            Op::Eq | Op::Ne => Ok(Constant::Text(text.into())),
             _ => bail!("`{text}` is not a 64-bit integer or a duration"),
         }
     }
@@ -196,7 +198,7 @@ mod tests {
             (&"(".repeat(100), "nesting"),
             (&"a".repeat(5000), "4096 bytes"),
         ] {
-            let error = format!("{:#}", Condition::parse(&[text.into()]).unwrap_err());
+            let error = format!("{:#}", EventFilter::parse(&[text.into()]).unwrap_err());
             assert!(error.contains(cause), "{text}: {error}");
         }
     }
@@ -227,13 +229,13 @@ mod tests {
 
         #[test]
         fn a_filter_means_what_it_does_in_c((text, truth) in condition()) {
-            let condition = Condition::parse(&[text]).unwrap().unwrap();
+            let condition = EventFilter::parse(&[text]).unwrap().unwrap();
             prop_assert_eq!(condition.holds(|_| Datum::number(Kind::Signed, 7)), truth);
         }
 
         #[test]
         fn any_text_parses_or_is_named_in_the_error(text in "[ax0-9é'\"()!&|=<>~ *\\[-]{0,24}") {
-            if let Err(error) = Condition::parse(std::slice::from_ref(&text)) {
+            if let Err(error) = EventFilter::parse(std::slice::from_ref(&text)) {
                 prop_assert!(error.to_string().contains(&text));
             }
         }

@@ -1,9 +1,9 @@
 //! Calls a recipe's exports in their order.
 
 use anyhow::{Result, anyhow};
-use probebox_diagnostic::{DiagnosticKind, refused, usage};
-use probebox_sandbox::protocol::{Call, ErrorKind};
-use probebox_sandbox::{LimitExceeded, Limits, Worker};
+use probebox_diagnostic::{DiagnosticKind, usage};
+use probebox_sandbox::protocol::{ErrorKind, Export};
+use probebox_sandbox::{Limits, Worker};
 
 use crate::Job;
 use crate::backend::{Backend, Source};
@@ -50,21 +50,17 @@ impl<'a, B: Backend> Driver<'a, B> {
     /// Calls `start` and then `then`. What they have to say is written whether they fail or not.
     pub fn start(&mut self, then: impl FnOnce(&mut Imports<'a, B>) -> Result<()>) -> Result<()> {
         self.imports.output.report.phase(Phase::Compiling);
-        self.worker.ready().map_err(limit_as_refusal)?;
+        self.worker.ready()?;
         self.imports.output.report.phase(Phase::Resolving);
         let started = self
-            .call(Call::Start)
+            .call(Export::Start)
             .and_then(|()| then(&mut self.imports));
         let told = self.tell();
         started.and(told)
     }
 
-    fn call(&mut self, call: Call) -> Result<()> {
-        let Err(error) = self
-            .worker
-            .call(call, &mut self.imports)
-            .map_err(limit_as_refusal)?
-        else {
+    fn call(&mut self, call: Export) -> Result<()> {
+        let Err(error) = self.worker.call(call, &mut self.imports)? else {
             return Ok(());
         };
         let recipe = &self.imports.job.recipe;
@@ -99,7 +95,7 @@ impl<'a, B: Backend> Driver<'a, B> {
 }
 
 impl<B: Source> Driver<'_, B> {
-    /// The whole run, up to its closing account.
+    /// The whole run, up to its summary.
     pub fn trace(mut self) -> Result<Summary> {
         let mut begun = false;
         let started = self.start(
@@ -162,20 +158,20 @@ impl<B: Source> Driver<'_, B> {
                 .check_memory(imports.job.budgets.max_memory)?;
             let size = imports.router.batch.len() as u32;
             if size > 0 {
-                self.call(Call::Events { size })?;
+                self.call(Export::Events { size })?;
                 self.imports.router.batch.clear();
             }
             if let Some(stopped) = step.stopped {
                 break stopped;
             }
             if self.tick_is_due() && !self.imports.stop {
-                self.call(Call::Tick)?;
+                self.call(Export::Tick)?;
             }
             self.imports.backend.commit(&mut self.imports.router)?;
             self.tell()?;
         };
         self.imports.backend.halt();
-        self.call(Call::Finish)?;
+        self.call(Export::Finish)?;
         self.tell()?;
         Ok(stopped)
     }
@@ -188,12 +184,5 @@ impl<B: Source> Driver<'_, B> {
         };
         ticks.due = (now - (now - ticks.due) % ticks.interval).saturating_add(ticks.interval);
         true
-    }
-}
-
-fn limit_as_refusal(error: anyhow::Error) -> anyhow::Error {
-    match error.is::<LimitExceeded>() {
-        true => refused(format!("{error:#}")).into(),
-        false => error,
     }
 }

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use anyhow::Result;
 use foldhash::HashMap;
 use probebox_debuginfo::split_definition;
-use probebox_diagnostic::refused;
+use probebox_diagnostic::{invalid, refused};
 use probebox_sandbox::protocol::{Action, Answer, Definition, Host, Question, Request};
 
 use crate::Job;
@@ -107,9 +107,10 @@ impl<'a, B: Backend> Imports<'a, B> {
         let router = &mut self.router;
         let column = |answer: Option<Answer>, field: &str| {
             answer.ok_or_else(|| {
-                invalid_call(format!(
-                    "no probe has a field `{field}`\nhelp: read it in the request"
-                ))
+                invalid_call(
+                    invalid(format!("no probe has a field `{field}`"))
+                        .help("read it in the request"),
+                )
             })
         };
         Ok(match question {

@@ -3,7 +3,7 @@
 use std::io::Cursor;
 
 use anyhow::Result;
-use probebox_sandbox::protocol::{Lookup, Request, Tally};
+use probebox_sandbox::protocol::{Lookup, Request, TallyRequest};
 
 use super::format::{Fact, Piece};
 use super::replay::Replay;
@@ -67,7 +67,7 @@ fn replay(file: &[u8]) -> Result<()> {
                 paired: request.paired,
                 stands_by: request.stands_by,
                 fills_from: request.fills_from,
-                tally: request.keys.map(|keys| Tally {
+                tally: request.keys.map(|keys| TallyRequest {
                     keys,
                     measure: request.measure,
                 }),

@@ -16,7 +16,7 @@ use crate::error::Reply;
 use crate::event::batch::{Batch, Head};
 use crate::event::router::Router;
 use crate::event::tally::Tally;
-use crate::filter::Condition;
+use crate::filter::EventFilter;
 use crate::guest::driver::{Driver, spawn_worker};
 use crate::report::{Phase, Report, RunInfo, Stopped, Summary};
 use crate::request::spec::Spec;
@@ -55,7 +55,7 @@ pub(super) struct Replay {
     current: HashSet<usize>,
     unfinished: Vec<StoredCall>,
     /// For each of the recipe's probes.
-    conditions: Vec<Option<Condition>>,
+    conditions: Vec<Option<EventFilter>>,
     kept_bytes: usize,
     events: Batch,
     notices: Vec<Notice>,
@@ -356,7 +356,7 @@ impl Backend for Replay {
                 // An edited recipe may have added to the filter.
                 let (tap, row) = (router.tap(id), calls.row(last));
                 let fails =
-                    |it: &Condition| !it.holds(|at| tap.get(row, tap.selector(&it.fields[at])));
+                    |it: &EventFilter| !it.holds(|at| tap.get(row, tap.selector(&it.fields[at])));
                 if self.conditions[probe as usize].as_ref().is_some_and(fails) {
                     calls.truncate(last);
                 }

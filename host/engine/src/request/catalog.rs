@@ -8,7 +8,7 @@ use probebox_debuginfo::{self as debuginfo, Found, PlaceSpec, Site, split_defini
 use probebox_diagnostic::{DiagnosticKind, invalid, not_found, refused};
 use probebox_policy::module_of_file;
 use probebox_process::Targets;
-use probebox_sandbox::protocol::{self as wit, Answer, Lookup, PAGE, Query};
+use probebox_sandbox::protocol::{self as wit, Answer, Lookup, PAGE, SiteQuery};
 
 use crate::report::SiteInfo;
 
@@ -22,7 +22,7 @@ pub(crate) struct Catalog<'a> {
     pub notes: Vec<String>,
     args: &'a [String],
     sites: Vec<Site>,
-    found: HashMap<Query, Range<usize>>,
+    found: HashMap<SiteQuery, Range<usize>>,
 }
 
 impl<'a> Catalog<'a> {
@@ -175,7 +175,7 @@ impl<'a> Catalog<'a> {
     }
 
     /// The same query always gives the same ids, which a replay relies on.
-    pub fn search(&mut self, query: &Query) -> Result<Range<usize>> {
+    pub fn search(&mut self, query: &SiteQuery) -> Result<Range<usize>> {
         if let Some(ids) = self.found.get(query) {
             return Ok(ids.clone());
         }
@@ -198,7 +198,7 @@ impl<'a> Catalog<'a> {
     }
 
     /// The sites of the first of a query's places that can be probed, or else of the first that has any.
-    fn first_found(&self, query: &Query) -> Result<Found> {
+    fn first_found(&self, query: &SiteQuery) -> Result<Found> {
         if query.or_else.is_empty() {
             return self.found_at(&query.place, query);
         }
@@ -222,7 +222,7 @@ impl<'a> Catalog<'a> {
         skipped.ok_or_else(|| not_found(message).into())
     }
 
-    fn found_at(&self, place: &str, query: &Query) -> Result<Found> {
+    fn found_at(&self, place: &str, query: &SiteQuery) -> Result<Found> {
         self.targets.sites(&debuginfo::Query {
             place: self.place(place)?,
             at_return: query.at_return,

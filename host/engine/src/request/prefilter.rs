@@ -3,34 +3,39 @@
 //! It passes every hit that the condition does. `None` passes all.
 
 use probebox_debuginfo::{AddressRisk, FetchType, ValueFormat};
-use probebox_probe::{Filter, Literal as KernelLiteral, Op, Operand};
+use probebox_probe::{Filter, Literal, Op, Operand};
 
 use crate::event::batch::{Datum, Kind};
 use crate::event::errno;
 use crate::event::tap::Selector;
-use crate::filter::{Comparison, Condition, Literal, Node};
+use crate::filter::{Comparison, Constant, EventFilter, FilterNode};
 use crate::request::check::{Checked, Fetch};
 
-pub(crate) fn of(condition: &Condition, tap: &Checked) -> Option<Filter> {
+pub(crate) fn of(condition: &EventFilter, tap: &Checked) -> Option<Filter> {
     node(&condition.root, true, condition, tap)
 }
 
 /// Passes the hits for which `part` comes out as `outcome`.
-fn node(part: &Node, outcome: bool, condition: &Condition, tap: &Checked) -> Option<Filter> {
+fn node(
+    part: &FilterNode,
+    outcome: bool,
+    condition: &EventFilter,
+    tap: &Checked,
+) -> Option<Filter> {
     let inner = |part| node(part, outcome, condition, tap);
     match (part, outcome) {
-        (Node::Compare(comparison), _) => compare(
+        (FilterNode::Compare(comparison), _) => compare(
             comparison,
             outcome,
             &condition.fields[comparison.field],
             tap,
         ),
-        (Node::Not(part), _) => node(part, !outcome, condition, tap),
-        (Node::All(parts), true) | (Node::Any(parts), false) => {
+        (FilterNode::Not(part), _) => node(part, !outcome, condition, tap),
+        (FilterNode::All(parts), true) | (FilterNode::Any(parts), false) => {
             let tests: Vec<_> = parts.iter().filter_map(inner).collect();
             (!tests.is_empty()).then_some(Filter::And(tests))
         }
-        (Node::All(parts), false) | (Node::Any(parts), true) => parts
+        (FilterNode::All(parts), false) | (FilterNode::Any(parts), true) => parts
             .iter()
             .map(inner)
             .collect::<Option<_>>()
@@ -63,7 +68,7 @@ fn compare(comparison: &Comparison, outcome: bool, name: &str, tap: &Checked) ->
         return (!passes_zero).then(|| {
             Filter::And(
                 bounds
-                    .map(|(op, bound)| test(op, KernelLiteral::Int(bound.into())))
+                    .map(|(op, bound)| test(op, Literal::Int(bound.into())))
                     .into(),
             )
         });
@@ -77,27 +82,28 @@ fn compare(comparison: &Comparison, outcome: bool, name: &str, tap: &Checked) ->
         matches!(fetch.access.shape, FetchType::String { limit: None })
     });
     let value = match &comparison.literal {
-        &Literal::Int(number) if !is_text && fetch.is_none_or(|fetch| takes(fetch, op, number)) => {
-            KernelLiteral::Int(number)
+        &Constant::Int(number)
+            if !is_text && fetch.is_none_or(|fetch| takes(fetch, op, number)) =>
+        {
+            Literal::Int(number)
         }
-        Literal::Text(text) if is_text && text.is_ascii() => KernelLiteral::Text(text.clone()),
+        Constant::Text(text) if is_text && text.is_ascii() => Literal::Text(text.clone()),
         // The kernel's globs have more syntax than ours, and its `?` is a byte.
-        Literal::Glob(glob) if is_text => {
+        Constant::Glob(glob) if is_text => {
             let pattern = glob.to_string();
-            KernelLiteral::Text(
+            Literal::Text(
                 Some(pattern)
                     .filter(|text| text.is_ascii() && !text.contains(['?', '[', '\\', '!']))?,
             )
         }
-        Literal::Text(text) => {
+        Constant::Text(text) => {
             let ValueFormat::Enum(cases) = &fetch?.format else {
                 return None;
             };
             let &(number, _) = cases.iter().find(|(_, case)| case == text)?;
             // Of two names for a value, events have the first.
             let is_shown = cases.iter().find(|(other, _)| *other == number)?.1 == *text;
-            (is_shown && takes(fetch?, op, number.into()))
-                .then_some(KernelLiteral::Int(number.into()))?
+            (is_shown && takes(fetch?, op, number.into())).then_some(Literal::Int(number.into()))?
         }
         _ => return None,
     };

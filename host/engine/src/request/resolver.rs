@@ -8,7 +8,7 @@ use probebox_debuginfo::Site;
 use probebox_diagnostic::{refused, unavailable};
 use probebox_policy::Grants;
 use probebox_process::{RewrittenFile, Targets};
-use probebox_sandbox::protocol::{Answer, Lookup, Query};
+use probebox_sandbox::protocol::{Answer, Lookup, SiteQuery};
 
 use crate::Probing;
 use crate::backend::Notice;
@@ -80,7 +80,7 @@ impl<'a> Resolver<'a> {
         Ok(reply(self.catalog.answer(lookup))?.unwrap_or_else(Answer::Failed))
     }
 
-    pub fn search(&mut self, query: &Query) -> Result<Vec<u32>> {
+    pub fn search(&mut self, query: &SiteQuery) -> Result<Vec<u32>> {
         Ok(self.catalog.search(query)?.map(|id| id as u32).collect())
     }
 

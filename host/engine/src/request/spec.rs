@@ -7,7 +7,7 @@ use probebox_debuginfo::ValueSpec;
 use probebox_sandbox::protocol::Request;
 
 use crate::event::tap::{CALLERS, DEPTH, DURATION, Field, Selector};
-use crate::filter::Condition;
+use crate::filter::EventFilter;
 
 const MAX_READS: usize = 64;
 const MAX_KEYS: usize = 16;
@@ -15,7 +15,7 @@ const MAX_KEYS: usize = 16;
 pub(crate) struct Spec {
     pub request: Request,
     pub reads: Vec<Read>,
-    pub condition: Option<Condition>,
+    pub condition: Option<EventFilter>,
     /// Its records go to other tools, so the kernel must fetch each value just as it was asked for.
     pub is_lasting: bool,
 }
@@ -72,7 +72,7 @@ impl Read {
 impl Spec {
     pub fn parse(request: Request) -> Result<Self> {
         ensure!(!request.sites.is_empty(), "a probe needs at least one site");
-        let condition = Condition::parse(&request.filters)?;
+        let condition = EventFilter::parse(&request.filters)?;
         let keys = request.tally.as_ref().map_or(&[][..], |tally| &tally.keys);
         ensure!(
             keys.len() <= MAX_KEYS,

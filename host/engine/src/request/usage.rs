@@ -7,7 +7,7 @@ use probebox_policy::{Grants, Need};
 
 use crate::event::errno;
 use crate::event::tap::Selector;
-use crate::filter::{Comparison, Literal, Op};
+use crate::filter::{Comparison, Constant, Op};
 use crate::request::check::{Checked, Fetch, Origin};
 use crate::request::spec::Spec;
 
@@ -15,7 +15,7 @@ pub(crate) fn check(spec: &Spec, taps: &[Checked], grants: &Grants) -> Result<()
     if let Some(condition) = &spec.condition {
         for comparison in condition.root.comparisons() {
             let name = &condition.fields[comparison.field];
-            let Literal::Int(number) = comparison.literal else {
+            let Constant::Int(number) = comparison.literal else {
                 check_text(name, comparison, taps)?;
                 continue;
             };
@@ -95,7 +95,7 @@ fn check_number(name: &str, taps: &[Checked], grants: Option<&Grants>) -> Result
 
 fn check_text(name: &str, comparison: &Comparison, taps: &[Checked]) -> Result<()> {
     let wanted = match &comparison.literal {
-        Literal::Text(text) => Some(text),
+        Constant::Text(text) => Some(text),
         _ => None,
     };
     let may_be = |origin: &Origin| match origin {
@@ -104,7 +104,7 @@ fn check_text(name: &str, comparison: &Comparison, taps: &[Checked]) -> Result<(
                 true
             }
             ValueFormat::Enum(cases) => cases.iter().any(|(_, case)| match &comparison.literal {
-                Literal::Glob(glob) => glob.matches(case),
+                Constant::Glob(glob) => glob.matches(case),
                 _ => wanted == Some(case),
             }),
             ValueFormat::Errno => wanted.is_none_or(|text| errno::is_name(text)),
@@ -133,7 +133,7 @@ fn check_text(name: &str, comparison: &Comparison, taps: &[Checked]) -> Result<(
     });
     if let Some(cases) = cases {
         let text = match &comparison.literal {
-            Literal::Glob(glob) => glob.to_string(),
+            Constant::Glob(glob) => glob.to_string(),
             _ => wanted.cloned().unwrap_or_default(),
         };
         // Cases share a prefix, which people and reports leave off.

@@ -3,9 +3,11 @@ use std::fs;
 use probebox_diagnostic::DiagnosticKind;
 use wasm_encoder::{RawSection, Section};
 
+use probebox_output::Value;
+
 use super::{EMPTY_COMPONENT, EMPTY_MODULE, assert_fails, manifest, recipe};
-use crate::rules::Rules;
-use crate::{Argument, Capability, Manifest, Recipe, embed_manifest};
+use crate::file::PolicyFile;
+use crate::{Capability, Manifest, Recipe, embed_manifest};
 
 pub const FULL_MANIFEST: &str = r#"format = 1
 name = "demo"
@@ -62,10 +64,7 @@ fn a_manifest_means_the_same_however_it_is_saved() {
     let clean = Manifest::parse(FULL_MANIFEST.as_bytes()).unwrap();
     assert_eq!(clean.summary(), "Summary");
     let port = &clean.parameters[1];
-    assert_eq!(
-        port.parse(&port.default[1]).unwrap(),
-        Argument::Integer(443)
-    );
+    assert_eq!(port.parse(&port.default[1]).unwrap(), Value::Signed(443));
     for text in variations(FULL_MANIFEST) {
         assert_eq!(Manifest::parse(text.as_bytes()).unwrap(), clean);
     }
@@ -73,7 +72,7 @@ fn a_manifest_means_the_same_however_it_is_saved() {
 
 #[test]
 fn a_policy_means_the_same_however_it_is_saved() {
-    let read = |text: &str| format!("{:?}", Rules::parse(text.as_bytes(), "").unwrap());
+    let read = |text: &str| format!("{:?}", PolicyFile::parse(text.as_bytes(), "").unwrap());
     for text in variations(FULL_POLICY) {
         assert_eq!(read(&text), read(FULL_POLICY));
     }
@@ -81,7 +80,7 @@ fn a_policy_means_the_same_however_it_is_saved() {
         .encode_utf16()
         .flat_map(u16::to_le_bytes))
     .collect();
-    assert_fails(Rules::parse(&utf16, ""), "save it as UTF-8");
+    assert_fails(PolicyFile::parse(&utf16, ""), "save it as UTF-8");
 }
 
 #[test]
@@ -104,7 +103,7 @@ fn a_mistake_in_a_policy_is_an_error_that_names_it() {
         ("digest", "name", "needs a `digest` or a `signer`"),
     ] {
         assert_fails(
-            Rules::parse(FULL_POLICY.replace(from, to).as_bytes(), ""),
+            PolicyFile::parse(FULL_POLICY.replace(from, to).as_bytes(), ""),
             expected,
         );
     }
@@ -194,12 +193,12 @@ fn a_system_policy_in_a_folder_that_others_can_write_is_an_error_even_if_absent(
     let folder = tempfile::tempdir_in("/tmp").unwrap();
     let path = folder.path().join("policy.toml");
     assert_fails(
-        Rules::load_protected(&path),
+        PolicyFile::load_protected(&path),
         "other than root can write /tmp",
     );
     fs::write(&path, FULL_POLICY).unwrap();
     assert_fails(
-        Rules::load_protected(&path),
+        PolicyFile::load_protected(&path),
         "other than root can write /tmp",
     );
 }

@@ -3,7 +3,7 @@ mod grants;
 mod programs;
 mod properties;
 
-use crate::rules::Rules;
+use crate::file::PolicyFile;
 use crate::{Capability, Policy, Recipe, embed_manifest};
 
 const EMPTY_COMPONENT: &[u8] = b"\0asm\x0d\0\x01\0";
@@ -21,7 +21,7 @@ fn recipe(rest: &str) -> Recipe {
 fn policy(system: &str, file: &str) -> Policy {
     let rules = |body: &str, origin| {
         let text = format!("format = 1\n{body}");
-        (!body.is_empty()).then(|| Rules::parse(text.as_bytes(), origin).unwrap())
+        (!body.is_empty()).then(|| PolicyFile::parse(text.as_bytes(), origin).unwrap())
     };
     Policy {
         system: rules(system, "SYSTEM"),

@@ -4,7 +4,7 @@ use proptest::test_runner::RngSeed;
 
 use super::EMPTY_COMPONENT;
 use super::documents::{FULL_MANIFEST, FULL_POLICY};
-use crate::rules::Rules;
+use crate::file::PolicyFile;
 use crate::{Capability, Need, Recipe, embed_manifest, units};
 
 /// The original with a few bytes overwritten, inserted or removed.
@@ -43,7 +43,7 @@ proptest! {
 
     #[test]
     fn a_damaged_policy_never_grants_to_everyone(bytes in damaged(FULL_POLICY.into())) {
-        if let Ok(rules) = Rules::parse(&bytes, "") {
+        if let Ok(rules) = PolicyFile::parse(&bytes, "") {
             prop_assert!(rules.entries.iter().all(|entry| entry.digest.is_some()));
         }
     }

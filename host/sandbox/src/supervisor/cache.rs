@@ -3,25 +3,25 @@
 use std::fs::{self, DirBuilder, File, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+
+use probebox_system::{Ownership, own_uid};
 
 use super::OWN_BINARY;
 use crate::wire::CHECKSUM_BYTES;
 
 const MAX_FOLDER_BYTES: u64 = 512 << 20;
 const MAX_FILES: usize = 1000;
-const OTHERS_WRITE: u32 = 0o022;
-const STICKY: u32 = 0o1000;
 
 /// Where one recipe's code belongs. The file holds the code and then its CRC-32.
-pub struct Entry {
+pub struct CacheEntry {
     folder: PathBuf,
     name: String,
 }
 
-impl Entry {
+impl CacheEntry {
     /// `None` if there is no folder here that can be trusted.
     pub fn locate(cache_dir: &Path, digest: &[u8]) -> Option<Self> {
         let folder = private_folder(&cache_dir.join("compiled"))?;
@@ -105,18 +105,11 @@ pub fn private_folder(path: &Path) -> Option<PathBuf> {
 
 /// Whether only root and this user can change where a path through here leads.
 fn is_steady(path: &Path) -> bool {
-    fs::symlink_metadata(path).is_ok_and(|found| {
-        let closed = found.mode() & OTHERS_WRITE == 0 || found.mode() & STICKY != 0;
-        (found.uid() == 0 || is_ours(&found)) && (closed || found.is_symlink())
-    })
+    fs::symlink_metadata(path).is_ok_and(|found| found.redirectable_only_by_root_or(own_uid()))
 }
 
 fn is_private(found: &Metadata) -> bool {
-    is_ours(found) && found.mode() & OTHERS_WRITE == 0
-}
-
-fn is_ours(found: &Metadata) -> bool {
-    found.uid() == rustix::process::geteuid().as_raw()
+    found.writable_only_by(own_uid())
 }
 
 #[cfg(test)]
@@ -137,8 +130,8 @@ pub mod tests {
         top
     }
 
-    fn stored(folder: &Path) -> (Entry, PathBuf) {
-        let entry = Entry::locate(folder, b"wasm").unwrap();
+    fn stored(folder: &Path) -> (CacheEntry, PathBuf) {
+        let entry = CacheEntry::locate(folder, b"wasm").unwrap();
         entry.write(b"code").unwrap();
         assert!(
             fs::read(entry.find().unwrap())
@@ -154,8 +147,18 @@ pub mod tests {
         let top = scratch();
         let folder = top.path().join("not/there/yet");
         stored(&folder);
-        assert!(Entry::locate(&folder, b"wasm").unwrap().find().is_some());
-        assert!(Entry::locate(&folder, b"other").unwrap().find().is_none());
+        assert!(
+            CacheEntry::locate(&folder, b"wasm")
+                .unwrap()
+                .find()
+                .is_some()
+        );
+        assert!(
+            CacheEntry::locate(&folder, b"other")
+                .unwrap()
+                .find()
+                .is_none()
+        );
     }
 
     #[test]
@@ -183,7 +186,7 @@ pub mod tests {
 
         chmod(&open, 0o777);
         for path in ["open/old", "open/new", "link"] {
-            assert!(Entry::locate(&top.path().join(path), b"wasm").is_none());
+            assert!(CacheEntry::locate(&top.path().join(path), b"wasm").is_none());
         }
         assert!(!open.join("new").exists());
     }
@@ -194,7 +197,7 @@ pub mod tests {
         chmod(top.path(), 0o1777);
         let (entry, _) = stored(top.path());
         chmod(&entry.folder, 0o1777);
-        assert!(Entry::locate(top.path(), b"wasm").is_none());
+        assert!(CacheEntry::locate(top.path(), b"wasm").is_none());
     }
 
     #[test]

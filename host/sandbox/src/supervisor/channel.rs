@@ -10,7 +10,7 @@ use super::allowance::Allowance;
 use super::decode::decode;
 use super::failure::Stop;
 use crate::limits::{Limit, MAX_MESSAGE_BYTES};
-use crate::wire::{self, BUFFER_BYTES, Reply};
+use crate::wire::{self, BUFFER_BYTES, WorkerMessage};
 
 /// The longest that one read or write blocks.
 const SLICE: Duration = Duration::from_millis(50);
@@ -95,10 +95,10 @@ impl Channel {
     }
 
     /// The next message and its size.
-    pub fn receive(&mut self) -> Result<(Reply, usize), Stop> {
+    pub fn receive(&mut self) -> Result<(WorkerMessage, usize), Stop> {
         let frame = self.receive_bytes(MAX_MESSAGE_BYTES, Limit::MessageSize)?;
         match decode(frame) {
-            Ok(Reply::Failed(failure)) => Err(Stop::Failed(failure)),
+            Ok(WorkerMessage::Failed(failure)) => Err(Stop::Failed(failure)),
             Ok(reply) => Ok((reply, frame.len())),
             Err(error) => Err(error.downcast().map_or(Stop::Nonsense, Stop::Limit)),
         }

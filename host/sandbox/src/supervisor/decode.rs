@@ -6,15 +6,15 @@ use serde::de::DeserializeOwned;
 
 use crate::limits::{Limit, MAX_NAME_BYTES, MAX_PARTS, MAX_STRUCTURE_BYTES};
 use crate::protocol::Action;
-use crate::wire::Reply;
+use crate::wire::WorkerMessage;
 
 /// Decodes and checks the body of one frame from the worker.
-pub fn decode(frame: &[u8]) -> Result<Reply> {
+pub fn decode(frame: &[u8]) -> Result<WorkerMessage> {
     let reply = metered(frame, MAX_STRUCTURE_BYTES)?;
     match &reply {
-        Reply::Question(question) => question.names().into_iter().try_for_each(names)?,
-        Reply::Action(action) => check_action(action)?,
-        Reply::Ready | Reply::Returned(_) | Reply::Failed(_) => {}
+        WorkerMessage::Question(question) => question.names().into_iter().try_for_each(names)?,
+        WorkerMessage::Action(action) => check_action(action)?,
+        WorkerMessage::Ready | WorkerMessage::Returned(_) | WorkerMessage::Failed(_) => {}
     }
     Ok(reply)
 }
@@ -105,32 +105,32 @@ mod tests {
     use super::*;
     use crate::protocol::{Question, Request};
 
-    fn encode(reply: &Reply) -> Vec<u8> {
+    fn encode(reply: &WorkerMessage) -> Vec<u8> {
         postcard::to_stdvec(reply).unwrap()
     }
 
-    fn rows(name: String, rows: Vec<Vec<Value>>) -> Reply {
+    fn rows(name: String, rows: Vec<Vec<Value>>) -> WorkerMessage {
         let columns = vec![Column {
             name: name.clone(),
             unit: String::new(),
             role: Role::Sum,
         }];
-        Reply::Action(Action::Rows {
+        WorkerMessage::Action(Action::Rows {
             table: Table { name, columns },
             layout: Layout::Print,
             rows,
         })
     }
 
-    fn attach(sites: Vec<u32>, reads: Vec<String>) -> Reply {
-        Reply::Question(Question::Attach(Request {
+    fn attach(sites: Vec<u32>, reads: Vec<String>) -> WorkerMessage {
+        WorkerMessage::Question(Question::Attach(Request {
             sites,
             reads,
             ..Request::default()
         }))
     }
 
-    fn replies() -> impl Strategy<Value = Reply> {
+    fn replies() -> impl Strategy<Value = WorkerMessage> {
         let value = prop_oneof![
             Just(Value::Null),
             any::<i64>().prop_map(Value::Signed),
@@ -138,7 +138,7 @@ mod tests {
             any::<String>().prop_map(Value::Text),
         ];
         prop_oneof![
-            any::<String>().prop_map(|text| Reply::Action(Action::Print(text))),
+            any::<String>().prop_map(|text| WorkerMessage::Action(Action::Print(text))),
             (any::<String>(), vec(vec(value, 0..4), 0..4))
                 .prop_map(|(name, cells)| rows(name, cells)),
             (any::<Vec<u32>>(), vec(any::<String>(), 0..4))
@@ -204,7 +204,7 @@ mod tests {
         assert_eq!(limit(reading(MAX_PARTS + 1)), Some(Limit::Parts));
 
         let text = "x".repeat(2 * MAX_STRUCTURE_BYTES);
-        assert_eq!(limit(Reply::Action(Action::Print(text))), None);
+        assert_eq!(limit(WorkerMessage::Action(Action::Print(text))), None);
         let sites = vec![0; MAX_STRUCTURE_BYTES];
         assert_eq!(limit(attach(sites, Vec::new())), Some(Limit::MessageSize));
     }

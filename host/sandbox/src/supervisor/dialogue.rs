@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use super::cache::Entry;
+use super::cache::CacheEntry;
 use super::channel::Channel;
 use super::failure::Stop;
 use crate::limits::{Limit, Limits, MAX_CALL_BYTES, MAX_CALL_ITEMS, MAX_CODE_BYTES};
-use crate::protocol::{Action, Answer, Call, Error, Host, Question};
-use crate::wire::{Code, Columns, Reply, Setup};
+use crate::protocol::{Action, Answer, Error, Export, Host, Question};
+use crate::wire::{CodeSource, Columns, Setup, WorkerMessage};
 
 /// A recipe mostly reads the same fields of every batch. Sending them with the call saves a round
 /// trip each, which costs more than the column.
@@ -19,17 +19,17 @@ pub fn load(
     mut channel: Channel,
     wasm: &[u8],
     limits: Limits,
-    entry: Option<&Entry>,
+    entry: Option<&CacheEntry>,
 ) -> Result<Channel, Stop> {
-    let cached = entry.and_then(Entry::find);
+    let cached = entry.and_then(CacheEntry::find);
     let send_back = entry.is_some();
     let setup = Setup {
         limits,
         process_memory: limits.process_memory(wasm.len()),
         supervisor: std::process::id(),
         code: match &cached {
-            Some(file) => Code::Compiled(file.into()),
-            None => Code::Wasm { send_back },
+            Some(file) => CodeSource::Compiled(file.into()),
+            None => CodeSource::Wasm { send_back },
         },
     };
     channel.allow(limits.compile_time, Limit::CompileTime);
@@ -38,7 +38,7 @@ pub fn load(
         None => channel.send_bytes(wasm),
     });
     // A worker that gave up before it had read everything may have said why.
-    let (Reply::Ready, _) = channel.receive()? else {
+    let (WorkerMessage::Ready, _) = channel.receive()? else {
         return Err(Stop::Nonsense);
     };
     sent?;
@@ -51,12 +51,12 @@ pub fn load(
 
 pub fn call(
     channel: &mut Channel,
-    call: Call,
+    call: Export,
     host: &mut dyn Host,
     limits: Limits,
 ) -> Result<Result<(), Error>, Stop> {
     let mut columns = Columns::new();
-    if let Call::Events { .. } = call {
+    if let Export::Events { .. } = call {
         for field in &channel.usual_fields {
             let answer = host.answer(Question::Numbers(field.clone()));
             columns.push((field.clone(), answer.map_err(Stop::Host)?));
@@ -74,9 +74,9 @@ pub fn call(
             return Err(Stop::Limit(Limit::CallOutput));
         }
         match reply {
-            Reply::Returned(result) => return Ok(result),
-            Reply::Action(action) => host.act(action).map_err(Stop::Host)?,
-            Reply::Question(question) => {
+            WorkerMessage::Returned(result) => return Ok(result),
+            WorkerMessage::Action(action) => host.act(action).map_err(Stop::Host)?,
+            WorkerMessage::Question(question) => {
                 let field = match &question {
                     Question::Numbers(field) => Some(field.clone()),
                     _ => None,
@@ -96,14 +96,14 @@ pub fn call(
                     usual.extend(field.filter(|field| !usual.contains(field)));
                 }
             }
-            Reply::Ready | Reply::Failed(_) => return Err(Stop::Nonsense),
+            WorkerMessage::Ready | WorkerMessage::Failed(_) => return Err(Stop::Nonsense),
         }
     }
 }
 
 /// About how many lines a message makes the host write.
-fn weight(reply: &Reply, call: Call) -> usize {
-    let Reply::Action(action) = reply else {
+fn weight(reply: &WorkerMessage, call: Export) -> usize {
+    let WorkerMessage::Action(action) = reply else {
         return 1;
     };
     match (action, call) {
@@ -111,7 +111,7 @@ fn weight(reply: &Reply, call: Call) -> usize {
         (Action::Rows { rows, .. }, _) => rows.len(),
         (Action::Histogram(histogram), _) => histogram.buckets.len(),
         (Action::PrintEvents(Some(positions)), _) => positions.len(),
-        (Action::PrintEvents(None), Call::Events { size }) => size as usize,
+        (Action::PrintEvents(None), Export::Events { size }) => size as usize,
         _ => 1,
     }
 }

@@ -9,8 +9,8 @@ use super::channel::Channel;
 use super::dialogue;
 use super::failure::Stop;
 use crate::limits::{Limit, Limits, MAX_MESSAGE_BYTES};
-use crate::protocol::{Action, Answer, Call, Host, Question};
-use crate::wire::{self, Failure, Reply};
+use crate::protocol::{Action, Answer, Export, Host, Question};
+use crate::wire::{self, Failure, WorkerMessage};
 
 const LONG: Duration = Duration::from_secs(600);
 const SHORT: Duration = Duration::from_millis(50);
@@ -41,7 +41,7 @@ impl Host for Slow {
     }
 }
 
-fn frames(replies: &[Reply]) -> Vec<u8> {
+fn frames(replies: &[WorkerMessage]) -> Vec<u8> {
     let mut frames = Vec::new();
     for reply in replies {
         wire::encode(reply, &mut frames).unwrap();
@@ -58,19 +58,19 @@ fn said(bytes: &[u8]) -> (Channel, UnixStream) {
 
 fn call_after(bytes: &[u8], call_time: Duration, delay: Duration) -> Result<(), Stop> {
     let (mut channel, _worker) = said(bytes);
-    let call = Call::Events { size: 4096 };
+    let call = Export::Events { size: 4096 };
     dialogue::call(&mut channel, call, &mut Slow(delay), limits(call_time)).map(Result::unwrap)
 }
 
 /// A worker that says the same thing for ever.
-fn call_flooded(reply: Reply) -> Result<(), Stop> {
+fn call_flooded(reply: WorkerMessage) -> Result<(), Stop> {
     let (mut channel, mut worker) = said(&[]);
     let bytes = frames(&[reply]).repeat(100);
     thread::spawn(move || while worker.write_all(&bytes).is_ok() {});
     let host = &mut Slow(Duration::ZERO);
     dialogue::call(
         &mut channel,
-        Call::Events { size: 4096 },
+        Export::Events { size: 4096 },
         host,
         limits(LONG),
     )
@@ -97,7 +97,7 @@ fn a_forged_length_is_refused_without_waiting_for_its_bytes() {
 
 #[test]
 fn a_worker_that_stalls_anywhere_in_a_frame_runs_out_of_time() {
-    let frame = frames(&[Reply::Action(Action::Print("text".into()))]);
+    let frame = frames(&[WorkerMessage::Action(Action::Print("text".into()))]);
     for cut in [0, 2, 4, 6] {
         assert_exceeds(
             call_after(&frame[..cut], SHORT, Duration::ZERO),
@@ -114,13 +114,13 @@ fn a_worker_that_trickles_bytes_runs_out_of_time() {
             thread::sleep(SHORT / 10);
         }
     });
-    let result = dialogue::call(&mut channel, Call::Tick, &mut Slow(LONG), limits(SHORT));
+    let result = dialogue::call(&mut channel, Export::Tick, &mut Slow(LONG), limits(SHORT));
     assert_exceeds(result, Limit::CallTime);
 }
 
 #[test]
 fn a_worker_that_stops_reading_runs_out_of_time() {
-    let question = frames(&[Reply::Question(Question::Numbers("x".into()))]);
+    let question = frames(&[WorkerMessage::Question(Question::Numbers("x".into()))]);
     assert_exceeds(
         call_after(&question, SHORT, Duration::ZERO),
         Limit::CallTime,
@@ -136,22 +136,25 @@ fn floods_of_small_large_and_amplified_messages_end() {
         Action::PrintEvents(None),
     ];
     for action in floods {
-        assert_exceeds(call_flooded(Reply::Action(action)), Limit::CallOutput);
+        assert_exceeds(
+            call_flooded(WorkerMessage::Action(action)),
+            Limit::CallOutput,
+        );
     }
 }
 
 #[test]
 fn slow_questions_in_a_loop_end() {
-    let questions = frames(&[Reply::Question(Question::Now)]).repeat(100);
+    let questions = frames(&[WorkerMessage::Question(Question::Now)]).repeat(100);
     assert_exceeds(call_after(&questions, SHORT, SHORT), Limit::AnswerTime);
 }
 
 #[test]
 fn blocked_output_and_one_slow_answer_are_not_the_recipes_time() {
     let replies = [
-        Reply::Action(Action::Stop),
-        Reply::Question(Question::Now),
-        Reply::Returned(Ok(())),
+        WorkerMessage::Action(Action::Stop),
+        WorkerMessage::Question(Question::Now),
+        WorkerMessage::Returned(Ok(())),
     ];
     let call_time = Duration::from_millis(210);
     call_after(&frames(&replies), call_time, call_time * 13).unwrap();
@@ -159,10 +162,10 @@ fn blocked_output_and_one_slow_answer_are_not_the_recipes_time() {
 
 #[test]
 fn messages_out_of_turn_are_nonsense() {
-    let result = call_after(&frames(&[Reply::Ready]), LONG, Duration::ZERO);
+    let result = call_after(&frames(&[WorkerMessage::Ready]), LONG, Duration::ZERO);
     assert!(matches!(result, Err(Stop::Nonsense)));
 
-    let (channel, _worker) = said(&frames(&[Reply::Question(Question::Now)]));
+    let (channel, _worker) = said(&frames(&[WorkerMessage::Question(Question::Now)]));
     assert!(matches!(
         dialogue::load(channel, b"", limits(LONG), None),
         Err(Stop::Nonsense)
@@ -180,7 +183,9 @@ fn a_worker_that_never_gets_ready_runs_out_of_compile_time() {
 
 #[test]
 fn a_worker_that_cannot_start_is_heard_although_it_read_nothing() {
-    let (channel, worker) = said(&frames(&[Reply::Failed(Failure::Unconfined("why".into()))]));
+    let (channel, worker) = said(&frames(&[WorkerMessage::Failed(Failure::Unconfined(
+        "why".into(),
+    ))]));
     drop(worker);
     let result = dialogue::load(channel, b"", limits(LONG), None);
     assert!(matches!(result, Err(Stop::Failed(Failure::Unconfined(_)))));
@@ -189,11 +194,11 @@ fn a_worker_that_cannot_start_is_heard_although_it_read_nothing() {
 #[test]
 fn cached_code_is_what_the_worker_returned_before_the_first_call() {
     let folder = super::cache::tests::scratch();
-    let entry = super::Entry::locate(folder.path(), b"wasm").unwrap();
-    let ready = frames(&[Reply::Ready]);
+    let entry = super::CacheEntry::locate(folder.path(), b"wasm").unwrap();
+    let ready = frames(&[WorkerMessage::Ready]);
     let (channel, _worker) = said(&[&ready[..], b"\x04\0\0\0code", b"\x06\0\0\0poison"].concat());
     let mut channel = dialogue::load(channel, b"wasm", limits(LONG), Some(&entry)).unwrap();
-    dialogue::call(&mut channel, Call::Start, &mut Slow(LONG), limits(LONG)).unwrap_err();
+    dialogue::call(&mut channel, Export::Start, &mut Slow(LONG), limits(LONG)).unwrap_err();
 
     let (channel, mut worker) = said(&ready);
     drop(dialogue::load(channel, b"wasm", limits(LONG), Some(&entry)).unwrap());

@@ -3,9 +3,9 @@
 use std::io;
 use std::process::ExitStatus;
 
-use anyhow::anyhow;
+use probebox_diagnostic::{Diagnostic, failed};
 
-use crate::limits::{Limit, LimitExceeded, Limits};
+use crate::limits::{Limit, Limits};
 use crate::wire::Failure;
 
 const MAX_FRAMES: usize = 20;
@@ -36,61 +36,46 @@ impl Stop {
         status: Option<ExitStatus>,
         complaint: &str,
     ) -> anyhow::Error {
-        let exceeded = |limit| LimitExceeded { limit, limits }.into();
-        let failure = match self {
+        let diagnostic = match self {
             Self::Host(error) => return error,
-            Self::Limit(limit) => return exceeded(limit),
+            Self::Limit(limit) => limit.exceeded(limits),
+            Self::Failed(failure) => explain_failure(failure, limits),
             Self::Nonsense => {
-                return anyhow!(
-                    "the worker sent a message that makes no sense, and was killed\n\
-                     help: the recipe may have broken out of WebAssembly; do not run it again"
-                );
+                failed("the worker sent a message that makes no sense, and was killed")
+                    .help("the recipe may have broken out of WebAssembly; do not run it again")
             }
             // This is all that Rust's allocator leaves behind.
             Self::Gone if complaint.contains("memory allocation of") => {
-                return exceeded(Limit::ProcessMemory);
+                Limit::ProcessMemory.exceeded(limits)
             }
             Self::Gone => {
-                let status = status
-                    .map(|status| format!(" ({status})"))
-                    .unwrap_or_default();
-                let message = format!(
-                    "the recipe's worker process died{status} {}",
-                    quote(complaint)
-                );
-                return anyhow!("{}", message.trim_end());
+                let status = status.map_or_else(String::new, |status| format!(" ({status})"));
+                let words = quote(complaint);
+                failed(format!("the recipe's worker process died{status} {words}").trim_end())
             }
-            Self::Failed(failure) => failure,
         };
-        match failure {
-            Failure::Limit(limit) => exceeded(limit),
-            Failure::Unconfined(why) => {
-                anyhow!(
-                    "cannot confine the worker, so no recipe is run: {}",
-                    quote(&why)
-                )
+        diagnostic.into()
+    }
+}
+
+fn explain_failure(failure: Failure, limits: Limits) -> Diagnostic {
+    let because = |what: &str, why: String| failed(format!("{what}: {}", quote(&why)));
+    match failure {
+        Failure::Limit(limit) => limit.exceeded(limits),
+        Failure::Unconfined(why) => because("cannot confine the worker, so no recipe is run", why),
+        Failure::Malformed(why) => {
+            because("the recipe is not valid WebAssembly", why).help("copy or build it again")
+        }
+        Failure::OtherWorld(why) => because("the recipe is a component for another world", why)
+            .help("a recipe is built for the world `probebox:tracing/recipe`"),
+        Failure::OtherVersion(why) => because("the recipe was built for a newer probebox", why)
+            .help("upgrade probebox, or build the recipe against this version's WIT"),
+        Failure::Trap { reason, frames } => {
+            let mut crash = because("the recipe crashed", reason);
+            for frame in frames.iter().take(MAX_FRAMES) {
+                crash.message += &format!("\n    in {}", quote(frame));
             }
-            Failure::Malformed(why) => anyhow!(
-                "the recipe is not valid WebAssembly: {}\nhelp: copy or build it again",
-                quote(&why)
-            ),
-            Failure::OtherWorld(why) => anyhow!(
-                "the recipe is a component for another world: {}\n\
-                 help: a recipe is built for the world `probebox:tracing/recipe`",
-                quote(&why)
-            ),
-            Failure::OtherVersion(why) => anyhow!(
-                "the recipe was built for a newer probebox: {}\n\
-                 help: upgrade probebox, or build the recipe against this version's WIT",
-                quote(&why)
-            ),
-            Failure::Trap { reason, frames } => {
-                let mut message = format!("the recipe crashed: {}", quote(&reason));
-                for frame in frames.iter().take(MAX_FRAMES) {
-                    message += &format!("\n    in {}", quote(frame));
-                }
-                anyhow!(message)
-            }
+            crash
         }
     }
 }

@@ -11,6 +11,7 @@ use std::process::Child;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use probebox_diagnostic::{Diagnostic, failed};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -20,23 +21,23 @@ use super::decode::metered;
 use super::failure::Stop;
 use crate::PARSER_ARGUMENT;
 use crate::limits::Limit;
-use crate::wire::Parsed;
+use crate::wire::ParserMessage;
 
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 const MAX_STRUCTURE_BYTES: usize = 16 << 20;
 /// For one question.
 const MAX_FILES: usize = 1024;
 
-/// It is killed and reaped on drop.
-pub struct Parser {
+/// A confined process that answers questions about files. It is killed and reaped on drop.
+pub struct ParserProcess {
     process: Child,
     /// The same socket as the channel's, for sending files.
     socket: UnixStream,
     /// Or why the process was ended.
-    channel: Result<Channel, String>,
+    channel: Result<Channel, Diagnostic>,
 }
 
-impl Parser {
+impl ParserProcess {
     /// The kernel kills it when the calling thread ends.
     pub fn spawn() -> Result<Self> {
         let (socket, theirs) = UnixStream::pair().context("cannot make a parser's socket")?;
@@ -52,6 +53,7 @@ impl Parser {
         })
     }
 
+    /// As this process's namespace numbers it.
     pub fn pid(&self) -> u32 {
         self.process.id()
     }
@@ -63,16 +65,16 @@ impl Parser {
         time: Duration,
         open: &dyn Fn(&Path) -> io::Result<File>,
     ) -> Result<T> {
-        let channel = self.channel.as_mut().map_err(|why| anyhow!("{why}"))?;
+        let channel = self.channel.as_mut().map_err(|why| why.clone())?;
         channel.allow(time, Limit::CallTime);
         let mut converse = || {
             channel.send(question)?;
             for _ in 0..MAX_FILES {
                 let frame = channel.receive_bytes(MAX_ANSWER_BYTES, Limit::MessageSize)?;
                 match metered(frame, MAX_STRUCTURE_BYTES) {
-                    Ok(Parsed::Answer(answer)) => return Ok(answer),
-                    Ok(Parsed::Open(path)) => send_file(&self.socket, open(path.as_ref()))?,
-                    Ok(Parsed::Unconfined(why)) => {
+                    Ok(ParserMessage::Answer(answer)) => return Ok(answer),
+                    Ok(ParserMessage::Open(path)) => send_file(&self.socket, open(path.as_ref()))?,
+                    Ok(ParserMessage::Unconfined(why)) => {
                         return Err(Stop::Host(anyhow!("its parser cannot be confined: {why}")));
                     }
                     Err(error) => return Err(error.downcast().map_or(Stop::Nonsense, Stop::Limit)),
@@ -83,24 +85,24 @@ impl Parser {
         converse().map_err(|stop| {
             let why = self.end(stop, time);
             self.channel = Err(why.clone());
-            anyhow!(why)
+            why.into()
         })
     }
 
-    fn end(&mut self, stop: Stop, time: Duration) -> String {
+    fn end(&mut self, stop: Stop, time: Duration) -> Diagnostic {
         let _ = self.process.kill();
         let signal = self.process.wait().ok().and_then(|status| status.signal());
         match stop {
-            Stop::Host(error) => error.to_string(),
-            Stop::Limit(Limit::CallTime) => format!("reading it took over {time:?}"),
-            Stop::Limit(_) => "the answer is too large\nhelp: narrow the pattern".into(),
-            _ if signal == Some(libc::SIGBUS) => "it was cut short while it was being read".into(),
-            _ => "it is damaged: the process that was reading it failed".into(),
+            Stop::Host(error) => failed(error.to_string()),
+            Stop::Limit(Limit::CallTime) => failed(format!("reading it took over {time:?}")),
+            Stop::Limit(_) => failed("the answer is too large").help("narrow the pattern"),
+            _ if signal == Some(libc::SIGBUS) => failed("it was cut short while it was being read"),
+            _ => failed("it is damaged: the process that was reading it failed"),
         }
     }
 }
 
-impl Drop for Parser {
+impl Drop for ParserProcess {
     fn drop(&mut self) {
         let _ = self.process.kill();
         let _ = self.process.wait();

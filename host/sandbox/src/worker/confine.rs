@@ -11,7 +11,7 @@ use rustix::process::{self, DumpableBehavior, Gid, Resource, Rlimit, Signal, Uid
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::seccomp;
-use crate::wire::{Code, Setup};
+use crate::wire::{CodeSource, Setup};
 
 /// Above the ids that distributions give to people and containers. The pid is added to it.
 const SPARE_IDS: u32 = 0x7000_0000;
@@ -34,7 +34,7 @@ pub fn confine(setup: &Setup) -> Result<Option<ThreadPool>> {
         name: c"probebox-worker",
         supervisor: setup.supervisor,
         memory: setup.process_memory,
-        needs_threads: matches!(setup.code, Code::Wasm { .. }),
+        needs_threads: matches!(setup.code, CodeSource::Wasm { .. }),
         reads_files: false,
     })
 }
@@ -214,7 +214,7 @@ mod tests {
             },
             process_memory: MEMORY,
             supervisor: parent,
-            code: Code::Wasm { send_back: false },
+            code: CodeSource::Wasm { send_back: false },
         };
         let compilers = confine(&setup).unwrap().unwrap();
         // Each attempt is harmless if it succeeds: signal 0 only asks for permission.

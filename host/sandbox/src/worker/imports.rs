@@ -13,11 +13,11 @@ use wasmtime::Result;
 use wasmtime::component::{Resource, ResourceTable};
 
 use super::link::Link;
-use super::memory::Memory;
+use super::memory::MemoryBudget;
 use crate::bindings::probebox::tracing::types;
 use crate::limits::{Limits, MAX_HANDLES};
-use crate::protocol::{Action, Answer, Call, Question};
-use crate::wire::{Columns, Reply};
+use crate::protocol::{Action, Answer, Export, Question};
+use crate::wire::{Columns, WorkerMessage};
 
 /// What keeping one more string costs, beyond its bytes.
 const STRING_OVERHEAD: usize = 128;
@@ -37,9 +37,9 @@ macro_rules! ask {
 }
 use ask;
 
-pub struct State {
+pub struct WorkerState {
     pub link: Link,
-    pub memory: Memory,
+    pub memory: MemoryBudget,
     /// Those that came with this call, until the recipe takes them.
     columns: Columns,
     is_finishing: bool,
@@ -52,18 +52,18 @@ pub struct State {
 }
 
 /// A resource, and how much of the memory budget it has taken.
-pub struct Held<T> {
+pub struct Charged<T> {
     value: T,
     bytes: usize,
 }
 
-impl State {
+impl WorkerState {
     pub fn new(link: Link, limits: Limits) -> Self {
         let mut resources = ResourceTable::new();
         resources.set_max_capacity(MAX_HANDLES);
         Self {
             link,
-            memory: Memory::new(limits.max_memory),
+            memory: MemoryBudget::new(limits.max_memory),
             columns: Columns::new(),
             is_finishing: false,
             unfinished: None,
@@ -73,10 +73,10 @@ impl State {
         }
     }
 
-    pub fn next_call(&mut self) -> Result<Call> {
+    pub fn next_call(&mut self) -> Result<Export> {
         let call;
         (call, self.columns) = self.link.receive()?;
-        self.is_finishing = matches!(call, Call::Finish);
+        self.is_finishing = matches!(call, Export::Finish);
         Ok(call)
     }
 
@@ -86,38 +86,38 @@ impl State {
         {
             return Ok(self.columns.swap_remove(at).1);
         }
-        self.link.send(&Reply::Question(question))?;
+        self.link.send(&WorkerMessage::Question(question))?;
         Ok(self.link.receive()?)
     }
 
     fn act(&mut self, action: Action) -> Result<()> {
-        Ok(self.link.send(&Reply::Action(action))?)
+        Ok(self.link.send(&WorkerMessage::Action(action))?)
     }
 
-    fn hold<T: Send + 'static>(&mut self, bytes: usize, value: T) -> Result<Resource<Held<T>>> {
+    fn hold<T: Send + 'static>(&mut self, bytes: usize, value: T) -> Result<Resource<Charged<T>>> {
         self.memory.take(bytes)?;
-        Ok(self.resources.push(Held { value, bytes })?)
+        Ok(self.resources.push(Charged { value, bytes })?)
     }
 
-    fn get<T: 'static>(&mut self, handle: &Resource<Held<T>>) -> Result<&mut T> {
+    fn get<T: 'static>(&mut self, handle: &Resource<Charged<T>>) -> Result<&mut T> {
         Ok(&mut self.resources.get_mut(handle)?.value)
     }
 
     /// The resource, with room for a string of this length.
-    fn grow<T: 'static>(&mut self, handle: &Resource<Held<T>>, length: usize) -> Result<&mut T> {
+    fn grow<T: 'static>(&mut self, handle: &Resource<Charged<T>>, length: usize) -> Result<&mut T> {
         let held = self.resources.get_mut(handle)?;
         self.memory.take(length + STRING_OVERHEAD)?;
         held.bytes += length + STRING_OVERHEAD;
         Ok(&mut held.value)
     }
 
-    fn discard<T: 'static>(&mut self, handle: Resource<Held<T>>) -> Result<()> {
+    fn discard<T: 'static>(&mut self, handle: Resource<Charged<T>>) -> Result<()> {
         self.memory.give_back(self.resources.delete(handle)?.bytes);
         Ok(())
     }
 }
 
-impl types::Host for State {}
+impl types::Host for WorkerState {}
 
 /// For the imports whose signature has no room for an error.
 fn certain<T>(result: Result<T, types::Error>) -> Result<T> {

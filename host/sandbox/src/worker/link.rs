@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 
 use serde::de::DeserializeOwned;
 
-use crate::wire::{self, BUFFER_BYTES, Failure, Reply};
+use crate::wire::{self, BUFFER_BYTES, Failure, WorkerMessage};
 
 pub struct Link {
     socket: BufReader<UnixStream>,
@@ -22,7 +22,7 @@ impl Link {
         }
     }
 
-    pub fn send(&mut self, reply: &Reply) -> io::Result<()> {
+    pub fn send(&mut self, reply: &WorkerMessage) -> io::Result<()> {
         wire::encode(reply, &mut self.outgoing)?;
         if self.outgoing.len() >= BUFFER_BYTES {
             self.flush()?;
@@ -37,7 +37,7 @@ impl Link {
     }
 
     pub fn fail(&mut self, failure: Failure) -> io::Result<()> {
-        self.send(&Reply::Failed(failure))?;
+        self.send(&WorkerMessage::Failed(failure))?;
         self.flush()
     }
 

@@ -4,7 +4,7 @@ use rayon::ThreadPool;
 use wasmtime::Engine;
 use wasmtime::component::{Component, HasSelf, Linker};
 
-use super::imports::{State, wasi};
+use super::imports::{WorkerState, wasi};
 use super::trap;
 use crate::bindings::{Recipe, RecipePre};
 use crate::wire::Failure;
@@ -17,7 +17,7 @@ pub fn compile(wasm: &[u8], compilers: &ThreadPool) -> wasmtime::Result<Componen
     compilers.install(|| Component::from_binary(&engine, wasm))
 }
 
-pub fn check(component: wasmtime::Result<Component>) -> Result<RecipePre<State>, Failure> {
+pub fn check(component: wasmtime::Result<Component>) -> Result<RecipePre<WorkerState>, Failure> {
     let component = component.map_err(|error| match trap::describe(&error) {
         limit @ Failure::Limit(_) => limit,
         _ => Failure::Malformed(format!("{error:#}")),
@@ -46,7 +46,7 @@ fn check_world(engine: &Engine, component: &Component) -> Result<(), Failure> {
     }
 }
 
-fn link(engine: &Engine, component: &Component) -> wasmtime::Result<RecipePre<State>> {
+fn link(engine: &Engine, component: &Component) -> wasmtime::Result<RecipePre<WorkerState>> {
     let mut linker = Linker::new(engine);
     Recipe::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
     wasi::add_to_linker(&mut linker, component)?;

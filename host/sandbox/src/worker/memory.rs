@@ -4,11 +4,11 @@ use wasmtime::ResourceLimiter;
 
 use crate::limits::{Limit, MAX_INSTANCES, MAX_MEMORIES, MAX_TABLES};
 
-pub struct Memory {
+pub struct MemoryBudget {
     left: u64,
 }
 
-impl Memory {
+impl MemoryBudget {
     pub fn new(bytes: u64) -> Self {
         Self { left: bytes }
     }
@@ -38,7 +38,7 @@ impl Memory {
     }
 }
 
-impl ResourceLimiter for Memory {
+impl ResourceLimiter for MemoryBudget {
     fn memory_growing(
         &mut self,
         current: usize,

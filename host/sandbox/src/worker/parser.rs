@@ -13,15 +13,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::confine::confine_parser;
-use crate::wire::{self, Parsed};
+use crate::wire::{self, ParserMessage};
 
-/// The other end of a [`Parser`](crate::Parser).
+/// The other end of a [`ParserProcess`](crate::ParserProcess).
 #[derive(Clone)]
-pub struct Asker(Arc<Mutex<UnixStream>>);
+pub struct ParserSocket(Arc<Mutex<UnixStream>>);
 
 /// The whole life of a parser. `serve` runs confined, and may use rayon.
-pub fn parser_main(serve: fn(Asker) -> io::Result<()>) -> ExitCode {
-    let asker = Asker(Arc::new(Mutex::new(super::take_socket())));
+pub fn parser_main(serve: fn(ParserSocket) -> io::Result<()>) -> ExitCode {
+    let asker = ParserSocket(Arc::new(Mutex::new(super::take_socket())));
     // The supervisor ends a healthy parser by killing it.
     let _ = asker
         .question()
@@ -29,17 +29,18 @@ pub fn parser_main(serve: fn(Asker) -> io::Result<()>) -> ExitCode {
             Ok(threads) => threads.install(|| serve(asker)),
             Err(error) => send(
                 &asker.socket(),
-                &Parsed::<()>::Unconfined(format!("{error:#}")),
+                &ParserMessage::<()>::Unconfined(format!("{error:#}")),
             ),
         });
     ExitCode::FAILURE
 }
 
-impl Asker {
+impl ParserSocket {
     fn socket(&self) -> MutexGuard<'_, UnixStream> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Waits for the next one.
     pub fn question<T: DeserializeOwned>(&self) -> io::Result<T> {
         let (socket, mut body) = (&mut *self.socket(), Vec::new());
         let length = wire::read_length(socket)?;
@@ -47,14 +48,15 @@ impl Asker {
         postcard::from_bytes(&body).map_err(io::Error::other)
     }
 
+    /// Each question gets exactly one.
     pub fn answer(&self, answer: &impl Serialize) -> io::Result<()> {
-        send(&self.socket(), &Parsed::Answer(answer))
+        send(&self.socket(), &ParserMessage::Answer(answer))
     }
 
     /// Only between a question and its answer.
     pub fn open(&self, path: &Path) -> io::Result<File> {
         let socket = self.socket();
-        send(&socket, &Parsed::<()>::Open(path.into()))?;
+        send(&socket, &ParserMessage::<()>::Open(path.into()))?;
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut number = [0; 4];

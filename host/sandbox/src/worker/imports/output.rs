@@ -4,15 +4,15 @@ use probebox_output::{Column, Histogram, Layout, Table};
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use super::{Held, State};
+use super::{Charged, WorkerState};
 use crate::bindings::each;
 use crate::bindings::probebox::tracing::output::{Bucket, Host, HostTable, Role, Value};
 use crate::protocol::Action;
 
-pub type HeldTable = Held<Table>;
-type Handle = Resource<HeldTable>;
+pub type ChargedTable = Charged<Table>;
+type TableHandle = Resource<ChargedTable>;
 
-impl Host for State {
+impl Host for WorkerState {
     fn print(&mut self, text: String) -> Result<()> {
         self.act(Action::Print(text))
     }
@@ -37,8 +37,8 @@ impl Host for State {
     }
 }
 
-impl State {
-    fn rows(&mut self, table: &Handle, layout: Layout, rows: Vec<Vec<Value>>) -> Result<()> {
+impl WorkerState {
+    fn rows(&mut self, table: &TableHandle, layout: Layout, rows: Vec<Vec<Value>>) -> Result<()> {
         let table = self.get(table)?.clone();
         self.act(Action::Rows {
             table,
@@ -48,32 +48,32 @@ impl State {
     }
 }
 
-impl HostTable for State {
-    fn new(&mut self, name: String) -> Result<Handle> {
+impl HostTable for WorkerState {
+    fn new(&mut self, name: String) -> Result<TableHandle> {
         let columns = Vec::new();
         self.hold(name.len(), Table { name, columns })
     }
 
-    fn column(&mut self, table: Handle, name: String, unit: String, role: Role) -> Result<()> {
+    fn column(&mut self, table: TableHandle, name: String, unit: String, role: Role) -> Result<()> {
         let table = self.grow(&table, name.len() + unit.len())?;
         let role = role.into();
         table.columns.push(Column { name, unit, role });
         Ok(())
     }
 
-    fn print(&mut self, table: Handle, rows: Vec<Vec<Value>>) -> Result<()> {
+    fn print(&mut self, table: TableHandle, rows: Vec<Vec<Value>>) -> Result<()> {
         self.rows(&table, Layout::Print, rows)
     }
 
-    fn append(&mut self, table: Handle, rows: Vec<Vec<Value>>) -> Result<()> {
+    fn append(&mut self, table: TableHandle, rows: Vec<Vec<Value>>) -> Result<()> {
         self.rows(&table, Layout::Append, rows)
     }
 
-    fn preview(&mut self, table: Handle, rows: Vec<Vec<Value>>) -> Result<()> {
+    fn preview(&mut self, table: TableHandle, rows: Vec<Vec<Value>>) -> Result<()> {
         self.rows(&table, Layout::Preview, rows)
     }
 
-    fn drop(&mut self, table: Handle) -> Result<()> {
+    fn drop(&mut self, table: TableHandle) -> Result<()> {
         self.discard(table)
     }
 }

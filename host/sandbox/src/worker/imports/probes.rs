@@ -3,17 +3,19 @@
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use super::{Held, State, ask, certain};
+use super::{Charged, WorkerState, ask, certain};
 use crate::bindings::each;
 use crate::bindings::probebox::tracing::probes::{
     Batch, Group, Host, HostBatch, HostRequest, Value,
 };
-use crate::protocol::{Action, Answer, Definition, Error, ErrorKind, Question, Request, Tally};
+use crate::protocol::{
+    Action, Answer, Definition, Error, ErrorKind, Question, Request, TallyRequest,
+};
 
-pub type HeldRequest = Held<Request>;
-type Handle = Resource<HeldRequest>;
+pub type ChargedRequest = Charged<Request>;
+type RequestHandle = Resource<ChargedRequest>;
 
-impl Host for State {
+impl Host for WorkerState {
     fn parse(&mut self, text: String) -> Result<Result<Definition, Error>> {
         Ok(ask!(self, Question::Parse(text), Definition))
     }
@@ -41,7 +43,7 @@ impl Host for State {
     }
 }
 
-impl State {
+impl WorkerState {
     /// Makes a probe's unfinished calls the supervisor's batch, and gives their number.
     fn turn_to(&mut self, probe: u32) -> Result<Result<u32, Error>> {
         if let Some((_, size)) = self.unfinished.filter(|(current, _)| *current == probe) {
@@ -63,7 +65,7 @@ impl State {
 
     fn attach(
         &mut self,
-        request: &Handle,
+        request: &RequestHandle,
         end: impl FnOnce(&mut Request),
     ) -> Result<Result<u32, Error>> {
         let mut request = self.get(request)?.clone();
@@ -72,8 +74,8 @@ impl State {
     }
 }
 
-impl HostRequest for State {
-    fn new(&mut self, sites: Vec<u32>) -> Result<Handle> {
+impl HostRequest for WorkerState {
+    fn new(&mut self, sites: Vec<u32>) -> Result<RequestHandle> {
         self.hold(
             size_of_val(&sites[..]),
             Request {
@@ -83,53 +85,53 @@ impl HostRequest for State {
         )
     }
 
-    fn read(&mut self, request: Handle, value: String) -> Result<()> {
+    fn read(&mut self, request: RequestHandle, value: String) -> Result<()> {
         self.grow(&request, value.len())?.reads.push(value);
         Ok(())
     }
 
-    fn filter(&mut self, request: Handle, condition: String) -> Result<()> {
+    fn filter(&mut self, request: RequestHandle, condition: String) -> Result<()> {
         self.grow(&request, condition.len())?
             .filters
             .push(condition);
         Ok(())
     }
 
-    fn pair(&mut self, request: Handle) -> Result<()> {
+    fn pair(&mut self, request: RequestHandle) -> Result<()> {
         self.get(&request)?.paired = true;
         Ok(())
     }
 
-    fn stream(&mut self, request: Handle) -> Result<Result<u32, Error>> {
+    fn stream(&mut self, request: RequestHandle) -> Result<Result<u32, Error>> {
         self.attach(&request, |_| {})
     }
 
-    fn fill_from(&mut self, request: Handle, probe: u32) -> Result<()> {
+    fn fill_from(&mut self, request: RequestHandle, probe: u32) -> Result<()> {
         self.get(&request)?.fills_from = Some(probe);
         Ok(())
     }
 
-    fn stand_by(&mut self, request: Handle) -> Result<Result<u32, Error>> {
+    fn stand_by(&mut self, request: RequestHandle) -> Result<Result<u32, Error>> {
         self.attach(&request, |request| request.stands_by = true)
     }
 
     fn tally(
         &mut self,
-        request: Handle,
+        request: RequestHandle,
         keys: Vec<String>,
         measure: Option<String>,
     ) -> Result<Result<u32, Error>> {
         self.attach(&request, |request| {
-            request.tally = Some(Tally { keys, measure })
+            request.tally = Some(TallyRequest { keys, measure })
         })
     }
 
-    fn drop(&mut self, request: Handle) -> Result<()> {
+    fn drop(&mut self, request: RequestHandle) -> Result<()> {
         self.discard(request)
     }
 }
 
-impl HostBatch for State {
+impl HostBatch for WorkerState {
     fn size(&mut self, batch: Resource<Batch>) -> Result<u32> {
         self.select(&batch)
     }

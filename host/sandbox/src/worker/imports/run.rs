@@ -2,12 +2,12 @@
 
 use wasmtime::Result;
 
-use super::{State, ask, certain};
+use super::{WorkerState, ask, certain};
 use crate::bindings::each;
 use crate::bindings::probebox::tracing::run::{Host, Value};
 use crate::protocol::{Action, Question};
 
-impl Host for State {
+impl Host for WorkerState {
     fn parameter(&mut self, name: String) -> Result<Vec<Value>> {
         if let Some(values) = self.parameters.get(&name) {
             return Ok(values.clone());

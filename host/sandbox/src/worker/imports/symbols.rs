@@ -3,21 +3,21 @@
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use super::{Held, State, ask};
+use super::{Charged, WorkerState, ask};
 use crate::bindings::probebox::tracing::symbols::{Host, HostQuery};
-use crate::protocol::{Error, Lookup, Member, PAGE, Query, Question, Site, Source, Variable};
+use crate::protocol::{Error, Lookup, Member, PAGE, Question, Site, SiteQuery, Source, Variable};
 
-pub struct Search {
-    query: Query,
+pub struct QueryCursor {
+    query: SiteQuery,
     /// How many matches the recipe has had.
     position: u32,
     is_exhausted: bool,
 }
 
-pub type HeldQuery = Held<Search>;
-type Handle = Resource<HeldQuery>;
+pub type ChargedQuery = Charged<QueryCursor>;
+type QueryHandle = Resource<ChargedQuery>;
 
-impl Host for State {
+impl Host for WorkerState {
     fn sources(&mut self, sites: Vec<u32>) -> Result<Result<Vec<Option<Source>>, Error>> {
         Ok(ask!(
             self,
@@ -47,15 +47,15 @@ impl Host for State {
     }
 }
 
-impl HostQuery for State {
-    fn new(&mut self, place: String) -> Result<Handle> {
-        let query = Query {
+impl HostQuery for WorkerState {
+    fn new(&mut self, place: String) -> Result<QueryHandle> {
+        let query = SiteQuery {
             place,
-            ..Query::default()
+            ..SiteQuery::default()
         };
         self.hold(
             query.place.len(),
-            Search {
+            QueryCursor {
                 query,
                 position: 0,
                 is_exhausted: false,
@@ -63,50 +63,50 @@ impl HostQuery for State {
         )
     }
 
-    fn or_else(&mut self, search: Handle, place: String) -> Result<()> {
+    fn or_else(&mut self, search: QueryHandle, place: String) -> Result<()> {
         self.grow(&search, place.len())?.query.or_else.push(place);
         Ok(())
     }
 
-    fn at_return(&mut self, search: Handle) -> Result<()> {
+    fn at_return(&mut self, search: QueryHandle) -> Result<()> {
         self.get(&search)?.query.at_return = true;
         Ok(())
     }
 
-    fn with_inlines(&mut self, search: Handle) -> Result<()> {
+    fn with_inlines(&mut self, search: QueryHandle) -> Result<()> {
         self.get(&search)?.query.inlines = true;
         Ok(())
     }
 
-    fn with_callees(&mut self, search: Handle, depth: u32) -> Result<()> {
+    fn with_callees(&mut self, search: QueryHandle, depth: u32) -> Result<()> {
         self.get(&search)?.query.callees = depth;
         Ok(())
     }
 
-    fn exclude(&mut self, search: Handle, glob: String) -> Result<()> {
+    fn exclude(&mut self, search: QueryHandle, glob: String) -> Result<()> {
         self.grow(&search, glob.len())?.query.exclude.push(glob);
         Ok(())
     }
 
-    fn in_section(&mut self, search: Handle, glob: String) -> Result<()> {
+    fn in_section(&mut self, search: QueryHandle, glob: String) -> Result<()> {
         let search = self.grow(&search, glob.len())?;
         search.query.section = Some(glob);
         Ok(())
     }
 
-    fn in_file(&mut self, search: Handle, glob: String) -> Result<()> {
+    fn in_file(&mut self, search: QueryHandle, glob: String) -> Result<()> {
         let search = self.grow(&search, glob.len())?;
         search.query.file = Some(glob);
         Ok(())
     }
 
-    fn matching(&mut self, search: Handle, regex: String) -> Result<()> {
+    fn matching(&mut self, search: QueryHandle, regex: String) -> Result<()> {
         let search = self.grow(&search, regex.len())?;
         search.query.regex = Some(regex);
         Ok(())
     }
 
-    fn taking(&mut self, search: Handle, type_name: String) -> Result<()> {
+    fn taking(&mut self, search: QueryHandle, type_name: String) -> Result<()> {
         self.grow(&search, type_name.len())?
             .query
             .taking
@@ -114,8 +114,8 @@ impl HostQuery for State {
         Ok(())
     }
 
-    fn next_page(&mut self, search: Handle) -> Result<Result<Vec<Site>, Error>> {
-        let Search {
+    fn next_page(&mut self, search: QueryHandle) -> Result<Result<Vec<Site>, Error>> {
+        let QueryCursor {
             query,
             position,
             is_exhausted,
@@ -136,7 +136,7 @@ impl HostQuery for State {
         Ok(page)
     }
 
-    fn drop(&mut self, search: Handle) -> Result<()> {
+    fn drop(&mut self, search: QueryHandle) -> Result<()> {
         self.discard(search)
     }
 }

@@ -2,11 +2,11 @@
 
 use wasmtime::Result;
 
-use super::{State, ask, certain};
+use super::{WorkerState, ask, certain};
 use crate::bindings::probebox::tracing::target::Host;
 use crate::protocol::{Error, Lookup, Question};
 
-impl Host for State {
+impl Host for WorkerState {
     fn release(&mut self) -> Result<String> {
         certain(ask!(self, Question::Lookup(Lookup::Release), Text))
     }

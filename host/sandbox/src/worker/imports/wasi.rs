@@ -12,7 +12,7 @@ use wasmtime::component::{
 };
 use wasmtime::{Result, StoreContextMut, bail};
 
-use super::{State, ask, certain};
+use super::{WorkerState, ask, certain};
 use crate::limits::{Limit, MAX_MESSAGE_BYTES};
 use crate::protocol::{Action, Question};
 use printer::{MAX_LINE_BYTES, Printer};
@@ -26,9 +26,9 @@ const INERT: u32 = 2;
 const SECOND: u64 = 1_000_000_000;
 
 /// The type of every WASI resource. A handle's value is one of the three above.
-struct Any;
-type Handle = Resource<Any>;
-type Context<'a> = StoreContextMut<'a, State>;
+struct WasiResource;
+type WasiHandle = Resource<WasiResource>;
+type WasiStore<'a> = StoreContextMut<'a, WorkerState>;
 
 #[derive(Default)]
 pub struct Wasi {
@@ -42,7 +42,7 @@ pub struct Wasi {
 enum StreamError {
     #[component(name = "last-operation-failed")]
     #[expect(dead_code, reason = "the type has to match WASI's")]
-    Failed(Handle),
+    Failed(WasiHandle),
     #[component(name = "closed")]
     Closed,
 }
@@ -64,7 +64,7 @@ impl Datetime {
 }
 
 /// Defines the WASI interfaces that the component imports.
-pub fn add_to_linker(linker: &mut Linker<State>, component: &Component) -> Result<()> {
+pub fn add_to_linker(linker: &mut Linker<WorkerState>, component: &Component) -> Result<()> {
     let (engine, world) = (component.engine(), component.component_type());
     for (name, import) in world.imports(engine) {
         let (Some(path), ComponentItem::ComponentInstance(items)) =
@@ -79,7 +79,7 @@ pub fn add_to_linker(linker: &mut Linker<State>, component: &Component) -> Resul
         for (item, export) in items.exports(engine) {
             match export.ty {
                 ComponentItem::Resource(_) => {
-                    instance.resource(item, ResourceType::host::<Any>(), |_, _| Ok(()))?
+                    instance.resource(item, ResourceType::host::<WasiResource>(), |_, _| Ok(()))?
                 }
                 ComponentItem::ComponentFunc(_) => define(&mut instance, interface, item)?,
                 _ => {}
@@ -89,8 +89,8 @@ pub fn add_to_linker(linker: &mut Linker<State>, component: &Component) -> Resul
     Ok(())
 }
 
-fn define(to: &mut LinkerInstance<State>, interface: &str, name: &str) -> Result<()> {
-    let handle = |value| move |_: Context, (): ()| Ok((Handle::new_own(value),));
+fn define(to: &mut LinkerInstance<WorkerState>, interface: &str, name: &str) -> Result<()> {
+    let handle = |value| move |_: WasiStore, (): ()| Ok((WasiHandle::new_own(value),));
     let method = name.strip_prefix("[method]").unwrap_or(name);
     match (interface, method) {
         ("cli/stdout", "get-stdout") => to.func_wrap(name, handle(STDOUT)),
@@ -100,7 +100,7 @@ fn define(to: &mut LinkerInstance<State>, interface: &str, name: &str) -> Result
         }
         // A recipe never exits, so a C library would never flush anything but a terminal.
         ("cli/terminal-stdout", "get-terminal-stdout") => {
-            to.func_wrap(name, |_, (): ()| Ok((Some(Handle::new_own(INERT)),)))
+            to.func_wrap(name, |_, (): ()| Ok((Some(WasiHandle::new_own(INERT)),)))
         }
         ("cli/terminal-stdin", "get-terminal-stdin")
         | ("cli/terminal-stderr", "get-terminal-stderr")
@@ -130,26 +130,27 @@ fn define(to: &mut LinkerInstance<State>, interface: &str, name: &str) -> Result
             constant(to, name, Val::Result(Ok(None)))
         }
         ("io/streams", "input-stream.read" | "input-stream.blocking-read") => to
-            .func_wrap(name, |_, _: (Handle, u64)| {
+            .func_wrap(name, |_, _: (WasiHandle, u64)| {
                 Ok((Err::<Vec<u8>, _>(StreamError::Closed),))
             }),
-        ("io/streams", "input-stream.subscribe" | "output-stream.subscribe") => {
-            to.func_wrap(name, |_, _: (Handle,)| Ok((Handle::new_own(INERT),)))
-        }
+        ("io/streams", "input-stream.subscribe" | "output-stream.subscribe") => to
+            .func_wrap(name, |_, _: (WasiHandle,)| {
+                Ok((WasiHandle::new_own(INERT),))
+            }),
         ("io/poll", "pollable.ready") => constant(to, name, Val::Bool(true)),
-        ("io/poll", "pollable.block") => to.func_wrap(name, |_, _: (Handle,)| Ok(())),
-        ("io/poll", "poll") => to.func_wrap(name, |_, (all,): (Vec<Handle>,)| {
+        ("io/poll", "pollable.block") => to.func_wrap(name, |_, _: (WasiHandle,)| Ok(())),
+        ("io/poll", "poll") => to.func_wrap(name, |_, (all,): (Vec<WasiHandle>,)| {
             Ok((Vec::from_iter(0..all.len() as u32),))
         }),
 
-        ("clocks/monotonic-clock", "now") => to.func_wrap(name, |mut store: Context, (): ()| {
+        ("clocks/monotonic-clock", "now") => to.func_wrap(name, |mut store: WasiStore, (): ()| {
             Ok((store.data_mut().number(Question::Now)?,))
         }),
         ("clocks/monotonic-clock", "resolution") => constant(to, name, Val::U64(1)),
         ("clocks/monotonic-clock", "subscribe-duration" | "subscribe-instant") => {
             to.func_wrap(name, sleep)
         }
-        ("clocks/wall-clock", "now") => to.func_wrap(name, |mut store: Context, (): ()| {
+        ("clocks/wall-clock", "now") => to.func_wrap(name, |mut store: WasiStore, (): ()| {
             Ok((Datetime::new(store.data_mut().number(Question::WallClock)?),))
         }),
         ("clocks/wall-clock", "resolution") => {
@@ -157,13 +158,13 @@ fn define(to: &mut LinkerInstance<State>, interface: &str, name: &str) -> Result
         }
 
         ("random/random", "get-random-u64") | ("random/insecure", "get-insecure-random-u64") => to
-            .func_wrap(name, |mut store: Context, (): ()| {
+            .func_wrap(name, |mut store: WasiStore, (): ()| {
                 Ok((store.data_mut().random()?,))
             }),
         ("random/random", "get-random-bytes")
         | ("random/insecure", "get-insecure-random-bytes") => to.func_wrap(name, random_bytes),
         ("random/insecure-seed", "insecure-seed") => {
-            to.func_wrap(name, |mut store: Context, (): ()| {
+            to.func_wrap(name, |mut store: WasiStore, (): ()| {
                 let state = store.data_mut();
                 Ok(((state.random()?, state.random()?),))
             })
@@ -179,12 +180,12 @@ fn define(to: &mut LinkerInstance<State>, interface: &str, name: &str) -> Result
 }
 
 /// Wasmtime checks the value against the type that the recipe expects, and traps if they differ.
-fn constant(to: &mut LinkerInstance<State>, name: &str, value: Val) -> Result<()> {
+fn constant(to: &mut LinkerInstance<WorkerState>, name: &str, value: Val) -> Result<()> {
     to.func_new(name, move |mut store, _, parameters, results| {
         for parameter in parameters {
             // A borrowed handle has to be given back.
             if let Val::Resource(handle) = parameter {
-                handle.try_into_resource::<Any>(&mut store)?;
+                handle.try_into_resource::<WasiResource>(&mut store)?;
             }
         }
         results.fill(value.clone());
@@ -193,8 +194,8 @@ fn constant(to: &mut LinkerInstance<State>, name: &str, value: Val) -> Result<()
 }
 
 fn write(
-    mut store: Context,
-    (stream, bytes): (Handle, WasmList<u8>),
+    mut store: WasiStore,
+    (stream, bytes): (WasiHandle, WasmList<u8>),
 ) -> Result<(Result<(), StreamError>,)> {
     if bytes.len() > MAX_MESSAGE_BYTES {
         return Err(Limit::MessageSize.into());
@@ -210,17 +211,17 @@ fn write(
     Ok((Ok(()),))
 }
 
-fn sleep(mut store: Context, (ns,): (u64,)) -> Result<(Handle,)> {
+fn sleep(mut store: WasiStore, (ns,): (u64,)) -> Result<(WasiHandle,)> {
     let state = store.data_mut();
     if ns > 0 && !std::mem::replace(&mut state.wasi.has_slept, true) {
         state.act(Action::Note(
             "a sleep ends at once; to wait, ask for ticks".into(),
         ))?;
     }
-    Ok((Handle::new_own(INERT),))
+    Ok((WasiHandle::new_own(INERT),))
 }
 
-fn random_bytes(mut store: Context, (length,): (u64,)) -> Result<(Vec<u8>,)> {
+fn random_bytes(mut store: WasiStore, (length,): (u64,)) -> Result<(Vec<u8>,)> {
     if length > MAX_MESSAGE_BYTES as u64 {
         return Err(Limit::MessageSize.into());
     }
@@ -231,7 +232,7 @@ fn random_bytes(mut store: Context, (length,): (u64,)) -> Result<(Vec<u8>,)> {
     Ok((bytes,))
 }
 
-impl State {
+impl WorkerState {
     /// Prints the lines that the recipe has begun and not ended.
     pub fn end_lines(&mut self) -> Result<()> {
         for stream in [STDOUT, STDERR] {

@@ -1,12 +1,12 @@
 //! One policy file.
 
-use std::fs::{self, Metadata};
-use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::{fs, io};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use minisign_verify::PublicKey;
+use probebox_diagnostic::failed;
+use probebox_system::{Ownership, ROOT};
 use serde::Deserialize;
 
 use crate::recipe::read_up_to;
@@ -16,7 +16,7 @@ const LARGEST: usize = 1 << 20;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Rules {
+pub(crate) struct PolicyFile {
     /// The file's path, for messages.
     #[serde(skip)]
     pub origin: String,
@@ -27,36 +27,36 @@ pub(crate) struct Rules {
     #[serde(default)]
     pub deny: Vec<Capability>,
     #[serde(default)]
-    pub budgets: budgets::Stated,
+    pub budgets: budgets::BudgetTable,
     #[serde(default, rename = "grant")]
-    pub entries: Vec<Entry>,
+    pub entries: Vec<GrantRule>,
 }
 
 /// A `[[grant]]`. With both a digest and a signer, both must match.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Entry {
+pub(crate) struct GrantRule {
     pub name: Option<String>,
     pub digest: Option<Digest>,
-    pub signer: Option<Key>,
+    pub signer: Option<SignerKey>,
     pub allow: Vec<Capability>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Key {
+pub(crate) struct SignerKey {
     pub text: String,
     pub key: PublicKey,
 }
 
-impl TryFrom<String> for Key {
+impl TryFrom<String> for SignerKey {
     type Error = anyhow::Error;
 
     /// Takes the key alone, or the whole of its `.pub` file.
     fn try_from(text: String) -> Result<Self> {
         let text = text.trim().lines().last().unwrap_or_default().trim();
         let key = PublicKey::from_base64(text).map_err(|_| {
-            anyhow!("a signer is a minisign public key\nhelp: use the last line of its .pub file")
+            failed("a signer is a minisign public key").help("use the last line of its .pub file")
         })?;
         Ok(Self {
             text: text.to_owned(),
@@ -65,7 +65,7 @@ impl TryFrom<String> for Key {
     }
 }
 
-impl Rules {
+impl PolicyFile {
     pub fn parse(bytes: &[u8], origin: &str) -> Result<Self> {
         let mut rules: Self = document::parse(bytes, LARGEST)?;
         rules.origin = origin.to_owned();
@@ -121,18 +121,11 @@ fn protected(path: &Path, links_followed: u32) -> Result<bool> {
             let target = step.with_file_name(fs::read_link(step)?);
             let found = protected(&target, links_followed + 1)?;
             ensure!(found, "{} is a broken link", step.display());
-        } else {
-            only_root_writes(step, &metadata)?;
+        } else if !metadata.writable_only_by(ROOT) {
+            let step = step.display();
+            let mend = format!("chown root {step} && chmod go-w {step}");
+            bail!(failed(format!("users other than root can write {step}")).command(mend));
         }
     }
     Ok(true)
-}
-
-fn only_root_writes(path: &Path, metadata: &Metadata) -> Result<()> {
-    let path = path.display();
-    ensure!(
-        metadata.uid() == 0 && metadata.mode() & 0o022 == 0,
-        "users other than root can write {path}\nhelp: chown root {path} && chmod go-w {path}"
-    );
-    Ok(())
 }
