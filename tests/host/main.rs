@@ -1,6 +1,7 @@
 //! Tests that need no privileges and no running kernel: they look at kernels' files through `--root`.
 
 mod arm64;
+mod check;
 mod commands;
 mod conntrack;
 mod guests;
