@@ -19,11 +19,11 @@ pub(crate) fn reply<T>(result: Result<T>) -> Reply<T> {
 }
 
 pub(crate) fn for_recipe(error: &anyhow::Error) -> Error {
-    let kind = if DiagnosticKind::NotFound.is(&error) {
+    let kind = if DiagnosticKind::NotFound.is(error) {
         ErrorKind::NotFound
-    } else if DiagnosticKind::Invalid.is(&error) {
+    } else if DiagnosticKind::Invalid.is(error) {
         ErrorKind::Invalid
-    } else if DiagnosticKind::Unavailable.is(&error) {
+    } else if DiagnosticKind::Unavailable.is(error) {
         ErrorKind::Unavailable
     } else {
         ErrorKind::Other

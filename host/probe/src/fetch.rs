@@ -88,6 +88,15 @@ pub enum FetchType {
 }
 
 impl FetchType {
+    /// How many bytes are read. A string's are not known, and count as none.
+    pub fn size(self) -> usize {
+        match self {
+            Self::Scalar { bytes, .. } | Self::Bits { bytes, .. } => bytes.into(),
+            Self::Array { bytes, count, .. } => usize::from(bytes) * usize::from(count),
+            Self::String { .. } => 0,
+        }
+    }
+
     /// A string of any length.
     pub const TEXT: Self = Self::String { limit: None };
 

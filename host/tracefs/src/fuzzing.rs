@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use crate::Features;
-use crate::define::fetch::{Fetches, View};
-use crate::read::page::{Common, Page};
+use crate::define::kernel_fetches::{FetchedRecord, KernelFetches};
+use crate::read::page::{CommonFields, RingPage};
 use probebox_probe::{Base, Deref, FetchType, Read};
 
 /// Where a kprobe's record has its first argument.
@@ -49,23 +49,23 @@ static READS: LazyLock<Vec<Read>> = LazyLock::new(|| {
 
 /// Decodes a ring-buffer page, and each of its records as that of a probe with many values.
 pub fn page(bytes: &[u8]) {
-    static FETCHES: LazyLock<[Fetches; 2]> = LazyLock::new(|| {
+    static FETCHES: LazyLock<[KernelFetches; 2]> = LazyLock::new(|| {
         [false, true].map(|may_zero_failed_reads| {
             let features = Features {
                 may_zero_failed_reads,
                 ..Features::assumed()
             };
-            Fetches::new(&READS, &features).expect("the reads are valid")
+            KernelFetches::new(&READS, &features).expect("the reads are valid")
         })
     });
     let mut end = 0;
-    for (_, payload) in Page::parse(bytes).into_iter().flatten() {
+    for (_, payload) in RingPage::parse(bytes).into_iter().flatten() {
         assert!(end < payload.start, "records overlap");
         end = payload.end;
         let record = &bytes[payload];
-        let _ = Common::of(record);
+        let _ = CommonFields::of(record);
         for fetches in &*FETCHES {
-            let view = View {
+            let view = FetchedRecord {
                 fetches,
                 record,
                 start: ARGUMENTS,

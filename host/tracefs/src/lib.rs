@@ -22,14 +22,14 @@ pub use fs::obstacle::Obstacle;
 pub use fs::switches::switched_off;
 pub use mechanism::plan::{Description, Mechanism, Plan, PlanOptions, plan};
 pub use probebox_probe::UserStack;
-pub use read::clock::monotonic_ns;
+pub use probebox_system::monotonic_ns;
+pub use probebox_system::proc::{in_pid_namespace, number_in_proc};
 pub use read::hit::{Context, Hit, Value};
 pub use read::losses::Losses;
 pub use read::merge::{Gaps, Progress};
 pub use session::control::{Control, Load};
 pub use session::outage::Outage;
 pub use session::{Session, SessionOptions};
-pub use tasks::pids::{in_pid_namespace, number_in_proc};
 pub use tasks::scope::Scope;
 
 /// The argument on which the binary must call [`janitor_main`].

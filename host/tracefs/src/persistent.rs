@@ -2,30 +2,31 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::define::fetch::intern;
-use crate::define::syntax::{Argument, Head, Line};
+use crate::define::kernel_fetches::intern;
+use crate::define::syntax::{DynamicEvent, NamedFetch, Probed};
 use crate::fs::mount::Tracefs;
-use crate::fs::names::{EventName, LASTING_GROUP, Refusal};
+use crate::fs::names::{EventName, PERSISTENT_GROUP, WhyNot};
 use crate::fs::switches::{silenced, switched_off};
+use probebox_diagnostic::failed;
 use probebox_probe::{Base, FetchType, Place, Probe};
 
 /// The event group that holds them.
-pub const GROUP: &str = LASTING_GROUP;
+pub const GROUP: &str = PERSISTENT_GROUP;
 
 /// The most items that the kernel allows an array.
 const TEXT_BYTES: u32 = 64;
 
-/// One site of a lasting event.
+/// One site of a persistent event.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Site {
+pub struct PersistentSite {
     /// The event's name, without the group.
     pub event: String,
     /// As the kernel lists it.
     pub definition: String,
 }
 
-pub(crate) fn line(probe: &Probe, event: &EventName) -> Result<Line, Refusal> {
-    let head = Head::at(&probe.place, probe.returns)?;
+pub(crate) fn line(probe: &Probe, event: &EventName) -> Result<DynamicEvent, WhyNot> {
+    let head = Probed::at(&probe.place, probe.returns)?;
     let mut reads = probe.reads.clone();
     if let Place::File { .. } = probe.place {
         // A program can make the kernel's own strings overflow the page that holds a uprobe's values.
@@ -39,7 +40,7 @@ pub(crate) fn line(probe: &Probe, event: &EventName) -> Result<Line, Refusal> {
             }
         }
     }
-    Line::define(event, &head, &Argument::plain(&reads)?)
+    DynamicEvent::define(event, &head, &NamedFetch::plain(&reads)?)
 }
 
 /// Defines the probes, and returns for each its event's name or why it was refused.
@@ -57,7 +58,7 @@ pub fn add(tracefs: &Tracefs, probes: &[Probe]) -> Result<Vec<Result<String, Str
             .collect();
         let in_file = matches!(probe.place, Place::File { .. });
         let kind = (probe.returns, in_file, values, alone(probe));
-        let first = EventName::lasting(&probe.name, 0);
+        let first = EventName::persistent(&probe.name, 0);
         let at = kinds
             .iter()
             .position(|(name, _)| *name == first)
@@ -65,7 +66,7 @@ pub fn add(tracefs: &Tracefs, probes: &[Probe]) -> Result<Vec<Result<String, Str
                 kinds.push((first, Vec::new()));
                 kinds.len() - 1
             });
-        let event = EventName::lasting(&probe.name, intern(&mut kinds[at].1, kind));
+        let event = EventName::persistent(&probe.name, intern(&mut kinds[at].1, kind));
         let line = match probe.half {
             Some(_) => Err("other functions end in the same instructions, and only a run can tell their returns apart".into()),
             None => silenced(probe, switch).map_or_else(|| line(probe, &event), Err),
@@ -77,10 +78,12 @@ pub fn add(tracefs: &Tracefs, probes: &[Probe]) -> Result<Vec<Result<String, Str
         let name = event.name();
         ensure!(
             existing.iter().all(|site| site.event != name),
-            "the probe {GROUP}:{name} already exists\nhelp: choose another with --name, or run `probebox del {name}`"
+            failed(format!("the probe {GROUP}:{name} already exists")).help(format!(
+                "choose another with --name, or run `probebox del {name}`"
+            ))
         );
     }
-    let define = |(line, event): (Result<Line, Refusal>, EventName)| {
+    let define = |(line, event): (Result<DynamicEvent, WhyNot>, EventName)| {
         tracefs.define(&line?).map(|()| event.name().into())
     };
     Ok(lines.into_iter().map(define).collect())
@@ -91,13 +94,13 @@ fn alone(probe: &Probe) -> Option<&Place> {
     Some(&probe.place).filter(|place| !matches!(place, Place::Code { .. } | Place::File { .. }))
 }
 
-pub fn list(tracefs: &Tracefs) -> Result<Vec<Site>> {
+pub fn list(tracefs: &Tracefs) -> Result<Vec<PersistentSite>> {
     let ours = tracefs
         .definitions()?
         .into_iter()
         .filter(|site| site.group == GROUP);
     Ok(ours
-        .map(|site| Site {
+        .map(|site| PersistentSite {
             event: site.event,
             definition: site.line,
         })
@@ -107,9 +110,12 @@ pub fn list(tracefs: &Tracefs) -> Result<Vec<Site>> {
 /// Deletes an event, named as [`list`] names it, with all its sites.
 pub fn delete(tracefs: &Tracefs, name: &str) -> Result<()> {
     let event = EventName::new(GROUP, name).map_err(anyhow::Error::msg)?;
-    match tracefs.submit(&Line::delete(&event)) {
+    match tracefs.submit(&DynamicEvent::delete(&event)) {
         Err(error) if error.kind() == std::io::ErrorKind::ResourceBusy => {
-            bail!("{GROUP}:{name} is in use\nhelp: stop the tool that is recording it")
+            bail!(
+                failed(format!("{GROUP}:{name} is in use"))
+                    .help("stop the tool that is recording it")
+            )
         }
         result => result.with_context(|| format!("cannot delete {GROUP}:{name}")),
     }

@@ -89,7 +89,7 @@ pub fn add(args: &args::AddArgs) -> Result<()> {
 
 pub fn list(format: &args::FormatArgs) -> Result<()> {
     let sites = persistent::list(&Tracefs::open()?)?;
-    let event = |site: &persistent::Site| format!("{GROUP}:{}", site.event);
+    let event = |site: &persistent::PersistentSite| format!("{GROUP}:{}", site.event);
     console::print(|out| {
         if format.json {
             let object = |site: &_| json!({ "type": "probe", "event": event(site), "definition": site.definition });

@@ -7,20 +7,20 @@ use std::process::{Child, Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result};
 
-use crate::cleanup::run::{Run, RunId};
+use crate::cleanup::run::{RunId, RunLock};
 use crate::fs::mount::Tracefs;
 use crate::tasks::cgroup;
 
 /// A run with its janitor. Dropping it removes the run, and only then ends the janitor.
-pub(crate) struct Owner {
+pub(crate) struct RunGuard {
     pub janitor: Janitor,
-    pub run: Run,
+    pub run: RunLock,
     is_removed: bool,
 }
 
-impl Owner {
+impl RunGuard {
     pub fn begin(tracefs: &Tracefs, janitor: Command) -> Result<Self> {
-        let run = Run::begin(tracefs)?;
+        let run = RunLock::begin(tracefs)?;
         Ok(Self {
             janitor: Janitor::spawn(janitor, &run)?,
             run,
@@ -34,7 +34,7 @@ impl Owner {
     }
 }
 
-impl Drop for Owner {
+impl Drop for RunGuard {
     fn drop(&mut self) {
         if !self.is_removed {
             // What stays is removed by the next run.
@@ -51,7 +51,7 @@ pub(crate) struct Janitor {
 }
 
 impl Janitor {
-    fn spawn(mut command: Command, run: &Run) -> Result<Self> {
+    fn spawn(mut command: Command, run: &RunLock) -> Result<Self> {
         let (lifeline, writer) = io::pipe()?;
         command.arg(run.tracefs.path()).arg(run.id.to_string());
         command
@@ -114,5 +114,5 @@ fn watch() -> Result<()> {
         .and_then(|id| RunId::parse(id.to_str()?))
         .context(usage)?;
     let tracefs = Tracefs::at(arguments.next().context(usage)?.into())?;
-    Run::inherit(&tracefs, id)?.remove(&mut |_, _| {})
+    RunLock::inherit(&tracefs, id)?.remove(&mut |_, _| {})
 }

@@ -7,25 +7,22 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::fmt;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
-use std::{fmt, thread};
 
 use anyhow::{Context, Result};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::define::syntax::Line;
+use crate::define::syntax::DynamicEvent;
 use crate::fs::instance::Instance;
-use crate::fs::mount::{self, Tracefs, unless_gone};
+use crate::fs::mount::{Tracefs, still_in_use, unless_gone};
 use crate::fs::names::EventName;
 
 const PREFIX: &str = "probebox_";
 const DIGITS: usize = 12;
-/// A killed run's files close a moment after its lock does, and keep its instance busy until then.
-const BUSY_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct RunId(i64);
@@ -46,7 +43,7 @@ impl fmt::Display for RunId {
 
 /// What an instance is for.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Role {
+pub(crate) enum InstanceRole {
     Hits,
     Returns,
     Twins,
@@ -54,7 +51,7 @@ pub(crate) enum Role {
     Pids,
 }
 
-impl Role {
+impl InstanceRole {
     const ALL: [Self; 5] = [
         Self::Hits,
         Self::Returns,
@@ -75,7 +72,7 @@ impl Role {
 }
 
 /// The lock on one run.
-pub(crate) struct Run {
+pub(crate) struct RunLock {
     pub tracefs: Tracefs,
     pub id: RunId,
     events: Cell<usize>,
@@ -84,7 +81,7 @@ pub(crate) struct Run {
     _lock: File,
 }
 
-impl Run {
+impl RunLock {
     pub fn begin(tracefs: &Tracefs) -> Result<Self> {
         let mut random = [0; 8];
         getrandom(&mut random[..DIGITS / 2], GetRandomFlags::empty())?;
@@ -98,7 +95,7 @@ impl Run {
     }
 
     fn lock(tracefs: &Tracefs, id: RunId, command: libc::c_int) -> io::Result<Self> {
-        let file = mount::append(&tracefs.definitions_file())?;
+        let file = tracefs.lock_file()?;
         let range = libc::flock {
             l_type: libc::F_WRLCK as _,
             l_whence: libc::SEEK_SET as _,
@@ -122,14 +119,14 @@ impl Run {
         })
     }
 
-    pub fn create_instance(&self, role: Role) -> Result<Instance> {
+    pub fn create_instance(&self, role: InstanceRole) -> Result<Instance> {
         let instance = Instance::create(self.instance_path(role))?;
         let held = instance.hold_buffers()?;
         self.held_buffers.borrow_mut().push(held);
         Ok(instance)
     }
 
-    fn instance_path(&self, role: Role) -> PathBuf {
+    fn instance_path(&self, role: InstanceRole) -> PathBuf {
         self.tracefs
             .path()
             .join(format!("instances/{}{}", self.id, role.suffix()))
@@ -142,15 +139,10 @@ impl Run {
         EventName::new(&group, &format!("{group}_{number}")).expect("the name is an identifier")
     }
 
-    fn switch_off(&self, role: Role, file: &str) {
-        // The file may not exist, and removing the instance does the same in any case.
-        let path = self.instance_path(role).join(file);
-        let _ = mount::append(&path).and_then(|mut file| file.write_all(b"0"));
-    }
-
     pub fn silence(&self) {
-        for role in Role::ALL {
-            self.switch_off(role, "tracing_on");
+        for role in InstanceRole::ALL {
+            // It may not exist, and removing it does the same in any case.
+            let _ = Instance::left_at(self.instance_path(role)).record(false);
         }
     }
 
@@ -160,28 +152,14 @@ impl Run {
         self.held_buffers.take();
         self.silence();
         // An event probe is a trigger on its tracepoint, and must be taken off while that is still there.
-        for role in [Role::Hits, Role::Twins] {
-            self.switch_off(role, &format!("events/{}/enable", self.id));
+        for role in [InstanceRole::Hits, InstanceRole::Twins] {
+            let _ = Instance::left_at(self.instance_path(role)).disable_group(&self.id.to_string());
         }
         // Removing an instance waits once for running handlers; deleting events first would wait for each.
-        let instances = Role::ALL.map(|role| self.remove_instance(role));
+        let instances =
+            InstanceRole::ALL.map(|role| Instance::left_at(self.instance_path(role)).remove());
         let events = self.delete_events(progress);
         instances.into_iter().collect::<Result<()>>().and(events)
-    }
-
-    fn remove_instance(&self, role: Role) -> Result<()> {
-        let path = self.instance_path(role);
-        let deadline = Instant::now() + BUSY_PATIENCE;
-        loop {
-            match unless_gone(fs::remove_dir(&path)) {
-                Err(error)
-                    if error.kind() == io::ErrorKind::ResourceBusy && Instant::now() < deadline =>
-                {
-                    thread::sleep(Duration::from_millis(20));
-                }
-                result => return result.with_context(|| still_in_use(&path.display())),
-            }
-        }
     }
 
     fn delete_events(&self, progress: &mut dyn FnMut(usize, usize)) -> Result<()> {
@@ -196,7 +174,7 @@ impl Run {
             for event in sites.chunk_by(|a, b| a.event == b.event) {
                 progress(done, sites.len());
                 let name = EventName::new(&group, &event[0].event).map_err(anyhow::Error::msg)?;
-                let deleted = unless_gone(self.tracefs.submit(&Line::delete(&name)));
+                let deleted = unless_gone(self.tracefs.submit(&DynamicEvent::delete(&name)));
                 result = result.and(deleted.with_context(|| still_in_use(&name)));
                 done += event.len();
             }
@@ -209,12 +187,8 @@ impl Run {
     }
 }
 
-fn still_in_use(what: &dyn fmt::Display) -> String {
-    format!("cannot remove {what}\nhelp: stop whatever else is using it, then run `probebox clean`")
-}
-
 /// Locks every run that has left something behind and is not alive.
-fn dead_runs(tracefs: &Tracefs) -> Result<Vec<Run>> {
+fn dead_runs(tracefs: &Tracefs) -> Result<Vec<RunLock>> {
     let mut ids: BTreeSet<RunId> = tracefs
         .definitions()?
         .iter()
@@ -224,12 +198,12 @@ fn dead_runs(tracefs: &Tracefs) -> Result<Vec<Run>> {
         let name = entry?.file_name();
         let name = name.to_string_lossy();
         ids.extend(
-            Role::ALL
+            InstanceRole::ALL
                 .iter()
                 .filter_map(|role| RunId::parse(name.strip_suffix(role.suffix())?)),
         );
     }
-    let lock = |id| match Run::lock(tracefs, id, libc::F_OFD_SETLK) {
+    let lock = |id| match RunLock::lock(tracefs, id, libc::F_OFD_SETLK) {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
         other => Some(other.context("cannot test a run's lock in tracefs")),
     };
@@ -241,12 +215,12 @@ pub fn leftovers(tracefs: &Tracefs) -> Result<usize> {
     Ok(dead_runs(tracefs)?.len())
 }
 
-/// Removes what dead runs left behind, and returns their names. Live runs, lasting probes and other
+/// Removes what dead runs left behind, and returns their names. Live runs, persistent probes and other
 /// tools' probes stay.
 pub fn clean(tracefs: &Tracefs) -> Result<Vec<String>> {
     let runs = dead_runs(tracefs)?;
-    runs.iter().for_each(Run::silence);
-    let remove = |run: Run| run.remove(&mut |_, _| {}).map(|()| run.id.to_string());
+    runs.iter().for_each(RunLock::silence);
+    let remove = |run: RunLock| run.remove(&mut |_, _| {}).map(|()| run.id.to_string());
     // One that is stuck must not keep the others from being tried.
     let outcomes: Vec<_> = runs.into_iter().map(remove).collect();
     outcomes.into_iter().collect()

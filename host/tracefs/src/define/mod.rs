@@ -1,7 +1,6 @@
 //! The text of definitions and filters, and how to get values back out of what they record.
 
-pub mod copies;
-pub mod fetch;
 pub mod filter;
+pub mod kernel_fetches;
 pub mod syntax;
-pub mod tracepoint;
+pub mod user_fetches;

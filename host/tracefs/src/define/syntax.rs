@@ -3,7 +3,7 @@
 use std::fmt;
 use std::os::fd::AsRawFd;
 
-use crate::fs::names::{EventName, Refusal, checked, field, free_name, identifier, loose, symbol};
+use crate::fs::names::{EventName, WhyNot, checked, field, free_name, identifier, loose, symbol};
 use probebox_probe::{Base, Deref, FetchType, Place, ProgramFile, Read};
 
 const MAX_ARGUMENT_NAME: usize = 32;
@@ -13,7 +13,7 @@ const MAX_LINE: usize = 4094;
 
 /// The part of a definition before its arguments.
 #[derive(Clone, Debug)]
-pub(crate) struct Head {
+pub(crate) struct Probed {
     kind: String,
     /// Each gets a line. A uprobe's comes with its offset in the file.
     targets: Vec<(String, u64)>,
@@ -34,9 +34,9 @@ pub(crate) fn by_path(program: &ProgramFile, definition: &str) -> String {
     }
 }
 
-impl Head {
+impl Probed {
     /// A kprobe, a uprobe or an event probe.
-    pub fn at(place: &Place, returns: bool) -> Result<Self, Refusal> {
+    pub fn at(place: &Place, returns: bool) -> Result<Self, WhyNot> {
         let mut kind = if returns { "r" } else { "p" };
         let target = match place {
             Place::Code {
@@ -94,7 +94,7 @@ impl Head {
     }
 
     /// An fprobe on the functions with this name, or with names that start so.
-    pub fn functions(name: &str, is_prefix: bool) -> Result<Self, Refusal> {
+    pub fn functions(name: &str, is_prefix: bool) -> Result<Self, WhyNot> {
         let star = if is_prefix { "*" } else { "" };
         Ok(Self {
             kind: "f".into(),
@@ -106,13 +106,13 @@ impl Head {
 
 /// `FETCH:TYPE`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Fetch {
+pub(crate) struct FetchArg {
     source: String,
     kind: String,
 }
 
-impl Fetch {
-    pub fn new(base: &Base, derefs: &[Deref], shape: FetchType) -> Result<Self, Refusal> {
+impl FetchArg {
+    pub fn new(base: &Base, derefs: &[Deref], shape: FetchType) -> Result<Self, WhyNot> {
         let mut derefs = derefs.to_vec();
         let kind = match shape {
             FetchType::String { .. } => {
@@ -162,12 +162,12 @@ impl Fetch {
         })
     }
 
-    pub fn of(read: &Read) -> Result<Self, Refusal> {
+    pub fn of(read: &Read) -> Result<Self, WhyNot> {
         Self::new(&read.base, &read.derefs, read.shape)
     }
 
     /// The user string to which the word at the end of `derefs` points, as an array of one.
-    pub fn pointed_to(base: &Base, derefs: &[Deref]) -> Result<Self, Refusal> {
+    pub fn pointed_to(base: &Base, derefs: &[Deref]) -> Result<Self, WhyNot> {
         Ok(Self {
             source: source(base, derefs)?,
             kind: "ustring[1]".into(),
@@ -184,7 +184,7 @@ impl Fetch {
 
     /// Its text in a probe at that offset in a file. Many kernels add the offset of `@+OFFSET` twice, so a
     /// program's global is found by its distance from the instruction.
-    fn text_at(&self, probe: u64) -> Result<String, Refusal> {
+    fn text_at(&self, probe: u64) -> Result<String, WhyNot> {
         let Some((outer, rest)) = self.source.split_once("@+") else {
             return Ok(self.to_string());
         };
@@ -214,13 +214,13 @@ impl Fetch {
     }
 }
 
-impl fmt::Display for Fetch {
+impl fmt::Display for FetchArg {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}:{}", self.source, self.kind)
     }
 }
 
-fn integer(bytes: u8, signed: bool) -> Result<String, Refusal> {
+fn integer(bytes: u8, signed: bool) -> Result<String, WhyNot> {
     match bytes {
         1 | 2 | 4 | 8 => Ok(format!("{}{}", if signed { 's' } else { 'u' }, bytes * 8)),
         _ => Err(format!(
@@ -229,18 +229,18 @@ fn integer(bytes: u8, signed: bool) -> Result<String, Refusal> {
     }
 }
 
-fn source(base: &Base, mut derefs: &[Deref]) -> Result<String, Refusal> {
+fn source(base: &Base, mut derefs: &[Deref]) -> Result<String, WhyNot> {
     // The kernel keeps an offset in an int, and would cut a larger one short without a word.
     let narrow = |offset: i64| {
         i32::try_from(offset)
             .map_err(|_| format!("the offset {offset} is too large for the kernel"))
     };
     // `@` reads memory by itself, so it stands for the first deref too.
-    let mut first_hop = || {
+    let mut first_deref = || {
         let first = derefs
             .split_off_first()
             .ok_or("the kernel cannot fetch a bare address")?;
-        Ok::<_, Refusal>(first.offset)
+        Ok::<_, WhyNot>(first.offset)
     };
     let mut text = match base {
         Base::Register(name) => format!("%{}", checked("a register", name, "")?),
@@ -255,9 +255,9 @@ fn source(base: &Base, mut derefs: &[Deref]) -> Result<String, Refusal> {
                 "the kernel cannot fetch an item of `{name}` together with values behind pointers"
             ));
         }
-        Base::Address(address) => format!("@{:#x}", address.wrapping_add_signed(first_hop()?)),
-        Base::File(offset) => format!("@+{}", offset.wrapping_add(first_hop()?)),
-        Base::Symbol { name, offset } => match narrow(offset.saturating_add(first_hop()?))? {
+        Base::Address(address) => format!("@{:#x}", address.wrapping_add_signed(first_deref()?)),
+        Base::File(offset) => format!("@+{}", offset.wrapping_add(first_deref()?)),
+        Base::Symbol { name, offset } => match narrow(offset.saturating_add(first_deref()?))? {
             0 => format!("@{}", symbol(name)?),
             offset => format!("@{}{offset:+}", symbol(name)?),
         },
@@ -275,13 +275,13 @@ fn source(base: &Base, mut derefs: &[Deref]) -> Result<String, Refusal> {
 
 /// A fetch and the name of the field that holds its result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Argument {
+pub(crate) struct NamedFetch {
     name: String,
-    pub fetch: Fetch,
+    pub fetch: FetchArg,
 }
 
-impl Argument {
-    pub fn new(name: &str, fetch: Fetch) -> Self {
+impl NamedFetch {
+    pub fn new(name: &str, fetch: FetchArg) -> Self {
         Self {
             name: identifier(name, "", MAX_ARGUMENT_NAME),
             fetch,
@@ -289,7 +289,7 @@ impl Argument {
     }
 
     /// One of a run's own, which go by their place in the record.
-    pub fn numbered(position: usize, fetch: &Fetch) -> Self {
+    pub fn numbered(position: usize, fetch: &FetchArg) -> Self {
         Self::new(&Self::number_name(position), fetch.clone())
     }
 
@@ -298,7 +298,7 @@ impl Argument {
     }
 
     /// The reads as they are, under their own names, for other tools to show.
-    pub fn plain(reads: &[Read]) -> Result<Vec<Self>, Refusal> {
+    pub fn plain(reads: &[Read]) -> Result<Vec<Self>, WhyNot> {
         let mut arguments: Vec<Self> = Vec::new();
         for read in reads {
             let name = free_name(&read.name, MAX_ARGUMENT_NAME, |name| {
@@ -306,14 +306,14 @@ impl Argument {
             });
             arguments.push(Self {
                 name,
-                fetch: Fetch::of(read)?,
+                fetch: FetchArg::of(read)?,
             });
         }
         Ok(arguments)
     }
 }
 
-impl fmt::Display for Argument {
+impl fmt::Display for NamedFetch {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}={}", self.name, self.fetch)
     }
@@ -321,10 +321,14 @@ impl fmt::Display for Argument {
 
 /// One probe's commands for `dynamic_events`, within the kernel's limits.
 #[derive(Clone, Debug)]
-pub(crate) struct Line(String);
+pub(crate) struct DynamicEvent(String);
 
-impl Line {
-    pub fn define(event: &EventName, head: &Head, arguments: &[Argument]) -> Result<Self, Refusal> {
+impl DynamicEvent {
+    pub fn define(
+        event: &EventName,
+        head: &Probed,
+        arguments: &[NamedFetch],
+    ) -> Result<Self, WhyNot> {
         if arguments.len() > MAX_ARGUMENTS {
             return Err(format!(
                 "its values and their checks take {} fetches, and the kernel allows {MAX_ARGUMENTS}",
@@ -333,7 +337,7 @@ impl Line {
         }
         let line = |(target, offset): &(String, u64)| {
             let mut line = format!("{}:{event} {target}", head.kind);
-            for Argument { name, fetch } in arguments {
+            for NamedFetch { name, fetch } in arguments {
                 let fetch = fetch.text_at(*offset)?;
                 if fetch.len() > MAX_FETCH {
                     return Err(format!(
@@ -366,7 +370,7 @@ impl Line {
     }
 }
 
-impl fmt::Display for Line {
+impl fmt::Display for DynamicEvent {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.0)
     }
@@ -393,8 +397,9 @@ mod tests {
 
     #[test]
     fn fetches_are_spelt_as_the_kernel_documents_them() {
-        let spelt =
-            |base, derefs: &[Deref], shape| Fetch::new(&base, derefs, shape).unwrap().to_string();
+        let spelt = |base, derefs: &[Deref], shape| {
+            FetchArg::new(&base, derefs, shape).unwrap().to_string()
+        };
         let text = FetchType::TEXT;
         let global = Base::Symbol {
             name: "jiffies".into(),
@@ -421,10 +426,10 @@ mod tests {
     #[test]
     fn what_the_kernel_would_cut_short_is_refused() {
         let line = |derefs: &[Deref], count| {
-            let argument = Argument::new("a", Fetch::new(&Base::Retval, derefs, WORD)?);
-            Line::define(
-                &EventName::lasting("e", 0),
-                &Head::at(&Place::Address(1), true)?,
+            let argument = NamedFetch::new("a", FetchArg::new(&Base::Retval, derefs, WORD)?);
+            DynamicEvent::define(
+                &EventName::persistent("e", 0),
+                &Probed::at(&Place::Address(1), true)?,
                 &vec![argument; count],
             )
         };
@@ -451,9 +456,9 @@ mod tests {
             [event, value] in prop::array::uniform2("(?s).{0,80}"),
         ) {
             let line = || {
-                let head = Head::at(&Place::Code { module: Some(module), anchor, offset: 4 }, false)?;
-                let fetch = Fetch::new(&Base::Symbol { name: global, offset: 0 }, &[deref(0, false)], WORD)?;
-                Line::define(&EventName::lasting(&event, 0), &head, &[Argument::new(&value, fetch)])
+                let head = Probed::at(&Place::Code { module: Some(module), anchor, offset: 4 }, false)?;
+                let fetch = FetchArg::new(&Base::Symbol { name: global, offset: 0 }, &[deref(0, false)], WORD)?;
+                DynamicEvent::define(&EventName::persistent(&event, 0), &head, &[NamedFetch::new(&value, fetch)])
             };
             if let Ok(line) = line() {
                 let mut marks = line.to_string();

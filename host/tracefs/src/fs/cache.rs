@@ -3,37 +3,37 @@
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::Result;
 use tempfile::NamedTempFile;
 
-use crate::mechanism::catalog::Modules;
+use probebox_system::{LoadedModules, Ownership, ROOT};
 
 const FOLDER: &str = "/run/probebox";
 
 /// What `read` gives, or gave under this name since the last boot or change of modules.
 pub fn remembered(name: &str, read: &dyn Fn() -> Result<String>) -> Result<String> {
-    let (file, modules) = (Path::new(FOLDER).join(name), Modules::now());
+    let (file, modules) = (Path::new(FOLDER).join(name), LoadedModules::now());
     if let Some(text) = get(&file, &modules) {
         return Ok(text);
     }
     let text = read()?;
-    if modules == Modules::now() {
+    if modules == LoadedModules::now() {
         let _ = put(&file, &modules, &text);
     }
     Ok(text)
 }
 
-fn get(file: &Path, modules: &Modules) -> Option<String> {
+fn get(file: &Path, modules: &LoadedModules) -> Option<String> {
     let footer = footer(modules).ok()?;
     let mut text = fs::read_to_string(file).ok()?;
     text.truncate(text.strip_suffix(&footer)?.len());
     Some(text)
 }
 
-fn put(file: &Path, modules: &Modules, text: &str) -> io::Result<()> {
+fn put(file: &Path, modules: &LoadedModules, text: &str) -> io::Result<()> {
     DirBuilder::new()
         .recursive(true)
         .mode(0o700)
@@ -48,11 +48,11 @@ fn put(file: &Path, modules: &Modules, text: &str) -> io::Result<()> {
 }
 
 /// Says when a copy holds. Fails unless the folder is one that only root can write to.
-fn footer(modules: &Modules) -> io::Result<String> {
+fn footer(modules: &LoadedModules) -> io::Result<String> {
     let folder = fs::symlink_metadata(FOLDER)?;
-    if folder.uid() != 0 || folder.mode() & 0o022 != 0 {
+    if !folder.writable_only_by(ROOT) {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
-    Ok(format!("{boot}{}\n", modules.0))
+    Ok(format!("{boot}{modules:?}\n"))
 }

@@ -3,22 +3,22 @@
 use anyhow::{Context, Result};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Format {
+pub(crate) struct EventFormat {
     /// The first two bytes of each of its records.
     pub id: u16,
-    fields: Vec<(String, Field)>,
+    fields: Vec<(String, EventField)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Field {
+pub(crate) struct EventField {
     pub offset: usize,
     pub size: usize,
     pub signed: bool,
-    pub storage: Storage,
+    pub storage: FieldStorage,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Storage {
+pub(crate) enum FieldStorage {
     Inline,
     /// The field is a locator, counted from the record's start.
     Dynamic,
@@ -26,7 +26,7 @@ pub(crate) enum Storage {
     Relative,
 }
 
-impl Format {
+impl EventFormat {
     pub fn parse(text: &str) -> Result<Self> {
         let id = text
             .lines()
@@ -37,7 +37,7 @@ impl Format {
         })
     }
 
-    pub fn field(&self, name: &str) -> Result<Field> {
+    pub fn field(&self, name: &str) -> Result<EventField> {
         let found = self.fields.iter().find(|(known, _)| known == name);
         Ok(found
             .with_context(|| format!("the event has no field `{name}`"))?
@@ -45,7 +45,7 @@ impl Format {
     }
 }
 
-fn parse_field(line: &str) -> Option<(String, Field)> {
+fn parse_field(line: &str) -> Option<(String, EventField)> {
     let mut parts = line.trim().strip_prefix("field:")?.split(';');
     let declaration = parts.next()?;
     let mut number = |key: &str| {
@@ -56,14 +56,14 @@ fn parse_field(line: &str) -> Option<(String, Field)> {
             .parse::<usize>()
             .ok()
     };
-    let field = Field {
+    let field = EventField {
         offset: number("offset:")?,
         size: number("size:")?,
         signed: number("signed:")? != 0,
         storage: match declaration.split(' ').next()? {
-            "__data_loc" => Storage::Dynamic,
-            "__rel_loc" => Storage::Relative,
-            _ => Storage::Inline,
+            "__data_loc" => FieldStorage::Dynamic,
+            "__rel_loc" => FieldStorage::Relative,
+            _ => FieldStorage::Inline,
         },
     };
     // An array's length can be any expression, spaces included.
@@ -75,13 +75,13 @@ fn parse_field(line: &str) -> Option<(String, Field)> {
     Some((named.rsplit([' ', '*']).next()?.into(), field))
 }
 
-impl Field {
+impl EventField {
     pub fn bytes(self, record: &[u8]) -> Option<&[u8]> {
         let end = self.offset + self.size;
         match self.storage {
-            Storage::Inline => record.get(self.offset..end),
-            Storage::Dynamic => Locator::at(record, self.offset)?.bytes(record),
-            Storage::Relative => Locator::at(record, self.offset)?.bytes(record.get(end..)?),
+            FieldStorage::Inline => record.get(self.offset..end),
+            FieldStorage::Dynamic => DataLoc::at(record, self.offset)?.bytes(record),
+            FieldStorage::Relative => DataLoc::at(record, self.offset)?.bytes(record.get(end..)?),
         }
     }
 
@@ -92,12 +92,12 @@ impl Field {
 
 /// Where a record keeps something of variable length.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Locator {
+pub(crate) struct DataLoc {
     pub offset: usize,
     pub length: usize,
 }
 
-impl Locator {
+impl DataLoc {
     pub fn at(record: &[u8], at: usize) -> Option<Self> {
         let word = integer(record.get(at..at + 4)?)? as usize;
         Some(Self {
@@ -132,7 +132,7 @@ mod tests {
 
     #[test]
     fn fields_are_found_however_they_are_declared() {
-        let format = Format::parse(
+        let format = EventFormat::parse(
             "name: x\nID: 77\nformat:\n\
              \tfield:__u8 saddr[sizeof(struct sockaddr_in6)];\toffset:8;\tsize:28;\tsigned:0;\n\
              \tfield:__data_loc char[] name;\toffset:36;\tsize:4;\tsigned:1;\n\
@@ -141,7 +141,7 @@ mod tests {
         .unwrap();
         assert_eq!(format.id, 77);
         assert_eq!(format.field("saddr").unwrap().size, 28);
-        assert_eq!(format.field("name").unwrap().storage, Storage::Dynamic);
+        assert_eq!(format.field("name").unwrap().storage, FieldStorage::Dynamic);
         assert_eq!(format.field("file").unwrap().offset, 40);
     }
 }

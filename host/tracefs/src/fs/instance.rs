@@ -1,18 +1,26 @@
 //! A private tracing instance: its own buffers, clock, filters and lists of tasks.
 
+use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-use crate::fs::format::Format;
+use crate::fs::format::EventFormat;
 use crate::fs::mount;
 use crate::fs::names::EventName;
-use crate::read::buffer::Buffer;
+use crate::read::buffer::RingBuffer;
+
+/// A killed run's files close a moment after its lock does, and keep its instance busy until then.
+const BUSY_PATIENCE: Duration = Duration::from_secs(5);
+/// How full a buffer is when it wakes its reader.
+const WAKE_PERCENT: &str = "10";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Instance {
@@ -28,7 +36,53 @@ pub(crate) struct Stats {
     pub lost: u64,
 }
 
+/// A list of numbers that an instance keeps.
+#[derive(Clone, Copy)]
+pub(crate) enum List {
+    Threads,
+    /// By their lines in the kernel's list of functions.
+    TracedFunctions,
+    UntracedFunctions,
+}
+
+impl List {
+    pub fn file(self) -> &'static str {
+        match self {
+            Self::Threads => "set_event_pid",
+            Self::TracedFunctions => "set_ftrace_filter",
+            Self::UntracedFunctions => "set_ftrace_notrace",
+        }
+    }
+}
+
 impl Instance {
+    /// One that a run may have made, to be stopped and removed.
+    pub fn left_at(path: PathBuf) -> Self {
+        Self {
+            path,
+            cpus: Arc::default(),
+        }
+    }
+
+    /// Switches off every event of a group.
+    pub fn disable_group(&self, group: &str) -> Result<()> {
+        self.write(&format!("events/{group}/enable"), "0")
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        let deadline = Instant::now() + BUSY_PATIENCE;
+        loop {
+            match mount::unless_gone(fs::remove_dir(&self.path)) {
+                Err(error)
+                    if error.kind() == io::ErrorKind::ResourceBusy && Instant::now() < deadline =>
+                {
+                    thread::sleep(Duration::from_millis(20));
+                }
+                result => return result.with_context(|| mount::still_in_use(&self.path.display())),
+            }
+        }
+    }
+
     /// Its run removes it. It is recording, since it is slower to resize one that is not.
     pub fn create(path: PathBuf) -> Result<Self> {
         fs::create_dir(&path).with_context(|| format!("cannot create {}", path.display()))?;
@@ -49,6 +103,7 @@ impl Instance {
             cpus: cpus.into(),
         };
         instance.write("trace_clock", "mono")?;
+        instance.write("buffer_percent", WAKE_PERCENT)?;
         // Options are inherited from the top level, where anyone may have changed them. Overwriting is
         // the one way of losing records that marks the place of the loss.
         for option in [
@@ -75,7 +130,7 @@ impl Instance {
         &self.cpus
     }
 
-    pub fn write(&self, file: &str, text: &str) -> Result<()> {
+    fn write(&self, file: &str, text: &str) -> Result<()> {
         let path = self.path.join(file);
         mount::append(&path)
             .and_then(|mut file| file.write_all(text.as_bytes()))
@@ -98,12 +153,42 @@ impl Instance {
         self.write(&event.file("enable"), if on { "1" } else { "0" })
     }
 
-    pub fn format(&self, event: &EventName) -> Result<Format> {
-        Format::parse(&self.read(&event.file("format"))?)
+    /// `None` passes everything.
+    pub fn set_filter(&self, event: &EventName, filter: Option<&str>) -> Result<()> {
+        self.write(&event.file("filter"), filter.unwrap_or("0"))
+    }
+
+    /// Removing a trigger takes the very text that added it.
+    pub fn set_trigger(&self, event: &EventName, trigger: &str, on: bool) -> Result<()> {
+        let sign = if on { "" } else { "!" };
+        self.write(&event.file("trigger"), &format!("{sign}{trigger}"))
+    }
+
+    /// Adds to one of the instance's lists.
+    pub fn extend(
+        &self,
+        list: List,
+        numbers: impl IntoIterator<Item = impl Display>,
+    ) -> Result<()> {
+        let lines = numbers.into_iter().map(|number| format!("{number}\n"));
+        self.write(list.file(), &String::from_iter(lines))
+    }
+
+    pub fn start_function_tracer(&self) -> Result<()> {
+        self.write("current_tracer", "function")
+    }
+
+    /// Writes a record that names the calling thread.
+    pub fn leave_marker(&self) -> Result<()> {
+        self.write("trace_marker", "probebox")
+    }
+
+    pub fn format(&self, event: &EventName) -> Result<EventFormat> {
+        EventFormat::parse(&self.read(&event.file("format"))?)
     }
 
     /// The name and the format of an event that is built into the kernel.
-    pub fn builtin(&self, group: &str, name: &str) -> Result<(EventName, Format)> {
+    pub fn builtin(&self, group: &str, name: &str) -> Result<(EventName, EventFormat)> {
         let event = EventName::new(group, name).map_err(anyhow::Error::msg)?;
         let format = self.format(&event)?;
         Ok((event, format))
@@ -121,7 +206,7 @@ impl Instance {
     }
 
     /// While these are open, the instance can neither be removed nor change its tracer.
-    pub fn open_buffers(&self) -> Result<Vec<(u32, Buffer<File>)>> {
+    pub fn open_buffers(&self) -> Result<Vec<(u32, RingBuffer<File>)>> {
         let page_size = match self.read("buffer_subbuf_size_kb") {
             Ok(kb) => kb.trim().parse::<usize>()? * 1024,
             Err(_) => rustix::param::page_size(),
@@ -134,7 +219,7 @@ impl Instance {
                 .custom_flags(libc::O_NONBLOCK)
                 .open(&path);
             let file = file.with_context(|| format!("cannot open {}", path.display()))?;
-            Ok((cpu, Buffer::new(file, page_size)))
+            Ok((cpu, RingBuffer::new(file, page_size)))
         };
         self.cpus.iter().map(open).collect()
     }

@@ -1,4 +1,4 @@
-//! The tracefs mount and its files.
+//! The tracefs mount and its files. Nothing outside this module writes to them.
 
 pub mod cache;
 pub mod format;

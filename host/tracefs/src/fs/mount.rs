@@ -1,12 +1,16 @@
 //! The tracefs mount: finding it, what its kernel can do, and its global list of definitions.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use probebox_diagnostic::{Diagnostic, failed};
+use probebox_system::proc;
+use procfs_core::process::MountInfos;
 
-use crate::define::syntax::Line;
+use crate::define::syntax::DynamicEvent;
 use crate::fs::obstacle::Obstacle;
 
 const TRACEFS_MAGIC: u32 = 0x7472_6163;
@@ -105,33 +109,36 @@ impl Tracefs {
     }
 
     /// The list of every tool's definitions. Truncating it would delete them all.
-    pub(crate) fn definitions_file(&self) -> PathBuf {
+    fn definitions_file(&self) -> PathBuf {
         self.path.join("dynamic_events")
     }
 
+    /// Opens the file on which runs keep their locks. Nothing is written to it.
+    pub(crate) fn lock_file(&self) -> io::Result<File> {
+        append(&self.definitions_file())
+    }
+
     /// Adds or deletes one definition.
-    pub(crate) fn submit(&self, line: &Line) -> io::Result<()> {
+    pub(crate) fn submit(&self, line: &DynamicEvent) -> io::Result<()> {
         append(&self.definitions_file())?.write_all(format!("{line}\n").as_bytes())
     }
 
     /// Adds one definition, or says why the kernel refused it.
-    pub(crate) fn define(&self, line: &Line) -> Result<(), String> {
-        self.submit(line).map_err(|error| self.reason(line, &error))
-    }
-
-    pub(crate) fn reason(&self, line: &Line, error: &io::Error) -> String {
-        let log = read(&self.path.join("error_log")).unwrap_or_default();
-        let reason =
-            logged_reason(&log, line.as_str()).map_or_else(|| error.to_string(), From::from);
-        format!("the kernel refused it: {reason}")
+    pub(crate) fn define(&self, line: &DynamicEvent) -> Result<(), String> {
+        self.submit(line).map_err(|error| {
+            let log = read(&self.path.join("error_log")).unwrap_or_default();
+            let reason =
+                logged_reason(&log, line.as_str()).map_or_else(|| error.to_string(), From::from);
+            format!("the kernel refused it: {reason}")
+        })
     }
 
     /// Every tool's definitions, a line for each site.
-    pub(crate) fn definitions(&self) -> Result<Vec<Listed>> {
+    pub(crate) fn definitions(&self) -> Result<Vec<ListedEvent>> {
         let text = read(&self.definitions_file())?;
         let parse = |line: &str| {
             let (group, rest) = line.split_once(':')?.1.split_once('/')?;
-            Some(Listed {
+            Some(ListedEvent {
                 group: group.into(),
                 event: rest.split_whitespace().next()?.into(),
                 line: line.into(),
@@ -142,7 +149,7 @@ impl Tracefs {
 }
 
 /// A definition as the kernel lists it back, which is not quite as it was written.
-pub(crate) struct Listed {
+pub(crate) struct ListedEvent {
     pub group: String,
     pub event: String,
     pub line: String,
@@ -164,14 +171,11 @@ fn find_mount() -> Option<PathBuf> {
         .into_iter()
         .find(is_tracefs)
         .or_else(|| {
-            let mounts = read("/proc/self/mounts".as_ref()).ok()?;
-            mounts.lines().find_map(|line| {
-                let mut columns = line.split(' ').skip(1);
-                let path = PathBuf::from(columns.next()?);
-                (columns.next()? == "tracefs")
-                    .then_some(path)
-                    .filter(is_tracefs)
-            })
+            let mounts = proc::parse::<MountInfos>("/proc/self/mountinfo")?.into_iter();
+            mounts
+                .filter(|it| it.fs_type == "tracefs")
+                .map(|it| it.mount_point)
+                .find(is_tracefs)
         })
 }
 
@@ -197,13 +201,18 @@ fn logged_reason<'a>(log: &'a str, command: &str) -> Option<&'a str> {
 }
 
 /// Opens a control file. Truncation means "clear everything" to many of them, so it is never asked for.
-pub(crate) fn append(path: &Path) -> io::Result<File> {
+pub(super) fn append(path: &Path) -> io::Result<File> {
     File::options().append(true).open(path)
 }
 
 pub(crate) fn read(path: &Path) -> Result<String> {
     let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+pub(crate) fn still_in_use(what: &dyn Display) -> Diagnostic {
+    failed(format!("cannot remove {what}"))
+        .help("stop whatever else is using it, then run `probebox clean`")
 }
 
 /// For removals: what is already gone counts as removed.

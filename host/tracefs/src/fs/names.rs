@@ -4,14 +4,14 @@
 use std::fmt;
 
 /// Why a probe cannot be written down.
-pub(crate) type Refusal = String;
+pub(crate) type WhyNot = String;
 
 const MAX_NAME: usize = 63;
 
-/// The group of stand-alone and lasting definitions. Clean-up never touches it.
-pub(crate) const LASTING_GROUP: &str = "probebox";
+/// The group of stand-alone and persistent definitions. Clean-up never touches it.
+pub(crate) const PERSISTENT_GROUP: &str = "probebox";
 
-pub(crate) fn checked<'a>(what: &str, text: &'a str, also: &str) -> Result<&'a str, Refusal> {
+pub(crate) fn checked<'a>(what: &str, text: &'a str, also: &str) -> Result<&'a str, WhyNot> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || also.contains(c);
     if text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') && text.chars().all(allowed)
     {
@@ -21,16 +21,16 @@ pub(crate) fn checked<'a>(what: &str, text: &'a str, also: &str) -> Result<&'a s
     }
 }
 
-pub(crate) fn symbol(name: &str) -> Result<&str, Refusal> {
+pub(crate) fn symbol(name: &str) -> Result<&str, WhyNot> {
     checked("a symbol", name, ".$")
 }
 
-pub(crate) fn field(name: &str) -> Result<&str, Refusal> {
+pub(crate) fn field(name: &str) -> Result<&str, WhyNot> {
     checked("a field", name, "")
 }
 
 /// Modules and tracepoint groups, such as `8021q` and `xhci-hcd`, are named more freely than symbols.
-pub(crate) fn loose<'a>(what: &str, name: &'a str) -> Result<&'a str, Refusal> {
+pub(crate) fn loose<'a>(what: &str, name: &'a str) -> Result<&'a str, WhyNot> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
     if !name.is_empty() && !name.starts_with('-') && name.chars().all(allowed) {
         Ok(name)
@@ -72,7 +72,7 @@ pub(crate) struct EventName {
 }
 
 impl EventName {
-    pub fn new(group: &str, name: &str) -> Result<Self, Refusal> {
+    pub fn new(group: &str, name: &str) -> Result<Self, WhyNot> {
         if name.len() > MAX_NAME {
             return Err(format!(
                 "an event's name may have {MAX_NAME} characters at most"
@@ -84,15 +84,15 @@ impl EventName {
         })
     }
 
-    /// A name in the lasting group, made from any text. `number` tells apart events of the same text.
-    pub fn lasting(text: &str, number: usize) -> Self {
+    /// A name in the persistent group, made from any text. `number` tells apart events of the same text.
+    pub fn persistent(text: &str, number: usize) -> Self {
         let suffix = if number == 0 {
             String::new()
         } else {
             format!("_{number}")
         };
         Self {
-            group: LASTING_GROUP.into(),
+            group: PERSISTENT_GROUP.into(),
             name: identifier(text, &suffix, MAX_NAME),
         }
     }

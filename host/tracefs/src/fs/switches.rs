@@ -6,6 +6,7 @@ use std::{fs, io};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
+use probebox_diagnostic::failed;
 use probebox_probe::Probe;
 
 /// With either off, the kernel accepts probes and never fires them.
@@ -23,9 +24,8 @@ pub fn switched_off() -> Option<&'static str> {
 /// Why a probe would never fire, if `switch` is off.
 pub(crate) fn silenced(probe: &Probe, switch: Option<&str>) -> Option<String> {
     let switch = switch.filter(|_| probe.place.is_in_kernel_code())?;
-    Some(format!(
-        "probes in the kernel's code are switched off\nhelp: echo 1 > {switch}"
-    ))
+    let why = failed("probes in the kernel's code are switched off");
+    Some(why.command(format!("echo 1 > {switch}")).to_string())
 }
 
 /// Tells of writes to the switches, so that a short time off is seen too.

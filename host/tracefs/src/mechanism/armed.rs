@@ -4,14 +4,16 @@ use anyhow::Result;
 use foldhash::HashMap;
 
 use crate::fs::mount::{self, Tracefs};
-use crate::mechanism::events::{Event, Kind, Site};
-use crate::mechanism::tracer::Tracer;
+use crate::mechanism::event::{EventKind, EventSite, TraceEvent};
+use crate::mechanism::ftrace::FunctionTracer;
+use crate::mechanism::kprobe::kprobe_row;
+use crate::mechanism::uprobe::uprobe_row;
 
 /// Everything that is armed.
 #[derive(Default)]
 pub(crate) struct Armed {
-    pub events: Vec<Event>,
-    pub tracer: Option<Tracer>,
+    pub events: Vec<TraceEvent>,
+    pub tracer: Option<FunctionTracer>,
     /// Recording has stopped, and the counters keep their values from then.
     pub is_frozen: bool,
     /// By probe, the records that the reader has passed so far.
@@ -19,7 +21,7 @@ pub(crate) struct Armed {
 }
 
 impl Armed {
-    pub fn sites(&self) -> impl Iterator<Item = &Site> {
+    pub fn sites(&self) -> impl Iterator<Item = &EventSite> {
         self.events.iter().flat_map(|event| &event.sites)
     }
 
@@ -27,25 +29,27 @@ impl Armed {
         if self.is_frozen {
             return Ok(());
         }
-        self.events.iter_mut().try_for_each(Event::read_tallies)
+        self.events
+            .iter_mut()
+            .try_for_each(TraceEvent::read_tallies)
     }
 
     pub fn read_profile(&mut self, tracefs: &Tracefs) -> Result<()> {
-        self.read_rows(tracefs, &Kind::Kprobes, kprobe_row)?;
-        self.read_rows(tracefs, &Kind::Uprobes, uprobe_row)
+        self.read_rows(tracefs, &EventKind::Kprobes, kprobe_row)?;
+        self.read_rows(tracefs, &EventKind::Uprobes, uprobe_row)
     }
 
     /// A profile has a row for each definition, in order.
     fn read_rows(
         &mut self,
         tracefs: &Tracefs,
-        kind: &Kind,
+        kind: &EventKind,
         parse: fn(&str) -> Option<ProfileRow<'_>>,
     ) -> Result<()> {
-        let is_open = |event: &&mut Event| {
+        let is_open = |event: &&mut TraceEvent| {
             event.kind.profile() == kind.profile() && event.live().next().is_some()
         };
-        let mut unread: Vec<&mut Event> = self.events.iter_mut().filter(is_open).collect();
+        let mut unread: Vec<&mut TraceEvent> = self.events.iter_mut().filter(is_open).collect();
         // The file skips rows when others delete theirs during the read.
         for _ in 0..8 {
             if unread.is_empty() || self.is_frozen {
@@ -96,7 +100,7 @@ impl Armed {
 
     /// The hits that were too large to record, or that a trigger failed to count.
     pub fn dropped(&self) -> u64 {
-        let of_event = |event: &Event| {
+        let of_event = |event: &TraceEvent| {
             let is_tally = event.sites.iter().any(|site| !site.records);
             let untallied = event.untallied.end.saturating_sub(event.untallied.start);
             event.twin.as_ref().map_or(0, |twin| twin.dropped()) + untallied * u64::from(is_tally)
@@ -106,17 +110,4 @@ impl Armed {
 }
 
 /// An event's name, with one site's hits and misses.
-type ProfileRow<'a> = (&'a str, (u64, u64));
-
-/// `PATH EVENT HITS`. A uprobe's handler may sleep, so it misses none.
-fn uprobe_row(line: &str) -> Option<ProfileRow<'_>> {
-    let mut columns = line.split_whitespace().skip(1);
-    Some((columns.next()?, (columns.next()?.parse().ok()?, 0)))
-}
-
-fn kprobe_row(line: &str) -> Option<ProfileRow<'_>> {
-    let mut columns = line.split_whitespace();
-    let name = columns.next()?;
-    let mut number = || columns.next()?.parse().ok();
-    Some((name, (number()?, number()?)))
-}
+pub(super) type ProfileRow<'a> = (&'a str, (u64, u64));

@@ -1,10 +1,15 @@
-//! The ways in which the kernel can watch a site, and the choice among them.
+//! The ways in which the kernel can watch a site. `plan` picks one for each probe and `arming` carries
+//! that out, each through the mechanism's own file.
 
 pub mod armed;
 pub mod arming;
-pub mod catalog;
-pub mod events;
-pub mod hist;
+pub mod event;
+pub mod filter_functions;
+mod fprobe;
+mod ftrace;
+mod hist;
+mod kprobe;
 pub mod oversize;
 pub mod plan;
-pub mod tracer;
+mod tracepoint;
+mod uprobe;

@@ -7,14 +7,14 @@
 use anyhow::Result;
 
 use crate::fs::mount::Features;
-use crate::mechanism::events::Event;
+use crate::mechanism::event::TraceEvent;
 use probebox_probe::{FetchType, Place, Probe, Read};
 
 /// How often to look for a moment at which no hit comes between two readings.
 const ATTEMPTS: usize = 4;
 
 pub(crate) struct Twin {
-    pub event: Event,
+    pub event: TraceEvent,
     /// How far it was ahead at the last reading: at least, and at most.
     lead: (i64, i64),
     /// The most that it was ahead when recording began.
@@ -40,7 +40,7 @@ pub(crate) fn needs_twin(probe: &Probe, features: &Features) -> bool {
 }
 
 impl Twin {
-    pub fn new(event: Event) -> Self {
+    pub fn new(event: TraceEvent) -> Self {
         Self {
             event,
             lead: (0, 0),

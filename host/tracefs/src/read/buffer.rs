@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::ops::Range;
 
-use crate::read::page::{Common, Page};
+use crate::read::page::{CommonFields, RingPage};
 
 /// A stack follows its event within microseconds, unless a virtual CPU is held up in between.
 const STACK_PATIENCE_NS: u64 = 2_000_000_000;
@@ -23,7 +23,7 @@ pub(crate) struct Record<'a> {
     pub time: u64,
     /// Later than `time` if it had to be, to keep the order of delivery.
     pub ordered_time: u64,
-    pub common: Common,
+    pub common: CommonFields,
     pub bytes: &'a [u8],
     /// The stack's own record, or nothing.
     pub stack: &'a [u8],
@@ -31,13 +31,13 @@ pub(crate) struct Record<'a> {
 
 struct Entry {
     time: u64,
-    common: Common,
+    common: CommonFields,
     bytes: Range<usize>,
     /// Unset while it is awaited.
     stack: Option<Range<usize>>,
 }
 
-pub(crate) struct Buffer<R> {
+pub(crate) struct RingBuffer<R> {
     pub source: R,
     page_size: usize,
     bytes: Vec<u8>,
@@ -51,7 +51,7 @@ pub(crate) struct Buffer<R> {
     pub halves: u64,
 }
 
-impl<R: Read> Buffer<R> {
+impl<R: Read> RingBuffer<R> {
     pub fn new(source: R, page_size: usize) -> Self {
         Self {
             source,
@@ -115,7 +115,7 @@ impl<R: Read> Buffer<R> {
         if length == 0 {
             return Ok(false);
         }
-        let page = Page::parse(&self.bytes[start..start + length])
+        let page = RingPage::parse(&self.bytes[start..start + length])
             .ok_or_else(|| io::Error::other("a page of the ring buffer is malformed"))?;
         if page.follows_gap {
             self.gap_until = page.time;
@@ -125,7 +125,7 @@ impl<R: Read> Buffer<R> {
         }
         for (time, range) in page {
             let bytes = start + range.start..start + range.end;
-            let Some(common) = Common::of(&self.bytes[bytes.clone()]) else {
+            let Some(common) = CommonFields::of(&self.bytes[bytes.clone()]) else {
                 continue;
             };
             let stack = match self.stacks {

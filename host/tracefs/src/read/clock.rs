@@ -1,6 +1,6 @@
 //! The clock that stamps records.
 
-use rustix::time::{ClockId, clock_gettime};
+use probebox_system::monotonic_ns;
 
 use crate::fs::mount;
 
@@ -28,10 +28,4 @@ impl Clock {
     pub fn now(&self) -> u64 {
         monotonic_ns().wrapping_add_signed(-self.offset)
     }
-}
-
-/// The time now, on the clock of a [`Hit`](crate::Hit).
-pub fn monotonic_ns() -> u64 {
-    let now = clock_gettime(ClockId::Monotonic);
-    (now.tv_sec * 1_000_000_000 + now.tv_nsec) as u64
 }

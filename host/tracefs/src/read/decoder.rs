@@ -3,29 +3,31 @@
 use foldhash::HashMap;
 
 use crate::WORD;
-use crate::fs::format::{Field, integer};
-use crate::mechanism::catalog::SITE_REACH;
+use crate::fs::format::{EventField, integer};
+use crate::mechanism::filter_functions::SITE_REACH;
 use crate::read::buffer::Record;
-use crate::read::hit::{Context, Hit, Layout};
+use crate::read::hit::{Context, Hit, RecordLayout};
 use crate::read::merge::Gaps;
 use crate::tasks::scope::Scope;
 use crate::tasks::table::Tasks;
 use probebox_probe::ProbeId;
 
 /// How one event's records name their probes.
-pub(crate) enum Owners {
+pub(crate) enum Demux {
     /// A field holds the probe's id.
-    Numbered(Field),
+    Numbered(EventField),
     /// A field holds an address just inside one of these functions, which are sorted.
-    ByAddress(Field, Vec<(u64, ProbeId)>),
+    ByAddress(EventField, Vec<(u64, ProbeId)>),
     /// Each record belongs to all of them.
     Shared(Vec<ProbeId>),
 }
 
 /// What to do with one probe's records.
-pub(crate) struct Target {
+pub(crate) struct Decoding {
     /// Unset if its hits are only counted.
-    pub layout: Option<Layout>,
+    pub layout: Option<RecordLayout>,
+    /// Where its fetches begin in a record.
+    pub start: usize,
     pub stack: bool,
     pub may_trap: bool,
     /// The kernel records it for every task, whatever the scope.
@@ -42,14 +44,14 @@ pub(crate) struct Target {
 /// Where a stack's record keeps its depth and its first frame.
 #[derive(Clone, Copy)]
 pub(crate) struct StackFormat {
-    pub depth: Field,
+    pub depth: EventField,
     pub frames_at: usize,
 }
 
 pub(crate) struct Decoder {
-    pub owners: HashMap<u16, Owners>,
+    pub demux: HashMap<u16, Demux>,
     /// By probe; unset for one that was refused or that writes no records.
-    pub targets: Vec<Option<Target>>,
+    pub targets: Vec<Option<Decoding>>,
     /// By probe, how many of its records passed.
     pub seen: Vec<u64>,
     /// Unset until some probe needs to know its tasks.
@@ -71,7 +73,7 @@ pub(crate) struct Decoder {
 impl Decoder {
     pub fn new(scope: Scope) -> Self {
         Self {
-            owners: HashMap::default(),
+            demux: HashMap::default(),
             targets: Vec::new(),
             seen: Vec::new(),
             tasks: None,
@@ -96,9 +98,9 @@ impl Decoder {
     ) -> usize {
         let mut one = [ProbeId(0)];
         let Some(probes) = self
-            .owners
+            .demux
             .get(&record.common.event)
-            .and_then(|owners| owners.of(record.bytes, &mut one))
+            .and_then(|demux| demux.of(record.bytes, &mut one))
         else {
             return 0;
         };
@@ -164,6 +166,7 @@ impl Decoder {
                 context,
                 stack: &self.frames,
                 record: record.bytes,
+                start: target.start,
                 layout,
             });
             delivered += 1;
@@ -172,7 +175,7 @@ impl Decoder {
     }
 }
 
-impl Owners {
+impl Demux {
     fn of<'a>(&'a self, record: &[u8], one: &'a mut [ProbeId; 1]) -> Option<&'a [ProbeId]> {
         one[0] = match self {
             Self::Shared(probes) => return Some(probes),

@@ -1,8 +1,8 @@
 //! One firing of a probe, and its values.
 
-use crate::define::copies::Copies;
-use crate::define::fetch::{self, Fetches, View};
-use crate::fs::format::{Field, integer, until_nul};
+use crate::define::kernel_fetches::{FetchedRecord, KernelFetches};
+use crate::define::user_fetches::UserFetches;
+use crate::fs::format::{EventField, integer, until_nul};
 use crate::read::merge::Gaps;
 use probebox_probe::{FetchType, ProbeId, UserStack};
 
@@ -23,7 +23,8 @@ pub struct Hit<'a> {
     /// Run-time addresses, innermost first. Empty unless the probe asked for it.
     pub stack: &'a [u64],
     pub(crate) record: &'a [u8],
-    pub(crate) layout: &'a Layout,
+    pub(crate) start: usize,
+    pub(crate) layout: &'a RecordLayout,
 }
 
 /// What the CPU was doing. In an interrupt, the task is whichever one was interrupted.
@@ -81,7 +82,7 @@ impl<'a> Value<'a> {
                 let text = limit.map_or(bytes, |limit| at_most(limit as usize));
                 return Some(Self::Bytes(until_nul(text)));
             }
-            FetchType::Array { .. } => return Some(Self::Bytes(at_most(fetch::size(shape)))),
+            FetchType::Array { .. } => return Some(Self::Bytes(at_most(shape.size()))),
             FetchType::Scalar { bytes, signed } => (0, bytes * 8, signed),
             FetchType::Bits {
                 shift,
@@ -90,7 +91,7 @@ impl<'a> Value<'a> {
                 ..
             } => (shift, width, signed),
         };
-        let at_top = integer(at_most(fetch::size(shape)))? << (64 - width - shift);
+        let at_top = integer(at_most(shape.size()))? << (64 - width - shift);
         Some(Self::Int(match signed {
             true => (at_top as i64 >> (64 - width)) as u64,
             false => at_top >> (64 - width),
@@ -100,18 +101,11 @@ impl<'a> Value<'a> {
 
 /// Where a probe's values are in its records.
 #[derive(Clone, Debug)]
-pub(crate) enum Layout {
-    Fetched {
-        fetches: Fetches,
-        /// Where the arguments begin.
-        start: usize,
-    },
-    Copied {
-        copies: Copies,
-        start: usize,
-    },
+pub(crate) enum RecordLayout {
+    Fetched(KernelFetches),
+    Copied(UserFetches),
     /// A tracepoint's own fields. The task's name is not one.
-    Fields(Vec<(Option<Field>, FetchType)>),
+    Fields(Vec<(Option<EventField>, FetchType)>),
 }
 
 impl<'a> Hit<'a> {
@@ -128,7 +122,7 @@ impl<'a> Hit<'a> {
     /// If the probe asked for it.
     pub fn user_stack(&self) -> Option<UserStack<'a>> {
         match self.layout {
-            Layout::Copied { copies, start } => copies.stack(self.record.get(*start..)?),
+            RecordLayout::Copied(copies) => copies.stack(self.record.get(self.start..)?),
             _ => None,
         }
     }
@@ -136,16 +130,16 @@ impl<'a> Hit<'a> {
     /// The value of the probe's read at `index`, or `None` if the kernel could not read it.
     pub fn value(&self, index: usize) -> Option<Value<'a>> {
         match self.layout {
-            &Layout::Fetched { ref fetches, start } => View {
+            RecordLayout::Fetched(fetches) => FetchedRecord {
                 fetches,
                 record: self.record,
-                start,
+                start: self.start,
             }
             .value(index, self.comm),
-            Layout::Copied { copies, start } => {
-                copies.value(self.record.get(*start..)?, index, self.comm)
+            RecordLayout::Copied(copies) => {
+                copies.value(self.record.get(self.start..)?, index, self.comm)
             }
-            Layout::Fields(fields) => match *fields.get(index)? {
+            RecordLayout::Fields(fields) => match *fields.get(index)? {
                 (None, _) => Some(Value::Bytes(self.comm.as_bytes())),
                 (Some(field), shape) => Value::of(field.bytes(self.record)?, shape),
             },

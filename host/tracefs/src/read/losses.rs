@@ -6,7 +6,7 @@ use anyhow::Result;
 use foldhash::HashMap;
 
 use crate::fs::mount::Features;
-use crate::mechanism::events::Site;
+use crate::mechanism::event::EventSite;
 use crate::read::decoder::Decoder;
 use crate::read::merge::{Gaps, Merge};
 use crate::session::control::Shared;
@@ -67,11 +67,11 @@ pub(crate) fn count(
     }
     let mut armed = shared.armed();
     armed.read_profile(&shared.tracefs)?;
-    let sum = |counts: &dyn Fn(&Site) -> bool| -> u64 {
+    let sum = |counts: &dyn Fn(&EventSite) -> bool| -> u64 {
         armed
             .sites()
             .filter(|it| counts(it))
-            .map(Site::missed)
+            .map(EventSite::missed)
             .sum()
     };
     // Whatever the kernel counts against an entry's probe, it counts against its return's too.
@@ -79,7 +79,7 @@ pub(crate) fn count(
     let entries: HashMap<_, _> = halves(Half::Entry)
         .map(|it| (it.probe.0 + 1, it.missed()))
         .collect();
-    let beyond_entry = |site: &Site| {
+    let beyond_entry = |site: &EventSite| {
         let calls = site.missed().checked_sub(*entries.get(&site.probe.0)?)?;
         (calls > 0).then_some((site.probe, calls))
     };

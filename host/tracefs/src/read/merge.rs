@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io::{self, Read};
 
-use crate::read::buffer::{Buffer, Record};
+use crate::read::buffer::{Record, RingBuffer};
 
 /// How far a read got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub(crate) enum Source {
 }
 
 pub(crate) struct Merge<R> {
-    pub buffers: Vec<(Source, Buffer<R>)>,
+    pub buffers: Vec<(Source, RingBuffer<R>)>,
     /// The latest time that was delivered or promised.
     floor: u64,
     pub gaps: Gaps,
@@ -154,7 +154,7 @@ mod tests {
 
     fn merge(cpus: u32, has_stacks: bool) -> Merge<Pages> {
         let buffer = |cpu| {
-            let mut buffer = Buffer::new(Pages::default(), 4096);
+            let mut buffer = RingBuffer::new(Pages::default(), 4096);
             buffer.stacks = has_stacks.then_some(Stacks {
                 since: 0,
                 stack_event: STACK.into(),

@@ -19,7 +19,7 @@ const TIME_STAMP: u32 = 31;
 const TIME_TOP: u64 = !0 << 59;
 
 /// Yields each record's time, and where its payload is in the bytes given. Stops at anything malformed.
-pub(crate) struct Page<'a> {
+pub(crate) struct RingPage<'a> {
     bytes: &'a [u8],
     at: usize,
     /// Until the first record is taken, the time at which the page starts.
@@ -28,7 +28,7 @@ pub(crate) struct Page<'a> {
     pub follows_gap: bool,
 }
 
-impl<'a> Page<'a> {
+impl<'a> RingPage<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let commit = integer(bytes.get(8..HEADER)?)?;
         Some(Self {
@@ -44,7 +44,7 @@ impl<'a> Page<'a> {
     }
 }
 
-impl Iterator for Page<'_> {
+impl Iterator for RingPage<'_> {
     type Item = (u64, Range<usize>);
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -80,13 +80,13 @@ impl Iterator for Page<'_> {
 
 /// The fields that every record starts with.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Common {
+pub(crate) struct CommonFields {
     pub event: u16,
     pub flags: u8,
     pub tid: u32,
 }
 
-impl Common {
+impl CommonFields {
     pub fn of(record: &[u8]) -> Option<Self> {
         let [a, b, flags, _, tid @ ..] = *record.first_chunk::<8>()?;
         Some(Self {
@@ -180,7 +180,7 @@ pub(crate) mod tests {
         #[test]
         fn every_record_comes_back_with_its_time(items in items(START), follows_gap: bool) {
             let bytes = encode(START, follows_gap, &items);
-            let page = Page::parse(&bytes).unwrap();
+            let page = RingPage::parse(&bytes).unwrap();
             prop_assert_eq!(page.follows_gap, follows_gap);
             let decoded: Vec<_> = page.map(|(time, range)| (time, &bytes[range])).collect();
             let kept = items.iter().filter(|item| !item.is_discarded);
@@ -197,7 +197,7 @@ pub(crate) mod tests {
                 *at.get_mut(&mut bytes) = byte;
             }
             let mut end = HEADER;
-            for (_, range) in Page::parse(&bytes).into_iter().flatten() {
+            for (_, range) in RingPage::parse(&bytes).into_iter().flatten() {
                 prop_assert!(end < range.start && range.end <= bytes.len());
                 end = range.end;
             }

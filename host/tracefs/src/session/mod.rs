@@ -16,8 +16,8 @@ use anyhow::{Context, Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use crate::cleanup::janitor::Owner;
-use crate::cleanup::run::{Role, clean};
+use crate::cleanup::janitor::RunGuard;
+use crate::cleanup::run::{InstanceRole, clean};
 use crate::fs::instance::Instance;
 use crate::fs::mount::Tracefs;
 use crate::fs::switches::{silenced, switched_off};
@@ -30,11 +30,11 @@ use crate::read::hit::Hit;
 use crate::read::losses::{self, Losses};
 use crate::read::merge::{Merge, Progress, Source};
 use crate::session::control::Control;
-use crate::session::outage::{Outage, Outages};
+use crate::session::outage::{Outage, Outages, Unloaded};
 use crate::tasks::scope::Scope;
-use crate::tasks::subjects::Subjects;
+use crate::tasks::watch::TaskWatch;
 use probebox_probe::{Half, Probe, ProbeId};
-use setup::{COUNT_BUFFER_KB, WAKE_PERCENT};
+use setup::COUNT_BUFFER_KB;
 
 pub struct SessionOptions {
     pub scope: Scope,
@@ -44,13 +44,13 @@ pub struct SessionOptions {
 
 pub struct Session {
     control: Control,
-    subjects: Subjects,
+    watch: TaskWatch,
     clock: Clock,
     merge: Merge<File>,
     decoder: Decoder,
     outages: Outages,
-    /// Each module that has gone, with the probes that are to wait for it as kprobes.
-    unloaded: Vec<(String, Vec<(ProbeId, Probe)>)>,
+    /// Their probes are to wait for them as kprobes.
+    unloaded: Vec<Unloaded>,
     count_only: Vec<ProbeId>,
     /// The buffers have their larger size.
     has_streamed: bool,
@@ -59,7 +59,7 @@ pub struct Session {
     lost_before_stacks: Option<u64>,
     is_started: bool,
     /// Last, so that the buffers are closed by the time it is dropped.
-    owner: Owner,
+    guard: RunGuard,
 }
 
 impl Session {
@@ -67,17 +67,16 @@ impl Session {
     pub fn create(tracefs: &Tracefs, options: SessionOptions) -> Result<Self> {
         // Leftovers that someone else is holding on to are no reason not to run.
         let _ = clean(tracefs);
-        let owner = Owner::begin(tracefs, options.janitor)?;
-        let instance = owner.run.create_instance(Role::Hits)?;
-        instance.write("buffer_percent", WAKE_PERCENT)?;
+        let guard = RunGuard::begin(tracefs, options.janitor)?;
+        let instance = guard.run.create_instance(InstanceRole::Hits)?;
         // Nearly every run needs this much, and the caller is not waiting yet.
         instance.resize(COUNT_BUFFER_KB, 1)?;
-        let mut subjects = Subjects::new(options.scope.clone(), &owner.run, owner.janitor.pid())?;
-        subjects.confine(&instance)?;
+        let mut watch = TaskWatch::new(options.scope.clone(), &guard.run, guard.janitor.pid())?;
+        watch.confine(&instance)?;
         Ok(Self {
             control: Control::new(tracefs.clone(), instance),
             decoder: Decoder::new(options.scope),
-            subjects,
+            watch,
             clock: Clock::new(),
             merge: Merge::new(),
             outages: Outages::default(),
@@ -87,19 +86,19 @@ impl Session {
             stacks: None,
             lost_before_stacks: None,
             is_started: false,
-            owner,
+            guard,
         })
     }
 
     /// Lets a cgroup's scope follow the children that `clone3` places in a cgroup. The probe's one read
     /// is that cgroup's id, in the parent and just before the birth.
     pub fn follow_placing(&mut self, probe: Probe) {
-        self.subjects.placing = Some(probe);
+        self.watch.placing = Some(probe);
     }
 
     /// Another of our processes. Like this one, it causes no hits, though interrupts that land on it do.
     pub fn ignore(&mut self, pid: u32) {
-        self.subjects.own_pids.push(pid);
+        self.watch.own_pids.push(pid);
     }
 
     fn instance(&self) -> &Instance {
@@ -109,7 +108,7 @@ impl Session {
     /// Whether hist triggers count the scope's hits, and no others.
     fn can_tally(&self) -> bool {
         let features = self.control.0.tracefs.features();
-        let is_listed = matches!(self.subjects.scope, Scope::Process(_));
+        let is_listed = matches!(self.watch.scope, Scope::Process(_));
         features.hist_triggers && (features.triggers_obey_pid_lists || !is_listed)
     }
 
@@ -129,9 +128,9 @@ impl Session {
         self.decoder.targets.resize_with(total, || None);
         self.decoder.seen.resize(total, 0);
         self.control.0.armed().seen.resize(total, 0);
-        let mut arming = self.arming(&plan, &ids);
+        let mut arming = self.arming(&plan, &ids, progress);
         arming.can_start_tracer = starts_tracer;
-        let outcomes = arming.arm(progress);
+        let outcomes = arming.arm();
         for ((probe, route), outcome) in plan.probes.iter().zip(&plan.routes).zip(&outcomes) {
             if let (Ok(route), &Ok(id)) = (route, outcome) {
                 self.count_only.extend(probe.count_only.then_some(id));
@@ -147,17 +146,23 @@ impl Session {
         Ok(outcomes)
     }
 
-    fn arming<'a>(&'a mut self, plan: &'a Plan, ids: &'a [ProbeId]) -> Arming<'a> {
+    fn arming<'a>(
+        &'a mut self,
+        plan: &'a Plan,
+        ids: &'a [ProbeId],
+        progress: &'a mut dyn FnMut(usize, usize) -> ControlFlow<()>,
+    ) -> Arming<'a> {
         let switch = switched_off();
         let refusal = |probe| silenced(probe, switch).map(Err);
         Arming {
             can_tally: self.can_tally(),
-            run: &self.owner.run,
+            run: &self.guard.run,
             shared: &self.control.0,
             decoder: &mut self.decoder,
             plan,
             ids,
-            scope: &self.subjects.scope,
+            progress,
+            scope: &self.watch.scope,
             can_start_tracer: false,
             keeps_apart: self.is_started,
             now: self.clock.now(),
@@ -226,15 +231,15 @@ impl Session {
 
     /// Hangs up if the janitor dies. The run should then end.
     pub fn janitor_fd(&self) -> BorrowedFd<'_> {
-        self.owner.janitor.as_fd()
+        self.guard.janitor.as_fd()
     }
 
     /// Delivers about `limit` hits at most, in time order across CPUs and calls. After a stop, it goes
     /// on to the very end. Probes that only count need it called too.
     pub fn read(&mut self, limit: usize, mut each: impl FnMut(&Hit)) -> Result<Progress> {
         let is_last = self.control.0.is_stopped();
-        if let Some(change) = self.outages.look(self.clock.now(), is_last) {
-            self.unloaded.extend(change.unloaded);
+        if let Some(unloaded) = self.outages.look(self.clock.now(), is_last) {
+            self.unloaded.extend(unloaded);
             self.outages.note_vanished(&mut self.control.0.armed());
         }
         let (decoder, offset) = (&mut self.decoder, self.clock.offset);
@@ -277,7 +282,7 @@ impl Session {
     }
 
     pub fn is_scoped(&self) -> bool {
-        self.subjects.scope != Scope::Everything
+        self.watch.scope != Scope::Everything
     }
 
     /// Whether a thread that hits have named had not ended, as of the last `read`.
@@ -323,6 +328,6 @@ impl Session {
     /// Removes everything. `progress` is told how many sites are gone, and of how many.
     pub fn close(mut self, progress: &mut dyn FnMut(usize, usize)) -> Result<()> {
         self.merge.buffers.clear();
-        self.owner.remove(progress)
+        self.guard.remove(progress)
     }
 }

@@ -5,9 +5,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use crate::fs::switches::{Writes, switched_off};
 use crate::mechanism::armed::Armed;
-use crate::mechanism::catalog::Modules;
 use crate::mechanism::plan::Route;
 use probebox_probe::{Place, Probe, ProbeId};
+use probebox_system::LoadedModules;
 
 const INTERVAL_NS: u64 = 100_000_000;
 
@@ -27,15 +27,12 @@ pub(crate) struct Outages {
     /// By module, the probes that do not come back when it is loaded again.
     tied: BTreeMap<String, Vec<(ProbeId, Probe)>>,
     /// Unset until some probe may depend on them.
-    modules: Option<Modules>,
+    modules: Option<LoadedModules>,
     next_look: u64,
 }
 
-/// What has become of the loaded modules.
-pub(crate) struct Change {
-    /// Each module that has gone, with the probes that were tied to it.
-    pub unloaded: Vec<(String, Vec<(ProbeId, Probe)>)>,
-}
+/// A module that has gone, with the probes that were tied to it.
+pub(crate) type Unloaded = (String, Vec<(ProbeId, Probe)>);
 
 impl Outages {
     /// Takes note of what an armed probe depends on.
@@ -48,7 +45,7 @@ impl Outages {
         let module = probe.function.as_ref().and_then(|it| it.module.clone());
         let module = module.filter(|_| is_by_address);
         if module.is_some() || matches!(probe.place, Place::Tracepoint { .. }) {
-            self.modules.get_or_insert_with(Modules::now);
+            self.modules.get_or_insert_with(LoadedModules::now);
         }
         if let Some(module) = module {
             (self.tied.entry(module).or_default()).push((id, probe.clone()));
@@ -95,8 +92,8 @@ impl Outages {
         self.writes.as_ref().map(AsFd::as_fd)
     }
 
-    /// Looks at the switches and the modules, if it is time to.
-    pub fn look(&mut self, now: u64, is_last: bool) -> Option<Change> {
+    /// Looks at the switches and the modules, if it is time to. `None` says that no module has changed.
+    pub fn look(&mut self, now: u64, is_last: bool) -> Option<Vec<Unloaded>> {
         let rewritten = self.writes.as_ref().map(Writes::take).unwrap_or_default();
         if !(rewritten.any || is_last || now >= self.next_look) {
             return None;
@@ -111,10 +108,8 @@ impl Outages {
             self.note(probes, why);
         }
         let modules = self.modules.as_mut()?;
-        let before = std::mem::replace(modules, Modules::now());
+        let before = std::mem::replace(modules, LoadedModules::now());
         let has_gone = |name: &String, _: &mut _| before.load(name) != modules.load(name);
-        (before != *modules).then(|| Change {
-            unloaded: self.tied.extract_if(.., has_gone).collect(),
-        })
+        (before != *modules).then(|| self.tied.extract_if(.., has_gone).collect())
     }
 }

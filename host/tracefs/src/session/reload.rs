@@ -5,9 +5,9 @@ use std::ops::ControlFlow;
 use anyhow::Result;
 
 use super::Session;
-use crate::mechanism::catalog::Modules;
 use crate::mechanism::plan::{Mechanism, PlanOptions, plan};
 use probebox_probe::{Place, Probe, ProbeId};
+use probebox_system::LoadedModules;
 
 impl Session {
     /// Turns the probes of a module that has gone into kprobes, which the kernel arms when it is back.
@@ -29,16 +29,12 @@ impl Session {
                 ..PlanOptions::default()
             };
             let plan = plan(probes, self.control.0.tracefs.features(), options)?;
-            let mut arming = self.arming(&plan, &ids);
+            let mut unwatched = |_, _| ControlFlow::Continue(());
+            let mut arming = self.arming(&plan, &ids, &mut unwatched);
             arming.keeps_apart = false;
-            waiting.extend(
-                arming
-                    .arm(&mut |_, _| ControlFlow::Continue(()))
-                    .into_iter()
-                    .flatten(),
-            );
+            waiting.extend(arming.arm().into_iter().flatten());
         }
-        let is_back = Modules::now().load(module).is_some();
+        let is_back = LoadedModules::now().load(module).is_some();
         let is_blind = |probe: &ProbeId| is_back || !is_last && !waiting.contains(probe);
         self.outages.note(
             all.into_iter().filter(is_blind).collect(),

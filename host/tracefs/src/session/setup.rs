@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use anyhow::Result;
 
 use super::Session;
-use crate::cleanup::run::Role;
+use crate::cleanup::run::InstanceRole;
 use crate::fs::instance::Instance;
 use crate::mechanism::oversize::needs_twin;
 use crate::mechanism::plan::{Plan, Route};
@@ -18,8 +18,6 @@ use probebox_probe::Probe;
 /// For each CPU: room for some 400,000 hits with a few values, or 300,000 that are only counted.
 const STREAM_BUFFER_KB: u64 = 32 << 10;
 pub(super) const COUNT_BUFFER_KB: u64 = 9 << 10;
-/// How full a buffer is when it ends a wait.
-pub(super) const WAKE_PERCENT: &str = "10";
 
 impl Session {
     /// Sets up what the plan's probes need, and says whether the function tracer is among it.
@@ -33,7 +31,7 @@ impl Session {
             && plan.routes.iter().any(is_traced)
             && self.stacks.is_none()
             && self.control.0.armed().tracer.is_none();
-        let scope = &self.subjects.scope;
+        let scope = &self.watch.scope;
         let checks_scope = *scope != Scope::Everything
             && (starts_tracer || !self.can_tally() || any(&|probe| !scope.is_exact_for(probe)));
 
@@ -46,8 +44,7 @@ impl Session {
         }
         let shared = self.control.0.clone();
         if has_returns && shared.instances.returns.get().is_none() {
-            let instance = self.add_instance(Role::Returns, STREAM_BUFFER_KB)?;
-            instance.write("buffer_percent", WAKE_PERCENT)?;
+            let instance = self.add_instance(InstanceRole::Returns, STREAM_BUFFER_KB)?;
             self.open_buffers(&instance, |cpu| Source::Returns { cpu })?;
             let _ = shared.instances.returns.set(instance);
         }
@@ -58,7 +55,7 @@ impl Session {
             let _ = shared
                 .instances
                 .twins
-                .set(self.add_instance(Role::Twins, 0)?);
+                .set(self.add_instance(InstanceRole::Twins, 0)?);
         }
         // Switching recording on again makes the tracer wait twice for every CPU. It alone is armed so
         // quickly that its early records can be passed over instead.
@@ -66,21 +63,21 @@ impl Session {
             shared.instances.record(false)?;
         }
         if (streams || checks_scope) && self.decoder.tasks.is_none() {
-            let (tasks, instance) = self.subjects.follow_tasks(&self.owner.run)?;
+            let (tasks, instance) = self.watch.follow_tasks(&self.guard.run)?;
             self.decoder.tasks = Some(tasks);
             self.open_buffers(&instance, |_| Source::Tasks)?;
         }
         if any(&|probe| probe.stack) {
             self.record_stacks()?;
         }
-        self.decoder.own = self.subjects.own_threads()?;
+        self.decoder.own = self.watch.own_threads()?;
         Ok(starts_tracer)
     }
 
-    fn add_instance(&mut self, role: Role, wanted_kb: u64) -> Result<Instance> {
-        let instance = self.owner.run.create_instance(role)?;
+    fn add_instance(&mut self, role: InstanceRole, wanted_kb: u64) -> Result<Instance> {
+        let instance = self.guard.run.create_instance(role)?;
         instance.resize(wanted_kb, 2)?;
-        self.subjects.confine(&instance)?;
+        self.watch.confine(&instance)?;
         Ok(instance)
     }
 

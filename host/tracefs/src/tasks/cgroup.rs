@@ -7,6 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use foldhash::HashSet;
+use probebox_system::proc;
+use procfs_core::ProcessCGroups;
+use procfs_core::process::{MountInfo, MountInfos};
+use rustix::fs::{major, minor};
 
 use crate::fs::mount;
 use crate::tasks::scope::numbers;
@@ -86,57 +90,38 @@ impl Cgroup {
     }
 }
 
-/// One mount of a cgroup file system.
-struct Mounted {
-    device: String,
-    folder: PathBuf,
-    /// Those of a version 1 hierarchy, among them its controllers or its name.
-    options: Option<String>,
-}
-
-fn mounts() -> Vec<Mounted> {
-    let parse = |line: &str| {
-        let (mount, source) = line.split_once(" - ")?;
-        let mut columns = mount.split(' ');
-        let options = match *Vec::from_iter(source.split(' ')) {
-            ["cgroup2", ..] => None,
-            ["cgroup", _, options] => Some(options.into()),
-            _ => return None,
-        };
-        Some(Mounted {
-            device: columns.nth(2)?.into(),
-            folder: columns.nth(1)?.into(),
-            options,
-        })
-    };
-    let text = mount::read("/proc/self/mountinfo".as_ref()).unwrap_or_default();
-    text.lines().filter_map(parse).collect()
+fn mounts() -> impl Iterator<Item = MountInfo> {
+    let all = proc::parse::<MountInfos>("/proc/self/mountinfo")
+        .into_iter()
+        .flatten();
+    all.filter(|it| matches!(&*it.fs_type, "cgroup" | "cgroup2"))
 }
 
 fn hierarchy(device: u64) -> Option<u32> {
-    let device = format!(
-        "{}:{}",
-        rustix::fs::major(device),
-        rustix::fs::minor(device)
-    );
-    let Some(options) = mounts().into_iter().find(|it| it.device == device)?.options else {
+    let device = format!("{}:{}", major(device), minor(device));
+    let mounted = mounts().find(|it| it.majmin == device)?;
+    if mounted.fs_type == "cgroup2" {
         return Some(0);
+    }
+    // A hierarchy of version 1 has its controllers, or `name=NAME`, among its options.
+    let is_option = |controller: &String| {
+        let (key, value) = controller
+            .split_once('=')
+            .map_or((&**controller, None), |(key, value)| (key, Some(value)));
+        mounted.super_options.get(key).map(Option::as_deref) == Some(value)
     };
-    let numbered = |line: &str| {
-        let mut columns = line.split([':', ',']);
-        let (number, controller) = (columns.next()?, columns.next()?);
-        options.split(',').find(|option| *option == controller)?;
-        number.parse().ok()
-    };
-    mount::read("/proc/self/cgroup".as_ref())
-        .ok()?
-        .lines()
-        .find_map(numbered)
+    let own = proc::parse::<ProcessCGroups>("/proc/self/cgroup")?;
+    Some(
+        own.0
+            .iter()
+            .find(|it| it.controllers.iter().any(is_option))?
+            .hierarchy,
+    )
 }
 
 /// Takes a process out of our cgroups, as far as this namespace allows.
 pub(crate) fn move_to_top(pid: u32) {
     for mounted in mounts() {
-        let _ = fs::write(mounted.folder.join("cgroup.procs"), pid.to_string());
+        let _ = fs::write(mounted.mount_point.join("cgroup.procs"), pid.to_string());
     }
 }

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use foldhash::HashMap;
 
-use crate::cleanup::run::Run;
-use crate::define::syntax::{Argument, Fetch, Head, Line};
-use crate::fs::format::{Field, until_nul};
+use crate::cleanup::run::RunLock;
+use crate::define::syntax::{DynamicEvent, FetchArg, NamedFetch, Probed};
+use crate::fs::format::{EventField, until_nul};
 use crate::fs::instance::Instance;
 use crate::read::buffer::Record;
 use probebox_probe::Probe;
@@ -56,19 +56,19 @@ pub(crate) enum TaskEvent<'a> {
 
 /// Each with the fields that it needs.
 #[derive(Clone, Copy)]
-enum Layout {
-    Born([Field; 3]),
-    Renamed(Option<Field>, Field),
+enum TaskFields {
+    Born([EventField; 3]),
+    Renamed(Option<EventField>, EventField),
     Exited,
-    Freed(Field),
-    CgroupMade([Field; 3]),
-    Moved([Field; 3]),
-    Placing(Field),
+    Freed(EventField),
+    CgroupMade([EventField; 3]),
+    Moved([EventField; 3]),
+    Placing(EventField),
 }
 
 pub(crate) struct TaskEvents {
     instance: Instance,
-    layouts: HashMap<u16, Layout>,
+    layouts: HashMap<u16, TaskFields>,
 }
 
 impl TaskEvents {
@@ -80,25 +80,25 @@ impl TaskEvents {
             layouts: HashMap::default(),
         };
         events.enable("task", "task_newtask", |field| {
-            Ok(Layout::Born([
+            Ok(TaskFields::Born([
                 field("pid")?,
                 field("comm")?,
                 field("clone_flags")?,
             ]))
         })?;
         events.enable("task", "task_rename", |field| {
-            Ok(Layout::Renamed(field("pid").ok(), field("newcomm")?))
+            Ok(TaskFields::Renamed(field("pid").ok(), field("newcomm")?))
         })?;
-        events.enable("sched", "sched_process_exit", |_| Ok(Layout::Exited))?;
+        events.enable("sched", "sched_process_exit", |_| Ok(TaskFields::Exited))?;
         events.enable("sched", "sched_process_free", |field| {
-            Ok(Layout::Freed(field("pid")?))
+            Ok(TaskFields::Freed(field("pid")?))
         })?;
         Ok(events)
     }
 
     pub fn record_cgroups(&mut self) -> Result<()> {
         self.enable("cgroup", "cgroup_mkdir", |field| {
-            Ok(Layout::CgroupMade([
+            Ok(TaskFields::CgroupMade([
                 field("root")?,
                 field("id")?,
                 field("path")?,
@@ -106,7 +106,7 @@ impl TaskEvents {
         })?;
         for name in ["cgroup_attach_task", "cgroup_transfer_tasks"] {
             self.enable("cgroup", name, |field| {
-                Ok(Layout::Moved([
+                Ok(TaskFields::Moved([
                     field("dst_root")?,
                     field("dst_id")?,
                     field("pid")?,
@@ -117,19 +117,19 @@ impl TaskEvents {
     }
 
     /// No tracepoint says where `clone3` puts a child, so `probe` reads the cgroup's id.
-    pub fn record_placing(&mut self, run: &Run, probe: &Probe) -> Result<()> {
+    pub fn record_placing(&mut self, run: &RunLock, probe: &Probe) -> Result<()> {
         let name = run.next_event_name();
         let define = || {
-            let id = Argument::new("cgroup", Fetch::of(&probe.reads[0])?);
-            run.tracefs.define(&Line::define(
+            let id = NamedFetch::new("cgroup", FetchArg::of(&probe.reads[0])?);
+            run.tracefs.define(&DynamicEvent::define(
                 &name,
-                &Head::at(&probe.place, false)?,
+                &Probed::at(&probe.place, false)?,
                 &[id],
             )?)
         };
         define().map_err(anyhow::Error::msg)?;
         self.enable(name.group(), name.name(), |field| {
-            Ok(Layout::Placing(field("cgroup")?))
+            Ok(TaskFields::Placing(field("cgroup")?))
         })
     }
 
@@ -137,7 +137,7 @@ impl TaskEvents {
         &mut self,
         group: &str,
         name: &str,
-        layout: impl Fn(&dyn Fn(&str) -> Result<Field>) -> Result<Layout>,
+        layout: impl Fn(&dyn Fn(&str) -> Result<EventField>) -> Result<TaskFields>,
     ) -> Result<()> {
         let (event, format) = self.instance.builtin(group, name)?;
         self.layouts
@@ -146,11 +146,11 @@ impl TaskEvents {
     }
 
     pub fn decode<'a>(&self, record: &Record<'a>) -> Option<TaskEvent<'a>> {
-        let number = |field: Field| Some(field.integer(record.bytes)? as u32);
-        let text = |field: Field| field.bytes(record.bytes).map(until_nul);
+        let number = |field: EventField| Some(field.integer(record.bytes)? as u32);
+        let text = |field: EventField| field.bytes(record.bytes).map(until_nul);
         let name = |field| Some(String::from_utf8_lossy(text(field)?).into());
         Some(match *self.layouts.get(&record.common.event)? {
-            Layout::Born([tid, comm, flags]) => {
+            TaskFields::Born([tid, comm, flags]) => {
                 let flags = flags.integer(record.bytes)?;
                 TaskEvent::Born {
                     tid: number(tid)?,
@@ -159,23 +159,23 @@ impl TaskEvents {
                     is_placed: flags & CLONE_INTO_CGROUP != 0,
                 }
             }
-            Layout::Renamed(tid, comm) => TaskEvent::Renamed {
+            TaskFields::Renamed(tid, comm) => TaskEvent::Renamed {
                 tid: tid.and_then(number),
                 name: name(comm)?,
             },
-            Layout::Exited => TaskEvent::Exited,
-            Layout::Freed(tid) => TaskEvent::Freed { tid: number(tid)? },
-            Layout::CgroupMade([hierarchy, id, path]) => TaskEvent::CgroupMade {
+            TaskFields::Exited => TaskEvent::Exited,
+            TaskFields::Freed(tid) => TaskEvent::Freed { tid: number(tid)? },
+            TaskFields::CgroupMade([hierarchy, id, path]) => TaskEvent::CgroupMade {
                 hierarchy: number(hierarchy)?,
                 id: number(id)?,
                 path: OsStr::from_bytes(text(path)?).as_ref(),
             },
-            Layout::Moved([hierarchy, id, tid]) => TaskEvent::Moved {
+            TaskFields::Moved([hierarchy, id, tid]) => TaskEvent::Moved {
                 hierarchy: number(hierarchy)?,
                 id: number(id)?,
                 tid: number(tid)?,
             },
-            Layout::Placing(id) => TaskEvent::Placing { id: number(id)? },
+            TaskFields::Placing(id) => TaskEvent::Placing { id: number(id)? },
         })
     }
 }

@@ -4,5 +4,5 @@ pub mod cgroup;
 pub mod events;
 pub mod pids;
 pub mod scope;
-pub mod subjects;
 pub mod table;
+pub mod watch;

@@ -4,24 +4,20 @@
 //! record it: setting its OOM score to what it already is fires a tracepoint and changes nothing.
 
 use std::fs;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use probebox_system::proc::{self, in_pid_namespace, number_in_proc};
+use procfs_core::process::{Stat, StatFlags};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
-use crate::cleanup::run::{Role, Run};
-use crate::fs::format::Field;
-use crate::fs::instance::{Instance, number_after};
-use crate::fs::mount;
-
-const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
+use crate::cleanup::run::{InstanceRole, RunLock};
+use crate::fs::format::EventField;
+use crate::fs::instance::Instance;
 
 /// A live thread.
 #[derive(Clone, Debug)]
-pub(crate) struct Thread {
+pub(crate) struct ProcThread {
     /// The kernel's number for it.
     pub tid: u32,
     /// Its folder in /proc.
@@ -33,16 +29,16 @@ pub(crate) enum Pids {
     Nested {
         instance: Instance,
         event: u16,
-        subject: Field,
+        subject: EventField,
     },
 }
 
 impl Pids {
-    pub fn new(run: &Run) -> Result<Self> {
+    pub fn new(run: &RunLock) -> Result<Self> {
         if !in_pid_namespace()? {
             return Ok(Self::Initial);
         }
-        let instance = run.create_instance(Role::Pids)?;
+        let instance = run.create_instance(InstanceRole::Pids)?;
         let (event, format) = instance.builtin("oom", "oom_score_adj_update")?;
         instance.resize(0, 1)?;
         instance.enable(&event, true)?;
@@ -58,7 +54,7 @@ impl Pids {
     }
 
     /// The threads of a process, which `pid` names in our namespace. One that has ended has none.
-    pub fn threads(&self, pid: u32) -> Result<Vec<Thread>> {
+    pub fn threads(&self, pid: u32) -> Result<Vec<ProcThread>> {
         match self {
             Self::Initial => Ok(listed_threads(pid)),
             Self::Nested {
@@ -80,56 +76,29 @@ impl Pids {
     }
 }
 
-impl Thread {
+impl ProcThread {
     /// An ending thread is still listed for a moment, after which its number may go to another.
     pub fn is_ending(&self) -> bool {
-        const PF_EXITING: u64 = 4;
-        let flags = || {
-            let stat = mount::read(&self.folder.join("stat")).ok()?;
-            let flags = stat.rsplit_once(") ")?.1.split(' ').nth(6)?;
-            flags.parse::<u64>().ok()
-        };
-        flags().is_none_or(|flags| flags & PF_EXITING != 0)
+        let stat = proc::parse::<Stat>(self.folder.join("stat"));
+        stat.is_none_or(|it| it.flags & StatFlags::PF_EXITING.bits() != 0)
     }
 }
 
-/// Whether this process numbers others differently from the kernel's records.
-pub fn in_pid_namespace() -> Result<bool> {
-    let namespace = fs::metadata("/proc/self/ns/pid")
-        .context("cannot find this process in /proc\nhelp: mount -t proc proc /proc")?;
-    Ok(namespace.ino() != INITIAL_PID_NAMESPACE)
-}
-
 /// In order of creation, so the leader comes first.
-pub(crate) fn listed_threads(pid: u32) -> Vec<Thread> {
-    let folders = numbered(format!("/proc/{pid}/task").into());
-    folders
-        .into_iter()
-        .map(|(tid, folder)| Thread { tid, folder })
-        .collect()
-}
-
-/// The entries of a folder that are named by a number.
-pub(crate) fn numbered(folder: PathBuf) -> Vec<(u32, PathBuf)> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path())))
-        .collect()
-}
-
-/// What /proc calls a process, if it exists. /proc may belong to an outer namespace.
-pub fn number_in_proc(pid: u32) -> Option<u32> {
-    let pidfd = pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()?;
-    let info = mount::read(format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()).as_ref()).ok()?;
-    Some(number_after(&info, "Pid:")? as u32)
+pub(crate) fn listed_threads(pid: u32) -> Vec<ProcThread> {
+    let thread = |tid| ProcThread {
+        tid,
+        folder: format!("/proc/{pid}/task/{tid}").into(),
+    };
+    proc::threads(pid).map(thread).collect()
 }
 
 fn renumber(
-    threads: Vec<Thread>,
+    threads: Vec<ProcThread>,
     instance: &Instance,
     event: u16,
-    subject: Field,
-) -> Result<Vec<Thread>> {
+    subject: EventField,
+) -> Result<Vec<ProcThread>> {
     // With this capability, a write would also become the lowest score that the process may set.
     let mut sets = capabilities(None)?;
     sets.effective.remove(CapabilitySet::SYS_RESOURCE);
@@ -151,7 +120,7 @@ fn renumber(
         Ok(records)
     };
     // Anyone may fire the tracepoint, but only this thread leaves a marker here.
-    instance.write("trace_marker", "probebox")?;
+    instance.leave_marker()?;
     let (writer, _) = *drain()?
         .iter()
         .find(|(_, about)| about.is_none())
@@ -167,7 +136,7 @@ fn renumber(
         let tid = drain()?
             .iter()
             .find_map(|&(by, about)| about.filter(|_| by == writer));
-        renumbered.push(Thread {
+        renumbered.push(ProcThread {
             tid: tid.context("no event was recorded")? as u32,
             ..thread
         });

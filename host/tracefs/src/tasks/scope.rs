@@ -5,10 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::fs::instance::Instance;
+use crate::fs::instance::{Instance, List};
 use probebox_probe::{Place, Probe};
-
-const LIST: &str = "set_event_pid";
 
 /// Families of functions that the scheduler never calls. Any other might be, so leaving one out costs
 /// only set-up time.
@@ -53,7 +51,7 @@ impl Scope {
 
 /// The threads on an instance's list.
 pub(crate) fn listed(instance: &Instance) -> Result<BTreeSet<u32>> {
-    Ok(numbers(&instance.read(LIST)?).collect())
+    Ok(numbers(&instance.read(List::Threads.file())?).collect())
 }
 
 pub(crate) fn numbers(text: &str) -> impl Iterator<Item = u32> {
@@ -74,10 +72,7 @@ pub(crate) fn confine(
         if missing.is_empty() {
             break;
         }
-        instance.write(
-            LIST,
-            &String::from_iter(missing.iter().map(|tid| format!("{tid}\n"))),
-        )?;
+        instance.extend(List::Threads, missing)?;
     }
     Ok(())
 }

@@ -9,13 +9,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use probebox_system::proc;
 
 use crate::fs::instance::Instance;
 use crate::read::buffer::Record;
 use crate::read::clock::Clock;
 use crate::tasks::cgroup::Cgroup;
 use crate::tasks::events::{TaskEvent, TaskEvents};
-use crate::tasks::pids::{Thread, listed_threads, numbered};
+use crate::tasks::pids::{ProcThread, listed_threads};
 use crate::tasks::scope;
 
 const MAX_COMM: usize = 15;
@@ -53,7 +54,7 @@ impl Task {
 }
 
 /// Who can tell which threads are in the scope now.
-pub(crate) enum Members {
+pub(crate) enum ScopeMembers {
     Everyone,
     /// The list of this instance.
     Listed(Instance),
@@ -63,7 +64,7 @@ pub(crate) enum Members {
 pub(crate) struct Tasks {
     known: HashMap<u32, Task>,
     events: TaskEvents,
-    members: Members,
+    members: ScopeMembers,
     /// /proc knows threads by the numbers in records.
     in_proc: bool,
     clock: Clock,
@@ -75,7 +76,12 @@ pub(crate) struct Tasks {
 
 impl Tasks {
     /// `process` holds the threads of the traced process, if there is one.
-    pub fn new(events: TaskEvents, members: Members, process: &[Thread], in_proc: bool) -> Self {
+    pub fn new(
+        events: TaskEvents,
+        members: ScopeMembers,
+        process: &[ProcThread],
+        in_proc: bool,
+    ) -> Self {
         let mut tasks = Self {
             known: HashMap::default(),
             events,
@@ -93,20 +99,21 @@ impl Tasks {
     /// Brings every living thread up to date. Those that have ended keep what was known of them.
     fn snapshot(&mut self) {
         let listed = match &mut self.members {
-            Members::Everyone => BTreeSet::new(),
-            Members::Listed(instance) => scope::listed(instance).unwrap_or_default(),
-            Members::Of(cgroup) => cgroup.threads(),
+            ScopeMembers::Everyone => BTreeSet::new(),
+            ScopeMembers::Listed(instance) => scope::listed(instance).unwrap_or_default(),
+            ScopeMembers::Of(cgroup) => cgroup.threads(),
         };
         let is_known = |tid| self.known.contains_key(tid);
-        let knows_enough = matches!(self.members, Members::Listed(_))
+        let knows_enough = matches!(self.members, ScopeMembers::Listed(_))
             && self.gap == 0
             && listed.iter().all(is_known);
         if self.in_proc && !knows_enough {
-            let splits_processes = matches!(&self.members, Members::Of(it) if it.splits_processes);
-            for (pid, _) in numbered("/proc".into()) {
+            let splits_processes =
+                matches!(&self.members, ScopeMembers::Of(it) if it.splits_processes);
+            for pid in proc::processes() {
                 let threads = listed_threads(pid);
                 // A leader that has ended is in no cgroup's list, and an exec would bring its id back.
-                let is_inside = matches!(self.members, Members::Everyone)
+                let is_inside = matches!(self.members, ScopeMembers::Everyone)
                     || !splits_processes && threads.iter().any(|it| listed.contains(&it.tid));
                 self.add_process(&threads, is_inside);
             }
@@ -119,7 +126,7 @@ impl Tasks {
     }
 
     /// The leader comes first.
-    fn add_process(&mut self, threads: &[Thread], is_inside: bool) {
+    fn add_process(&mut self, threads: &[ProcThread], is_inside: bool) {
         for thread in threads {
             if let Some(comm) = read_comm(&thread.folder) {
                 let task = Task::new(threads[0].tid, comm, Some(is_inside));
@@ -141,7 +148,7 @@ impl Tasks {
             // Only a cgroup can be joined and left.
             for (tid, was_inside, sure_from) in before
                 .into_iter()
-                .filter(|_| matches!(self.members, Members::Of(_)))
+                .filter(|_| matches!(self.members, ScopeMembers::Of(_)))
             {
                 self.known.entry(tid).and_modify(|task| {
                     let has_stayed = task.is_inside == was_inside && is_in_proc(tid);
@@ -167,7 +174,7 @@ impl Tasks {
 
     fn is_stranger_inside(&self, time: u64) -> Option<bool> {
         match self.members {
-            Members::Everyone => Some(true),
+            ScopeMembers::Everyone => Some(true),
             // Its whole life may lie between the gap and the snapshot.
             _ if self.gap != 0 && time < self.snapshot_time => None,
             _ => Some(false),
@@ -182,7 +189,7 @@ impl Tasks {
         self.mend(gap);
         let actor = record.common.tid;
         // Whatever this says of a cgroup, a move that was lost on another CPU may have undone.
-        let is_in_gap = record.time <= self.gap && matches!(self.members, Members::Of(_));
+        let is_in_gap = record.time <= self.gap && matches!(self.members, ScopeMembers::Of(_));
         match (self.events.decode(record)?, &mut self.members) {
             (
                 TaskEvent::Born {
@@ -238,9 +245,9 @@ impl Tasks {
                     id,
                     path,
                 },
-                Members::Of(cgroup),
+                ScopeMembers::Of(cgroup),
             ) => cgroup.note_made(hierarchy, id, path),
-            (TaskEvent::Moved { hierarchy, id, tid }, Members::Of(cgroup)) => {
+            (TaskEvent::Moved { hierarchy, id, tid }, ScopeMembers::Of(cgroup)) => {
                 let is_inside = cgroup.holds(hierarchy, id)?;
                 let has_threads = || {
                     self.known
@@ -279,7 +286,7 @@ impl Tasks {
             (it.is_inside_at(birth.time), it.placing.take())
         });
         match &mut self.members {
-            Members::Of(cgroup) if is_placed && cgroup.is_unified() => match placing {
+            ScopeMembers::Of(cgroup) if is_placed && cgroup.is_unified() => match placing {
                 Some(id) => cgroup.holds(0, id),
                 None if cgroup.threads().contains(&tid) => Some(true),
                 None => is_in_proc(tid).then_some(false),
@@ -298,7 +305,7 @@ impl Tasks {
             .filter(|_| self.in_proc)
             .map(|it| it.pid);
         let threads = pid.map(listed_threads).unwrap_or_default();
-        let is_news = |it: &&Thread| {
+        let is_news = |it: &&ProcThread| {
             self.known
                 .get(&it.tid)
                 .is_some_and(|known| known.comm != *name)

@@ -1,7 +1,5 @@
 //! The kernel's list of functions that ftrace can hook, and which of its lines are ours.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::Result;
@@ -10,6 +8,7 @@ use memchr::{memchr_iter, memmem, memrchr};
 
 use crate::fs::{cache, mount};
 use probebox_probe::Function;
+use probebox_system::LoadedModules;
 
 /// How far past a function's address its ftrace site can be.
 pub(crate) const SITE_REACH: u64 = 16;
@@ -19,43 +18,14 @@ const FEW_NAMES: usize = 4;
 const PLAIN: &str = "available_filter_functions";
 const WITH_ADDRESSES: &str = "available_filter_functions_addrs";
 
-pub(crate) struct Catalog {
+pub(crate) struct FilterFunctions {
     text: String,
     has_addresses: bool,
-    pub modules: Modules,
+    /// The list holds for as long as these stay the same.
+    pub modules: LoadedModules,
 }
 
-/// Which modules are loaded. The catalog holds for as long as this stays the same.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Modules(pub String);
-
-impl Modules {
-    pub fn now() -> Self {
-        let text = mount::read("/proc/modules".as_ref()).unwrap_or_default();
-        // Its folder's inode tells a module from the same one loaded again, even with addresses hidden.
-        let identity = |line: &str| {
-            let mut columns = line.split(' ');
-            let (name, state) = (columns.next()?, columns.nth(3)?);
-            let folder =
-                fs::metadata(format!("/sys/module/{name}")).map_or(0, |folder| folder.ino());
-            Some(format!("{name}:{state}:{folder} "))
-        };
-        Self(text.lines().filter_map(identity).collect())
-    }
-
-    /// What tells this load of a module from another, if it is loaded.
-    pub fn load(&self, module: &str) -> Option<&str> {
-        let of_module = |it: &&str| it.split(':').next() == Some(module);
-        self.0.split(' ').find(of_module)?.rsplit(':').next()
-    }
-
-    /// Whether something keeps a module from being unloaded for now.
-    pub fn is_in_use(module: &str) -> bool {
-        !fs::read(format!("/sys/module/{module}/refcnt")).is_ok_and(|users| users == b"0\n")
-    }
-}
-
-/// A function's line in the catalog.
+/// A function's line in the list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Listing {
     /// From 1, as `set_ftrace_filter` takes it.
@@ -68,14 +38,14 @@ pub(crate) struct Listing {
 
 /// Functions that one pattern matches, and nothing else does.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Glob {
+pub(crate) struct Prefix {
     pub text: String,
     pub is_prefix: bool,
     /// Indices into what was to be covered.
     pub members: Vec<usize>,
 }
 
-impl Glob {
+impl Prefix {
     pub fn matches(&self, name: &str) -> bool {
         name.strip_prefix(&self.text)
             .is_some_and(|rest| self.is_prefix || rest.is_empty())
@@ -83,7 +53,7 @@ impl Glob {
 }
 
 #[derive(Clone, Copy)]
-struct Row<'a> {
+struct FunctionRow<'a> {
     number: usize,
     label: &'a str,
     name: &'a str,
@@ -91,15 +61,15 @@ struct Row<'a> {
     hex_address: &'a str,
 }
 
-impl Row<'_> {
+impl FunctionRow<'_> {
     fn address(&self) -> Option<u64> {
         u64::from_str_radix(self.hex_address, 16).ok()
     }
 }
 
-impl Catalog {
+impl FilterFunctions {
     pub fn read(mount: &Path) -> Result<Self> {
-        let modules = Modules::now();
+        let modules = LoadedModules::now();
         let has_addresses = mount.join(WITH_ADDRESSES).exists();
         let name = if has_addresses { WITH_ADDRESSES } else { PLAIN };
         let text = cache::remembered(name, &|| mount::read(&mount.join(name)))?;
@@ -110,12 +80,12 @@ impl Catalog {
         })
     }
 
-    fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+    fn rows(&self) -> impl Iterator<Item = FunctionRow<'_>> {
         (self.text.lines().zip(1..)).map(|(line, number)| self.row(line, number))
     }
 
     /// The lines that have the text in them, found without parsing the others.
-    fn rows_with<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Row<'a>> {
+    fn rows_with<'a>(&'a self, text: &'a str) -> impl Iterator<Item = FunctionRow<'a>> {
         let (bytes, mut number, mut end) = (self.text.as_bytes(), 1, 0);
         memmem::find_iter(bytes, text).filter_map(move |at| {
             let before = bytes.get(end..at)?;
@@ -127,7 +97,7 @@ impl Catalog {
         })
     }
 
-    fn row<'a>(&self, line: &'a str, number: usize) -> Row<'a> {
+    fn row<'a>(&self, line: &'a str, number: usize) -> FunctionRow<'a> {
         let (hex_address, label) = match self.has_addresses {
             true => line.split_once(' ').unwrap_or_default(),
             false => ("", line),
@@ -139,7 +109,7 @@ impl Catalog {
             Some((name, module)) => (name, Some(module)),
             None => (label, None),
         };
-        Row {
+        FunctionRow {
             number,
             label,
             name,
@@ -150,7 +120,7 @@ impl Catalog {
 
     /// Each function's line, where there is no doubt about it. No line is given out twice.
     pub fn find(&self, functions: &[&Function]) -> Vec<Option<Listing>> {
-        let mut named: HashMap<(&str, Option<&str>), Namesakes> = HashMap::default();
+        let mut named: HashMap<(&str, Option<&str>), SameName> = HashMap::default();
         for function in functions {
             for key in keys(function) {
                 named
@@ -175,13 +145,13 @@ impl Catalog {
         let mut taken = HashSet::default();
         let mut find = |function: &Function| {
             let known = keys(function).map(|key| &named[&key]);
-            let listed: Vec<&Namesakes> = known
+            let listed: Vec<&SameName> = known
                 .filter(|namesakes| !namesakes.rows.is_empty())
                 .collect();
             let rows = listed.iter().flat_map(|namesakes| &namesakes.rows);
             let row = match (function.address, listed.as_slice()) {
                 (Some(at), _) if self.has_addresses => {
-                    let is_near = |row: &&Row| {
+                    let is_near = |row: &&FunctionRow| {
                         row.address()
                             .is_some_and(|site| site.wrapping_sub(at) < SITE_REACH)
                     };
@@ -202,8 +172,8 @@ impl Catalog {
 
     /// For each group, the fewest patterns that match its functions and no other function in the kernel.
     /// One that shares its name with an outsider is left uncovered.
-    pub fn globs(&self, groups: &[Vec<&Listing>]) -> Vec<Vec<Glob>> {
-        let mut sorted: Vec<Row> = self.rows().collect();
+    pub fn globs(&self, groups: &[Vec<&Listing>]) -> Vec<Vec<Prefix>> {
+        let mut sorted: Vec<FunctionRow> = self.rows().collect();
         sorted.sort_unstable_by_key(|row| row.name);
         let place: HashMap<usize, usize> = sorted
             .iter()
@@ -237,14 +207,14 @@ fn keys(function: &Function) -> impl Iterator<Item = (&str, Option<&str>)> {
 
 /// The lines and the wanted functions that share a name.
 #[derive(Default)]
-struct Namesakes<'a> {
-    rows: Vec<Row<'a>>,
+struct SameName<'a> {
+    rows: Vec<FunctionRow<'a>>,
     addresses: std::collections::BTreeSet<u64>,
 }
 
-impl<'a> Namesakes<'a> {
+impl<'a> SameName<'a> {
     /// Lines are in order of address, so when every one of them is wanted they can be told apart.
-    fn pick(&self, address: Option<u64>) -> Option<&Row<'a>> {
+    fn pick(&self, address: Option<u64>) -> Option<&FunctionRow<'a>> {
         match self.rows.as_slice() {
             [only] if self.addresses.len() <= 1 => Some(only),
             rows if rows.len() == self.addresses.len() => {
@@ -257,7 +227,7 @@ impl<'a> Namesakes<'a> {
 
 /// `run` holds neighbours in `sorted`, each with its index among the wanted. The rows on either side are
 /// the outsiders that resemble it most, so a prefix that matches neither matches no outsider.
-fn cover_run(sorted: &[Row], mut run: &[(usize, usize)]) -> Vec<Glob> {
+fn cover_run(sorted: &[FunctionRow], mut run: &[(usize, usize)]) -> Vec<Prefix> {
     let shared = |a: &str, b: &str| a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count();
     let sides = [run[0].0.checked_sub(1), Some(run[run.len() - 1].0 + 1)];
     let outsiders: Vec<&str> = sides
@@ -289,7 +259,7 @@ fn cover_run(sorted: &[Row], mut run: &[(usize, usize)]) -> Vec<Glob> {
         let common = shared(name, sorted[members[members.len() - 1].0].name);
         if let Some(text) = name.get(..common).filter(|_| !outsiders.contains(&name)) {
             let members = members.iter().map(|&(_, index)| index).collect();
-            globs.push(Glob {
+            globs.push(Prefix {
                 text: text.into(),
                 is_prefix,
                 members,
@@ -305,22 +275,25 @@ mod tests {
 
     use super::*;
 
-    fn catalog(text: &str, has_addresses: bool) -> Catalog {
-        Catalog {
+    fn list(text: &str, has_addresses: bool) -> FilterFunctions {
+        FilterFunctions {
             text: text.into(),
             has_addresses,
-            modules: Modules::default(),
+            modules: LoadedModules::default(),
         }
     }
 
-    fn numbers(catalog: &Catalog, functions: &[(&str, Option<&str>, u64)]) -> Vec<Option<usize>> {
+    fn numbers(
+        list: &FilterFunctions,
+        functions: &[(&str, Option<&str>, u64)],
+    ) -> Vec<Option<usize>> {
         let function = |&(names, module, address): &(&str, Option<&str>, u64)| Function {
             names: names.split(' ').map(String::from).collect(),
             module: module.map(String::from),
             address: Some(address),
         };
         let functions: Vec<Function> = functions.iter().map(function).collect();
-        let found = catalog.find(&functions.iter().collect::<Vec<_>>());
+        let found = list.find(&functions.iter().collect::<Vec<_>>());
         found
             .into_iter()
             .map(|listing| Some(listing?.number))
@@ -329,29 +302,26 @@ mod tests {
 
     #[test]
     fn without_addresses_namesakes_are_found_only_when_all_are_wanted() {
-        let catalog = catalog("show\nreal\nshow\nshow [disk]\n", false);
+        let list = list("show\nreal\nshow\nshow [disk]\n", false);
         assert_eq!(
-            numbers(&catalog, &[("show", None, 300), ("show", None, 100)]),
+            numbers(&list, &[("show", None, 300), ("show", None, 100)]),
             [Some(3), Some(1)]
         );
         assert_eq!(
-            numbers(
-                &catalog,
-                &[("show", None, 300), ("show", Some("disk"), 900)]
-            ),
+            numbers(&list, &[("show", None, 300), ("show", Some("disk"), 900)]),
             [None, Some(4)]
         );
         assert_eq!(
-            numbers(&catalog, &[("alias real", None, 200), ("real", None, 200)]),
+            numbers(&list, &[("alias real", None, 200), ("real", None, 200)]),
             [Some(2), None]
         );
     }
 
     #[test]
     fn with_addresses_one_namesake_is_found_alone() {
-        let catalog = catalog("104 show\n304 show\n", true);
+        let list = list("104 show\n304 show\n", true);
         assert_eq!(
-            numbers(&catalog, &[("show", None, 0x300), ("show", None, 0x200)]),
+            numbers(&list, &[("show", None, 0x300), ("show", None, 0x200)]),
             [Some(2), None]
         );
     }
@@ -361,10 +331,10 @@ mod tests {
 
         #[test]
         fn a_search_finds_the_lines_that_parsing_does(names in prop::collection::vec("[ab]{1,5}", 0..24), text in "[ab]{1,2}") {
-            let catalog = catalog(&names.join("\n"), false);
-            let parsed = catalog.rows().filter(|row| row.label.contains(&text));
-            let known_by = |row: Row| (row.number, row.label.to_owned());
-            prop_assert_eq!(Vec::from_iter(catalog.rows_with(&text).map(known_by)), Vec::from_iter(parsed.map(known_by)));
+            let list = list(&names.join("\n"), false);
+            let parsed = list.rows().filter(|row| row.label.contains(&text));
+            let known_by = |row: FunctionRow| (row.number, row.label.to_owned());
+            prop_assert_eq!(Vec::from_iter(list.rows_with(&text).map(known_by)), Vec::from_iter(parsed.map(known_by)));
         }
 
         #[test]
@@ -373,7 +343,7 @@ mod tests {
             let listing = |at: usize| Listing { number: at + 1, label: String::new(), address: 0 };
             let wanted: Vec<Listing> = (0..rows.len()).filter(|&at| rows[at].1).map(listing).collect();
             let mut covered = Vec::new();
-            for glob in catalog(&names.join("\n"), false).globs(&[wanted.iter().collect()]).remove(0) {
+            for glob in list(&names.join("\n"), false).globs(&[wanted.iter().collect()]).remove(0) {
                 let matches = |name: &str| if glob.is_prefix { name.starts_with(&glob.text) } else { name == glob.text };
                 let matched: Vec<usize> = (0..names.len()).filter(|&at| matches(names[at])).collect();
                 let mut members: Vec<usize> = glob.members.iter().map(|&member| wanted[member].number - 1).collect();

@@ -20,13 +20,13 @@ use probebox_probe::{Half, ProbeId};
 pub(crate) const ID_FIELD: &str = "id";
 pub(crate) const ADDRESS_FIELD: &str = "__probe_ip";
 
-pub(crate) struct Event {
+pub(crate) struct TraceEvent {
     pub name: EventName,
     instance: Instance,
-    pub kind: Kind,
+    pub kind: EventKind,
     /// In order of definition.
-    pub sites: Vec<Site>,
-    /// The hist trigger that counts its hits. Removing one takes the very same text.
+    pub sites: Vec<EventSite>,
+    /// The hist trigger that counts its hits.
     trigger: Option<String>,
     is_enabled: bool,
     /// What was last written to its `filter` file.
@@ -37,7 +37,7 @@ pub(crate) struct Event {
 }
 
 #[derive(Clone)]
-pub(crate) enum Kind {
+pub(crate) enum EventKind {
     Kprobes,
     Uprobes,
     /// With its functions, sorted.
@@ -46,7 +46,7 @@ pub(crate) enum Kind {
     Single,
 }
 
-impl Kind {
+impl EventKind {
     /// The file in which the kernel counts each site's hits.
     pub fn profile(&self) -> Option<&'static str> {
         match self {
@@ -57,7 +57,7 @@ impl Kind {
     }
 }
 
-pub(crate) struct Site {
+pub(crate) struct EventSite {
     pub probe: ProbeId,
     /// It writes records; otherwise only the hist trigger sees it.
     pub records: bool,
@@ -73,7 +73,7 @@ pub(crate) struct Site {
     pub missed: Range<u64>,
 }
 
-impl Site {
+impl EventSite {
     pub fn new(probe: ProbeId, records: bool, filter: Option<String>) -> Self {
         Self {
             probe,
@@ -104,8 +104,13 @@ impl Site {
     }
 }
 
-impl Event {
-    pub fn new(instance: &Instance, name: EventName, kind: Kind, sites: Vec<Site>) -> Self {
+impl TraceEvent {
+    pub fn new(
+        instance: &Instance,
+        name: EventName,
+        kind: EventKind,
+        sites: Vec<EventSite>,
+    ) -> Self {
         Self {
             name,
             instance: instance.clone(),
@@ -119,14 +124,14 @@ impl Event {
         }
     }
 
-    pub fn live(&self) -> impl Iterator<Item = &Site> {
+    pub fn live(&self) -> impl Iterator<Item = &EventSite> {
         self.sites.iter().filter(|site| site.is_live)
     }
 
     /// The kernel takes a module's tracepoints away with it, and they come back switched off.
     pub fn has_vanished(&self) -> bool {
         let is_off = |state: String| state == "0\n";
-        matches!(self.kind, Kind::Single)
+        matches!(self.kind, EventKind::Single)
             && self.live().next().is_some()
             && self
                 .instance
@@ -144,7 +149,7 @@ impl Event {
 
     /// Whether its records have [`ID_FIELD`].
     fn is_numbered(&self) -> bool {
-        matches!(self.kind, Kind::Kprobes | Kind::Uprobes) && self.sites.len() > 1
+        matches!(self.kind, EventKind::Kprobes | EventKind::Uprobes) && self.sites.len() > 1
     }
 
     /// The first `apply`, with its twin's.
@@ -171,19 +176,16 @@ impl Event {
 
         if enable && filter != self.filter {
             // A filter that the kernel rejects leaves none, which only passes more.
-            let _ = self
-                .instance
-                .write(&self.name.file("filter"), filter.as_deref().unwrap_or("0"));
+            let _ = self.instance.set_filter(&self.name, filter.as_deref());
             self.filter = filter;
         }
-        let trigger_file = self.name.file("trigger");
         if let Some(trigger) = self.trigger.take_if(|_| !tally) {
-            self.instance.write(&trigger_file, &format!("!{trigger}"))?;
+            self.instance.set_trigger(&self.name, &trigger, false)?;
         } else if tally && self.trigger.is_none() {
-            let others = filter::excluding(own, !matches!(self.kind, Kind::Uprobes));
+            let others = filter::excluding(own, !matches!(self.kind, EventKind::Uprobes));
             let condition = others.map(|others| format!(" if {others}"));
             let trigger = self.histogram() + &condition.unwrap_or_default();
-            self.instance.write(&trigger_file, &trigger)?;
+            self.instance.set_trigger(&self.name, &trigger, true)?;
             self.trigger = Some(trigger);
         }
         if enable != self.is_enabled {
@@ -218,7 +220,7 @@ impl Event {
 
     fn histogram(&self) -> String {
         match &self.kind {
-            Kind::Fprobe(functions) => format!(
+            EventKind::Fprobe(functions) => format!(
                 "hist:keys={ADDRESS_FIELD}:size={}",
                 functions.len().max(128)
             ),
@@ -247,7 +249,7 @@ impl Event {
     pub fn read_own_tallies(&mut self) -> Result<u64> {
         let text = self.instance.read(&self.name.file("hist"))?;
         let owner = |key: u64| match &self.kind {
-            Kind::Fprobe(functions) => function_at(functions, key),
+            EventKind::Fprobe(functions) => function_at(functions, key),
             _ => self.is_numbered().then_some(ProbeId(key as u32)),
         };
         // Two CPUs that add the same key at once can each get a row.
@@ -255,7 +257,7 @@ impl Event {
         for (key, count) in hist::rows(&text) {
             *totals.entry(owner(key)).or_default() += count;
         }
-        let is_keyed = self.is_numbered() || matches!(self.kind, Kind::Fprobe(_));
+        let is_keyed = self.is_numbered() || matches!(self.kind, EventKind::Fprobe(_));
         match is_keyed {
             true => self.untallied.end = hist::dropped(&text),
             false => *totals.entry(None).or_default() += hist::dropped(&text),

@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
-use crate::cleanup::run::{Role, Run};
+use crate::cleanup::run::{InstanceRole, RunLock};
 use crate::fs::instance::Instance;
 use crate::tasks::cgroup::Cgroup;
 use crate::tasks::events::TaskEvents;
 use crate::tasks::pids::Pids;
 use crate::tasks::scope::{self, Scope};
-use crate::tasks::table::{Members, Tasks};
+use crate::tasks::table::{ScopeMembers, Tasks};
+use probebox_diagnostic::failed;
 use probebox_probe::Probe;
 
-pub(crate) struct Subjects {
+pub(crate) struct TaskWatch {
     pub scope: Scope,
     pids: Pids,
     /// The instance whose list has followed the traced process's forks from the start.
@@ -25,12 +26,13 @@ pub(crate) struct Subjects {
     pub placing: Option<Probe>,
 }
 
-impl Subjects {
-    pub fn new(scope: Scope, run: &Run, janitor: u32) -> Result<Self> {
+impl TaskWatch {
+    pub fn new(scope: Scope, run: &RunLock, janitor: u32) -> Result<Self> {
         let pids = Pids::new(run)?;
         ensure!(
             pids.is_initial() || !matches!(scope, Scope::Cgroup(_)),
-            "a cgroup cannot be traced from inside a pid namespace\nhelp: run probebox on the host"
+            failed("a cgroup cannot be traced from inside a pid namespace")
+                .help("run probebox on the host")
         );
         Ok(Self {
             scope,
@@ -86,27 +88,28 @@ impl Subjects {
     }
 
     /// The tasks as they are now, and the instance that records how they change.
-    pub fn follow_tasks(&self, run: &Run) -> Result<(Tasks, Instance)> {
+    pub fn follow_tasks(&self, run: &RunLock) -> Result<(Tasks, Instance)> {
         ensure!(
             self.pids.is_initial() || self.scope != Scope::Everything,
-            "from inside a pid namespace, the machine's other processes cannot be named\n\
-             help: trace one process with -p or -c, or run probebox on the host"
+            failed("from inside a pid namespace, the machine's other processes cannot be named")
+                .help("trace one process with -p or -c, or run probebox on the host")
         );
-        let instance = run.create_instance(Role::Tasks)?;
+        let instance = run.create_instance(InstanceRole::Tasks)?;
         let mut events = TaskEvents::record(&instance)?;
         let (members, process) = match (&self.scope, &self.listed) {
-            (Scope::Process(pid), Some(listed)) => {
-                (Members::Listed(listed.clone()), self.pids.threads(*pid)?)
-            }
+            (Scope::Process(pid), Some(listed)) => (
+                ScopeMembers::Listed(listed.clone()),
+                self.pids.threads(*pid)?,
+            ),
             (Scope::Cgroup(folder), _) => {
                 events.record_cgroups()?;
                 if let Some(probe) = &self.placing {
                     // Without it a placed child is looked up, and its hits are lost if it has gone by then.
                     let _ = events.record_placing(run, probe);
                 }
-                (Members::Of(Cgroup::open(folder)?), Vec::new())
+                (ScopeMembers::Of(Cgroup::open(folder)?), Vec::new())
             }
-            _ => (Members::Everyone, Vec::new()),
+            _ => (ScopeMembers::Everyone, Vec::new()),
         };
         Ok((
             Tasks::new(events, members, &process, self.pids.is_initial()),

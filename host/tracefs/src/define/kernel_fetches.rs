@@ -14,10 +14,10 @@
 //! array of strings that shows how far it got: it has the length 0 only if it failed on the way.
 
 use crate::WORD;
-use crate::define::syntax::{Argument, Fetch};
-use crate::fs::format::{Locator, integer};
+use crate::define::syntax::{FetchArg, NamedFetch};
+use crate::fs::format::{DataLoc, integer};
 use crate::fs::mount::Features;
-use crate::fs::names::Refusal;
+use crate::fs::names::WhyNot;
 use crate::read::hit::Value;
 use probebox_probe::{Base, Deref, FetchType, Read};
 
@@ -33,14 +33,14 @@ const SMALLEST_PAGE: usize = 4096;
 
 /// The arguments of one probe, and how to get its values back out of a record.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Fetches {
+pub(crate) struct KernelFetches {
     /// These come first in a record, so that a witness is fetched before what it vouches for.
-    strings: Vec<Fetch>,
-    scalars: Vec<Fetch>,
+    strings: Vec<FetchArg>,
+    scalars: Vec<FetchArg>,
     /// Where each scalar starts, from the first one.
     offsets: Vec<usize>,
     scalar_bytes: usize,
-    values: Vec<Slot>,
+    values: Vec<CheckedValue>,
     /// The string that always fails at a pointer on the way, if any check needs one.
     canary: Option<usize>,
     /// The kernel is new enough to be one of those that zero failed reads.
@@ -48,15 +48,15 @@ pub(crate) struct Fetches {
 }
 
 #[derive(Clone, Debug)]
-struct Slot {
+struct CheckedValue {
     /// Into `strings` or `scalars`, as `shape` says. The task's name needs no fetch.
     index: Option<usize>,
     shape: FetchType,
-    checks: Vec<Check>,
+    checks: Vec<Proof>,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Check {
+enum Proof {
     /// The kernel reads user memory at a low address, though it was asked for its own.
     KernelAddress { pointer: usize, offset: i64 },
     /// A witness of one byte speaks for one page.
@@ -78,8 +78,8 @@ enum Check {
     },
 }
 
-impl Fetches {
-    pub fn new(reads: &[Read], features: &Features) -> Result<Self, Refusal> {
+impl KernelFetches {
+    pub fn new(reads: &[Read], features: &Features) -> Result<Self, WhyNot> {
         let mut fetches = Self {
             may_zero: features.may_zero_failed_reads,
             ..Self::default()
@@ -88,7 +88,7 @@ impl Fetches {
         for read in reads {
             let index = match read.shape {
                 _ if read.base == Base::Comm => None,
-                FetchType::String { .. } => Some(fetches.string(Fetch::of(read)?)),
+                FetchType::String { .. } => Some(fetches.string(FetchArg::of(read)?)),
                 FetchType::Array { .. } if read.derefs.is_empty() => {
                     return Err(format!(
                         "the kernel cannot fetch the array `{}` together with values behind pointers",
@@ -97,7 +97,7 @@ impl Fetches {
                 }
                 shape => Some(fetches.scalar(&read.base, &read.derefs, shape)?),
             };
-            fetches.values.push(Slot {
+            fetches.values.push(CheckedValue {
                 index,
                 shape: read.shape,
                 checks: Vec::new(),
@@ -107,46 +107,41 @@ impl Fetches {
             fetches.values[index].checks = fetches.checks(read)?;
         }
         let mut checks = fetches.values.iter().flat_map(|slot| &slot.checks);
-        if checks.any(|check| matches!(check, Check::Reached { .. })) {
+        if checks.any(|check| matches!(check, Proof::Reached { .. })) {
             let deref = Deref {
                 offset: 0,
                 user: true,
                 certain: false,
             };
             let kernel_address = Base::Constant(usize::MAX as u64);
-            fetches.canary = Some(fetches.string(Fetch::new(
+            fetches.canary = Some(fetches.string(FetchArg::new(
                 &kernel_address,
                 &[deref, deref],
                 FetchType::TEXT,
             )?));
         }
         // Only the next string shows a failure on the way.
-        if fetches.strings.last().is_some_and(Fetch::is_chain) {
-            fetches.strings.push(Fetch::filler());
+        if fetches.strings.last().is_some_and(FetchArg::is_chain) {
+            fetches.strings.push(FetchArg::filler());
         }
         Ok(fetches)
     }
 
-    fn string(&mut self, fetch: Fetch) -> usize {
+    fn string(&mut self, fetch: FetchArg) -> usize {
         intern(&mut self.strings, fetch)
     }
 
-    fn scalar(
-        &mut self,
-        base: &Base,
-        derefs: &[Deref],
-        shape: FetchType,
-    ) -> Result<usize, Refusal> {
-        let index = intern(&mut self.scalars, Fetch::new(base, derefs, shape)?);
+    fn scalar(&mut self, base: &Base, derefs: &[Deref], shape: FetchType) -> Result<usize, WhyNot> {
+        let index = intern(&mut self.scalars, FetchArg::new(base, derefs, shape)?);
         if index == self.offsets.len() {
             self.offsets.push(self.scalar_bytes);
-            self.scalar_bytes += size(shape);
+            self.scalar_bytes += shape.size();
         }
         Ok(index)
     }
 
     /// Fetches the pointer that `derefs` lead to. A symbol's address is the kernel's, and cannot be fetched.
-    fn pointer(&mut self, base: &Base, derefs: &[Deref]) -> Result<Option<usize>, Refusal> {
+    fn pointer(&mut self, base: &Base, derefs: &[Deref]) -> Result<Option<usize>, WhyNot> {
         match (base, derefs) {
             (Base::Symbol { .. }, []) => Ok(None),
             (Base::Address(at), []) => self
@@ -156,7 +151,7 @@ impl Fetches {
         }
     }
 
-    fn checks(&mut self, read: &Read) -> Result<Vec<Check>, Refusal> {
+    fn checks(&mut self, read: &Read) -> Result<Vec<Proof>, WhyNot> {
         let mut checks = Vec::new();
         let Some((last, before)) = read.derefs.split_last() else {
             return Ok(checks);
@@ -165,7 +160,7 @@ impl Fetches {
         for (depth, deref) in read.derefs.iter().enumerate() {
             let anywhere = deref.user || deref.certain || (read.user_too && depth == before.len());
             if !anywhere && let Some(pointer) = self.pointer(&read.base, &read.derefs[..depth])? {
-                checks.push(Check::KernelAddress {
+                checks.push(Proof::KernelAddress {
                     pointer,
                     offset: deref.offset,
                 });
@@ -177,11 +172,11 @@ impl Fetches {
             return Ok(checks);
         }
 
-        let bytes = size(read.shape);
+        let bytes = read.shape.size();
         let end = last.offset.saturating_add(bytes as i64);
         let witness = |offset: i64, then: &[Deref]| {
             let derefs = [before, &[Deref { offset, ..*last }], then].concat();
-            Fetch::new(&read.base, &derefs, FetchType::TEXT)
+            FetchArg::new(&read.base, &derefs, FetchType::TEXT)
         };
         if last.user {
             // The offset turns small numbers into addresses that are refused without a page fault.
@@ -208,12 +203,12 @@ impl Fetches {
                 .concat();
                 let witness = match self.may_zero {
                     true => witness(offset, &nowhere)?,
-                    false => Fetch::pointed_to(
+                    false => FetchArg::pointed_to(
                         &read.base,
                         &[before, &[Deref { offset, ..*last }]].concat(),
                     )?,
                 };
-                checks.push(Check::Reached {
+                checks.push(Proof::Reached {
                     witness: self.string(witness),
                     pointer: self
                         .pointer(&read.base, before)?
@@ -224,11 +219,11 @@ impl Fetches {
             }
         } else {
             // The last byte of an integer is the likeliest to be zero, and so to end the witness at once.
-            checks.push(Check::Read(self.string(witness(end - 1, &[])?)));
+            checks.push(Proof::Read(self.string(witness(end - 1, &[])?)));
             if let FetchType::Array { .. } = read.shape {
-                checks.push(Check::Read(self.string(witness(last.offset, &[])?)));
+                checks.push(Proof::Read(self.string(witness(last.offset, &[])?)));
             } else if let Some(pointer) = self.pointer(&read.base, before)? {
-                checks.push(Check::OnePage {
+                checks.push(Proof::OnePage {
                     pointer,
                     offset: last.offset,
                     bytes,
@@ -239,15 +234,15 @@ impl Fetches {
     }
 
     /// In the order of the record.
-    pub fn arguments(&self) -> impl Iterator<Item = Argument> {
+    pub fn arguments(&self) -> impl Iterator<Item = NamedFetch> {
         let fetches = self.strings.iter().chain(&self.scalars);
-        (fetches.enumerate()).map(|(n, fetch)| Argument::numbered(n, fetch))
+        (fetches.enumerate()).map(|(n, fetch)| NamedFetch::numbered(n, fetch))
     }
 
     /// The field that holds a read, for a filter to test.
     pub fn field(&self, read: usize) -> Option<String> {
         let slot = self.values.get(read)?;
-        Some(Argument::number_name(match slot.shape {
+        Some(NamedFetch::number_name(match slot.shape {
             FetchType::String { .. } => slot.index?,
             _ => self.strings.len() + slot.index?,
         }))
@@ -255,14 +250,14 @@ impl Fetches {
 }
 
 /// One record, seen through its probe's fetches.
-pub(crate) struct View<'f, 'r> {
-    pub fetches: &'f Fetches,
+pub(crate) struct FetchedRecord<'f, 'r> {
+    pub fetches: &'f KernelFetches,
     pub record: &'r [u8],
     /// Where the arguments begin.
     pub start: usize,
 }
 
-impl<'r> View<'_, 'r> {
+impl<'r> FetchedRecord<'_, 'r> {
     pub fn value(&self, read: usize, comm: &'r str) -> Option<Value<'r>> {
         let slot = self.fetches.values.get(read)?;
         let Some(index) = slot.index else {
@@ -277,7 +272,7 @@ impl<'r> View<'_, 'r> {
         }
         let bytes = match slot.shape {
             FetchType::String { .. } => self.text(index)?,
-            shape => self.scalar(index, size(shape))?,
+            shape => self.scalar(index, shape.size())?,
         };
         Value::fetched(bytes, slot.shape)
     }
@@ -292,12 +287,12 @@ impl<'r> View<'_, 'r> {
     }
 
     /// A string's locator, and whether the next string, if any, starts where it claims to end.
-    fn locator(&self, index: usize) -> Option<(Locator, bool)> {
+    fn locator(&self, index: usize) -> Option<(DataLoc, bool)> {
         let at = self.start + index * LOCATOR;
-        let this = Locator::at(self.record, at)?;
+        let this = DataLoc::at(self.record, at)?;
         let is_last = index + 1 == self.fetches.strings.len();
         let followed =
-            is_last || this.offset + this.length == Locator::at(self.record, at + LOCATOR)?.offset;
+            is_last || this.offset + this.length == DataLoc::at(self.record, at + LOCATOR)?.offset;
         Some((this, followed))
     }
 
@@ -308,18 +303,18 @@ impl<'r> View<'_, 'r> {
             .filter(|bytes| followed && !bytes.is_empty())
     }
 
-    fn passes(&self, check: Check) -> Option<bool> {
+    fn passes(&self, check: Proof) -> Option<bool> {
         Some(match check {
-            Check::KernelAddress { pointer, offset } => {
+            Proof::KernelAddress { pointer, offset } => {
                 (self.address(pointer, offset)? as isize) < 0
             }
-            Check::OnePage {
+            Proof::OnePage {
                 pointer,
                 offset,
                 bytes,
             } => self.address(pointer, offset)? % SMALLEST_PAGE + bytes <= SMALLEST_PAGE,
-            Check::Read(witness) => self.text(witness).is_some(),
-            Check::Reached {
+            Proof::Read(witness) => self.text(witness).is_some(),
+            Proof::Reached {
                 witness,
                 pointer,
                 offset,
@@ -327,7 +322,7 @@ impl<'r> View<'_, 'r> {
             } => {
                 // With the record's room used up, every string has the length 0.
                 let filler = self.start + (self.fetches.strings.len() - 1) * LOCATOR;
-                let had_room = Locator::at(self.record, filler)?.length > 0;
+                let had_room = DataLoc::at(self.record, filler)?.length > 0;
                 let failures_show = !self.locator(self.fetches.canary?)?.1;
                 had_room
                     && match (self.fetches.may_zero, failures_show) {
@@ -346,7 +341,7 @@ impl<'r> View<'_, 'r> {
     fn has_data_nearby(&self, address: usize, around: usize) -> Option<bool> {
         let pages =
             |word: usize| [word, word.wrapping_add(WORD - 1)].map(|byte| byte / SMALLEST_PAGE);
-        let words = self.scalar(around, size(AROUND))?.chunks(WORD).enumerate();
+        let words = self.scalar(around, AROUND.size())?.chunks(WORD).enumerate();
         let read = words.filter(|(_, word)| integer(word) != Some(0));
         let first = address.wrapping_add_signed(AROUND_START as isize);
         let good = read.flat_map(|(n, _)| pages(first.wrapping_add(n * WORD)));
@@ -363,13 +358,4 @@ pub(crate) fn intern<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
             list.push(item);
             list.len() - 1
         })
-}
-
-/// The room that a shape takes among a record's fixed fields.
-pub(crate) fn size(shape: FetchType) -> usize {
-    match shape {
-        FetchType::Scalar { bytes, .. } | FetchType::Bits { bytes, .. } => bytes.into(),
-        FetchType::Array { bytes, count, .. } => usize::from(bytes) * usize::from(count),
-        FetchType::String { .. } => LOCATOR,
-    }
 }

@@ -11,10 +11,9 @@
 use std::ops::Range;
 
 use crate::WORD;
-use crate::define::fetch::size;
-use crate::define::syntax::{Argument, Fetch};
+use crate::define::syntax::{FetchArg, NamedFetch};
 use crate::fs::format::integer;
-use crate::fs::names::Refusal;
+use crate::fs::names::WhyNot;
 use crate::read::hit::Value;
 use probebox_probe::{Base, Deref, FetchType, Probe, Read, UserStack};
 
@@ -30,15 +29,15 @@ const WINDOW_STEP: i64 = 128;
 
 /// The arguments of one uprobe, and how to get its values back out of a record.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Copies {
+pub(crate) struct UserFetches {
     /// Each with its place in the record, from the first one's start.
-    fetches: Vec<(Fetch, Range<usize>)>,
-    values: Vec<Slot>,
+    fetches: Vec<(FetchArg, Range<usize>)>,
+    values: Vec<CopiedValue>,
     stack: Option<StackSlots>,
 }
 
 #[derive(Clone, Debug)]
-struct Slot {
+struct CopiedValue {
     /// Into `fetches`. The task's name needs none.
     fetch: Option<usize>,
     shape: FetchType,
@@ -79,8 +78,8 @@ fn deref(offset: i64) -> Deref {
     }
 }
 
-impl Copies {
-    pub fn new(probe: &Probe) -> Result<Self, Refusal> {
+impl UserFetches {
+    pub fn new(probe: &Probe) -> Result<Self, WhyNot> {
         let room = if probe.user_stack { ROOM / 2 } else { ROOM };
         for text_size in TEXT_SIZES {
             let mut copies = Self::default();
@@ -104,25 +103,25 @@ impl Copies {
         self.fetches.last().map_or(0, |(_, place)| place.end)
     }
 
-    fn fetch(&mut self, base: &Base, derefs: &[Deref], shape: FetchType) -> Result<usize, Refusal> {
-        let fetch = Fetch::new(base, derefs, shape)?;
+    fn fetch(&mut self, base: &Base, derefs: &[Deref], shape: FetchType) -> Result<usize, WhyNot> {
+        let fetch = FetchArg::new(base, derefs, shape)?;
         let known = self.fetches.iter().position(|(known, _)| *known == fetch);
-        Ok(known.unwrap_or_else(|| self.append(fetch, size(shape))))
+        Ok(known.unwrap_or_else(|| self.append(fetch, shape.size())))
     }
 
-    fn append(&mut self, fetch: Fetch, bytes: usize) -> usize {
+    fn append(&mut self, fetch: FetchArg, bytes: usize) -> usize {
         self.fetches.push((fetch, self.size()..self.size() + bytes));
         self.fetches.len() - 1
     }
 
-    fn slot(&mut self, read: &Read, text_size: usize) -> Result<Slot, Refusal> {
+    fn slot(&mut self, read: &Read, text_size: usize) -> Result<CopiedValue, WhyNot> {
         let Read {
             base,
             derefs,
             shape,
             ..
         } = read;
-        let mut slot = Slot {
+        let mut slot = CopiedValue {
             fetch: None,
             shape: *shape,
             pointers: Vec::new(),
@@ -168,7 +167,7 @@ impl Copies {
     }
 
     /// Fills the rest of the record.
-    fn copy_stack(&mut self) -> Result<StackSlots, Refusal> {
+    fn copy_stack(&mut self) -> Result<StackSlots, WhyNot> {
         let mut registers = [0; 3];
         for (slot, name) in registers.iter_mut().zip(["ip", "sp", "bp"]) {
             *slot = self.fetch(&Base::Register(name), &[], FetchType::POINTER)?;
@@ -177,7 +176,7 @@ impl Copies {
         let total = (ROOM - start) / WORD * WORD;
         for offset in (0..total).step_by(BLOCK) {
             let bytes = BLOCK.min(total - offset);
-            let fetch = Fetch::new(&Base::Stack, &[deref(offset as i64)], words(bytes))?;
+            let fetch = FetchArg::new(&Base::Stack, &[deref(offset as i64)], words(bytes))?;
             self.append(fetch, bytes);
         }
         Ok(StackSlots {
@@ -187,8 +186,8 @@ impl Copies {
     }
 
     /// In the order of the record.
-    pub fn arguments(&self) -> impl Iterator<Item = Argument> {
-        let argument = |(n, (fetch, _)): (usize, &(Fetch, _))| Argument::numbered(n, fetch);
+    pub fn arguments(&self) -> impl Iterator<Item = NamedFetch> {
+        let argument = |(n, (fetch, _)): (usize, &(FetchArg, _))| NamedFetch::numbered(n, fetch);
         self.fetches.iter().enumerate().map(argument)
     }
 
@@ -196,7 +195,7 @@ impl Copies {
     pub fn field(&self, read: usize) -> Option<String> {
         let slot = self.values.get(read)?;
         let is_text = matches!(slot.shape, FetchType::String { .. });
-        slot.fetch.filter(|_| !is_text).map(Argument::number_name)
+        slot.fetch.filter(|_| !is_text).map(NamedFetch::number_name)
     }
 
     fn bytes<'r>(&self, arguments: &'r [u8], fetch: usize) -> Option<&'r [u8]> {
@@ -299,7 +298,7 @@ mod tests {
 
     /// A record of one read through `pointer`, with one page mapped. A word that runs off the page
     /// is copied in part, or not at all.
-    fn record(copies: &Copies, pointer: u64, page: &[u8], in_part: bool) -> Vec<u8> {
+    fn record(copies: &UserFetches, pointer: u64, page: &[u8], in_part: bool) -> Vec<u8> {
         let (slot, mut record) = (&copies.values[0], vec![0; copies.size()]);
         let around = slot.around.unwrap();
         record[copies.fetches[around.pointer].1.clone()].copy_from_slice(&pointer.to_ne_bytes());
@@ -321,7 +320,7 @@ mod tests {
 
     #[test]
     fn strings_shrink_to_fit_a_record_and_a_stack_fills_it() {
-        let size = |probe: &Probe| Copies::new(probe).map(|copies| copies.size());
+        let size = |probe: &Probe| UserFetches::new(probe).map(|copies| copies.size());
         assert!(size(&reading(&[FetchType::TEXT; 7])).unwrap() <= ROOM);
         assert!(
             size(&reading(&[FetchType::TEXT; 8]))
@@ -345,7 +344,7 @@ mod tests {
             let page = [vec![1; 4096 - 24], tail].concat();
             let rest = page.get((pointer - MAPPED.start) as usize..).unwrap_or_default();
             let value = |shape| {
-                let copies = Copies::new(&reading(&[shape])).unwrap();
+                let copies = UserFetches::new(&reading(&[shape])).unwrap();
                 let record = record(&copies, pointer, &page, in_part);
                 copies.value(&record, 0, "").map(|value| format!("{value:?}"))
             };
