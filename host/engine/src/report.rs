@@ -3,7 +3,7 @@
 //! Every string in here may come from a recipe, a file or the kernel, and is not yet escaped.
 //! Recordings store the types that serde knows, by the names of their fields.
 
-use std::io;
+use std::{fmt, io};
 
 use probebox_output::{Histogram, Layout, Table, Value};
 use serde::{Deserialize, Serialize};
@@ -97,6 +97,7 @@ pub struct Planned {
 }
 
 /// A stage of a run, for the progress line.
+#[allow(missing_docs, reason = "the fields are plain counts")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     /// The worker is loading the recipe.
@@ -104,30 +105,17 @@ pub enum Phase {
     /// The recipe is asking for its probes.
     Resolving,
     /// The kernel is taking the probes.
-    Arming {
-        /// So far.
-        done: usize,
-        /// In all.
-        total: usize,
-    },
+    Arming { done: usize, total: usize },
     /// Every probe is armed, and recording is on.
-    Tracing {
-        /// How many are armed.
-        sites: usize,
-    },
+    Tracing { sites: usize },
     /// The kernel is giving them up.
-    Removing {
-        /// So far.
-        done: usize,
-        /// In all.
-        total: usize,
-    },
+    Removing { done: usize, total: usize },
     /// The progress line can go.
     Done,
 }
 
 /// The totals that end a run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Summary {
     /// Those that were armed, or that a plan would arm.
     pub sites: u64,
@@ -151,23 +139,18 @@ pub struct Summary {
 impl Summary {
     pub(crate) fn empty(stopped: Stopped) -> Self {
         Self {
-            sites: 0,
-            skipped: 0,
-            hits: 0,
-            missed: 0,
-            lost: 0,
-            unfinished: 0,
             stopped,
-            hottest: Vec::new(),
+            ..Self::default()
         }
     }
 }
 
 /// Why a run ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Stopped {
     /// It was only a plan.
+    #[default]
     Planned,
     /// `--duration` ran out.
     Duration,
@@ -193,22 +176,9 @@ pub enum Stopped {
     Truncated,
 }
 
-impl Stopped {
-    /// The word that JSON has for it.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Planned => "planned",
-            Self::Duration => "duration",
-            Self::Signal => "signal",
-            Self::Command => "command",
-            Self::Process => "process",
-            Self::Recipe => "recipe",
-            Self::OutputClosed => "output-closed",
-            Self::MaxRate => "max-rate",
-            Self::MaxRunTime => "max-run-time",
-            Self::Refused => "refused",
-            Self::Failed => "failed",
-            Self::Truncated => "truncated",
-        }
+/// The word that JSON has for it.
+impl fmt::Display for Stopped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::{fmt, iter};
 
@@ -194,23 +193,15 @@ impl fmt::Display for Digest {
     }
 }
 
-impl FromStr for Digest {
-    type Err = anyhow::Error;
+impl TryFrom<String> for Digest {
+    type Error = anyhow::Error;
 
-    fn from_str(text: &str) -> Result<Self> {
+    fn try_from(text: String) -> Result<Self> {
         let mut bytes = [0; 32];
         let text = text.trim().to_ascii_lowercase();
         hex::decode_to_slice(text.trim_start_matches("sha256:"), &mut bytes).map_err(|_| {
             failed("a digest is `sha256:` and 64 hex digits").help("`probebox inspect` shows it")
         })?;
         Ok(Self(bytes))
-    }
-}
-
-impl TryFrom<String> for Digest {
-    type Error = anyhow::Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
     }
 }

@@ -76,21 +76,7 @@ pub enum Limit {
 
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Memory => "memory limit",
-            Self::ProcessMemory => "worker's memory limit",
-            Self::Stack => "stack limit",
-            Self::Instances => "instance limit",
-            Self::Handles => "handle limit",
-            Self::MessageSize => "message size limit",
-            Self::NameLength => "name length limit",
-            Self::Parts => "list length limit",
-            Self::CallOutput => "output limit",
-            Self::CallTime => "call time limit",
-            Self::AnswerTime => "look-up time limit",
-            Self::CompileTime => "compile time limit",
-            Self::CodeSize => "code size limit",
-        })
+        fmt::Debug::fmt(self, f)
     }
 }
 
@@ -106,34 +92,43 @@ impl Limit {
         }
         let mib = |bytes: usize| format!("{} MiB", bytes / MIB);
         let memory = format!("{} MiB", limits.max_memory as f64 / MIB as f64);
-        let extent = match self {
-            Self::Memory => format!("of {memory}"),
-            Self::ProcessMemory => format!("of {memory} plus the compiler's share"),
-            Self::Stack => format!("of {}", mib(STACK_BYTES)),
-            Self::Instances => format!(
-                "of {MAX_INSTANCES} instances, {MAX_MEMORIES} memories and {MAX_TABLES} tables"
-            ),
-            Self::Handles => format!("of {MAX_HANDLES} live resources"),
-            Self::MessageSize => format!(
-                "of {} handed over at once, {} of it outside strings",
-                mib(MAX_MESSAGE_BYTES),
-                mib(MAX_STRUCTURE_BYTES)
-            ),
-            Self::NameLength => {
-                format!("of {MAX_NAME_BYTES} bytes for a place, an expression or a name")
+        let (name, extent) = match self {
+            Self::Memory => ("memory", memory),
+            Self::ProcessMemory => ("worker's memory", memory + " plus the compiler's share"),
+            Self::Stack => ("stack", mib(STACK_BYTES)),
+            Self::Instances => {
+                let rest = format!("{MAX_MEMORIES} memories and {MAX_TABLES} tables");
+                ("instance", format!("{MAX_INSTANCES} instances, {rest}"))
             }
-            Self::Parts => format!("of {MAX_PARTS} values, filters, keys, patterns or columns"),
-            Self::CallOutput => format!(
-                "of {MAX_CALL_ITEMS} lines and requests, or {}, in one call",
-                mib(MAX_CALL_BYTES)
+            Self::Handles => ("handle", format!("{MAX_HANDLES} live resources")),
+            Self::MessageSize => {
+                let (all, part) = (mib(MAX_MESSAGE_BYTES), mib(MAX_STRUCTURE_BYTES));
+                let extent = format!("{all} handed over at once, {part} of it outside strings");
+                ("message size", extent)
+            }
+            Self::NameLength => (
+                "name length",
+                format!("{MAX_NAME_BYTES} bytes for a place, an expression or a name"),
             ),
-            Self::CallTime => format!("of {:?}", limits.call_time),
-            Self::AnswerTime => format!(
-                "of {:?} in one call, which is {ANSWER_TIME_FACTOR} times the call time",
-                limits.answer_time()
+            Self::Parts => (
+                "list length",
+                format!("{MAX_PARTS} values, filters, keys, patterns or columns"),
             ),
-            Self::CompileTime => format!("of {:?}", limits.compile_time),
-            Self::CodeSize => format!("of {} once compiled", mib(MAX_CODE_BYTES)),
+            Self::CallOutput => {
+                let rest = format!("or {}, in one call", mib(MAX_CALL_BYTES));
+                (
+                    "output",
+                    format!("{MAX_CALL_ITEMS} lines and requests, {rest}"),
+                )
+            }
+            Self::CallTime => ("call time", format!("{:?}", limits.call_time)),
+            Self::AnswerTime => {
+                let rest =
+                    format!("in one call, which is {ANSWER_TIME_FACTOR} times the call time");
+                ("look-up time", format!("{:?} {rest}", limits.answer_time()))
+            }
+            Self::CompileTime => ("compile time", format!("{:?}", limits.compile_time)),
+            Self::CodeSize => ("code size", mib(MAX_CODE_BYTES) + " once compiled"),
         };
         let help = match self {
             Self::Memory | Self::ProcessMemory => "--max-memory raises it",
@@ -141,6 +136,6 @@ impl Limit {
             Self::CompileTime => "`max-compile-time` in the policy raises it",
             _ => "this limit is fixed, so the recipe has to change",
         };
-        refused(format!("the recipe exceeded the {self} {extent}")).help(help)
+        refused(format!("the recipe exceeded the {name} limit of {extent}")).help(help)
     }
 }

@@ -201,6 +201,7 @@ pub struct TallyRequest {
 }
 
 /// What a [`Question`] gets.
+#[expect(missing_docs, reason = "the others are named for their questions")]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Answer {
     /// The recipe gets this as the error of its `result`.
@@ -209,27 +210,16 @@ pub enum Answer {
     Done,
     /// For `Now`, `WallClock`, `Seed`, `Attach` and `Unfinished`.
     Number(u64),
-    /// For `Release` and `Architecture`.
     Text(String),
-    /// For `Texts` and `Modules`.
     Texts(Vec<String>),
-    /// For `Numbers`.
     Numbers(#[serde(with = "crate::wire::block")] Vec<i64>),
-    /// For `Values` and `Parameter`.
     Values(Vec<Value>),
-    /// One page of matches.
     Sites(Vec<Site>),
-    /// One for each site that was asked about.
     Sources(Vec<Option<Source>>),
-    /// For `Variables`.
     Variables(Vec<Variable>),
-    /// For `Lines`.
     Lines(Vec<Source>),
-    /// For `Members`.
     Members(Vec<Member>),
-    /// For `Parse`.
     Definition(Definition),
-    /// For `Groups`.
     Groups(Vec<Group>),
 }
 

@@ -59,7 +59,7 @@ impl HostResults {
             return Some(("truncated", "its results end without a summary".into()));
         };
         let Account { missed, lost, .. } = *account;
-        let ended = format!("its run ended as `{}`", account.stopped.as_str());
+        let ended = format!("its run ended as `{}`", account.stopped);
         match account.stopped {
             Stopped::Truncated | Stopped::OutputClosed => Some(("truncated", ended)),
             Stopped::MaxRate | Stopped::MaxRunTime | Stopped::Refused | Stopped::Failed => {

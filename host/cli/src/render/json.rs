@@ -187,7 +187,7 @@ pub fn summary(summary: &Summary) -> Json {
         "missed": summary.missed,
         "lost": summary.lost,
         "unfinished": summary.unfinished,
-        "stopped": summary.stopped.as_str(),
+        "stopped": summary.stopped,
         "hottest": hottest.collect::<Vec<_>>(),
     })
 }

@@ -81,7 +81,7 @@ fn account(host: &HostResults) -> Vec<Value> {
             ]
             .map(Value::Unsigned),
         );
-        cells.push(text(it.stopped.as_str()));
+        cells.push(text(&it.stopped.to_string()));
     }
     cells.resize(ACCOUNT.len(), Value::Null);
     cells

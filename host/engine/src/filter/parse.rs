@@ -31,15 +31,9 @@ impl EventFilter {
         let mut fields = Vec::new();
         let mut parts = Vec::new();
         for text in texts {
-            let mut parser = FilterParser {
-                rest: text,
-                fields: &mut fields,
-            };
-            parts.push(
-                parser
-                    .whole()
-                    .with_context(|| format!("in the filter `{text}`"))?,
-            );
+            let (rest, fields) = (text.as_str(), &mut fields);
+            let part = FilterParser { rest, fields }.whole();
+            parts.push(part.with_context(|| format!("in the filter `{text}`"))?);
         }
         Ok((!parts.is_empty()).then_some(Self {
             fields,
@@ -100,14 +94,9 @@ impl<'a> FilterParser<'a> {
             return Ok(inner);
         }
         let name = self.word().context("expected a field")?;
-        let field = self
-            .fields
-            .iter()
-            .position(|known| known == name)
-            .unwrap_or_else(|| {
-                self.fields.push(name.into());
-                self.fields.len() - 1
-            });
+        let known = self.fields.iter().position(|known| known == name);
+        let field = known.unwrap_or(self.fields.len());
+        self.fields.extend(known.is_none().then(|| name.into()));
         let joined = self.rest.trim_start().starts_with("&&");
         let (op, literal) = match OPERATORS
             .iter()

@@ -82,14 +82,9 @@ impl<'a, B: Backend> Driver<'a, B> {
     }
 
     fn tell(&mut self) -> Result<()> {
-        let Imports {
-            backend,
-            output,
-            router,
-            ..
-        } = &mut self.imports;
-        output.tell(backend.notices())?;
-        output.release(router)?;
+        let output = &mut self.imports.output;
+        output.tell(self.imports.backend.notices())?;
+        output.release(&self.imports.router)?;
         output.flush()
     }
 }
@@ -98,20 +93,13 @@ impl<B: Source> Driver<'_, B> {
     /// The whole run, up to its summary.
     pub fn trace(mut self) -> Result<Summary> {
         let mut begun = false;
-        let started = self.start(
-            |Imports {
-                 backend,
-                 output,
-                 router,
-                 zero_unix_ns,
-                 ..
-             }| {
-                let info = backend.begin(router, output.report)?;
-                *zero_unix_ns = info.start_unix_ns;
-                begun = true;
-                written(output.report.run(&info))
-            },
-        );
+        let started = self.start(|imports| {
+            let report = &mut *imports.output.report;
+            let info = imports.backend.begin(&mut imports.router, report)?;
+            imports.zero_unix_ns = info.start_unix_ns;
+            begun = true;
+            written(report.run(&info))
+        });
         let outcome = match started {
             Err(error) if !begun => return Err(error),
             started => started.and_then(|()| self.follow()),
@@ -124,14 +112,10 @@ impl<B: Source> Driver<'_, B> {
             Err(error) if DiagnosticKind::Refused.is(&error) => (Stopped::Refused, Err(error)),
             Err(error) => (Stopped::Failed, Err(error)),
         };
-        let Imports {
-            backend,
-            output,
-            router,
-            ..
-        } = &mut self.imports;
+        let (backend, output) = (self.imports.backend, &mut self.imports.output);
         backend.halt();
-        let summary = backend.account(stopped, router).and_then(|summary| {
+        let summary = backend.account(stopped, &mut self.imports.router);
+        let summary = summary.and_then(|summary| {
             let told = output.tell(backend.notices());
             match told.and(written(output.report.summary(&summary))) {
                 Err(error) if !DiagnosticKind::OutputClosed.is(&error) => Err(error),

@@ -6,12 +6,12 @@ use anyhow::Result;
 use foldhash::HashMap;
 use probebox_debuginfo::split_definition;
 use probebox_diagnostic::{invalid, refused};
-use probebox_sandbox::protocol::{Action, Answer, Definition, Host, Question, Request};
+use probebox_sandbox::protocol::{Action, Answer, Definition, Error, Host, Question, Request};
 
 use crate::Job;
 use crate::backend::Backend;
 use crate::error::{Reply, invalid_call, reply};
-use crate::event::batch::Batch;
+use crate::event::batch::{Batch, Datum};
 use crate::event::router::Router;
 use crate::event::shown::Cell;
 use crate::guest::output::Output;
@@ -105,14 +105,6 @@ impl<'a, B: Backend> Imports<'a, B> {
             ))));
         }
         let router = &mut self.router;
-        let column = |answer: Option<Answer>, field: &str| {
-            answer.ok_or_else(|| {
-                invalid_call(
-                    invalid(format!("no probe has a field `{field}`"))
-                        .help("read it in the request"),
-                )
-            })
-        };
         Ok(match question {
             Question::Parameter(name) => {
                 let found = self.job.parameters.iter().find(|(known, _)| *known == name);
@@ -151,26 +143,24 @@ impl<'a, B: Backend> Imports<'a, B> {
             Question::Remove(probe) | Question::Unfinished(probe) => Err(invalid_call(format!(
                 "there is no probe with the id {probe}"
             ))),
-            Question::Numbers(field) => column(
-                router
-                    .column(&field, |datum| datum.number as i64)
-                    .map(Answer::Numbers),
-                &field,
-            ),
-            Question::Texts(field) => column(
-                router
-                    .column(&field, |datum| Cell::from(datum).to_string())
-                    .map(Answer::Texts),
-                &field,
-            ),
-            Question::Values(field) => column(
-                router
-                    .column(&field, |datum| Cell::from(datum).into())
-                    .map(Answer::Values),
-                &field,
-            ),
+            Question::Numbers(field) => {
+                column(router, &field, |it| it.number as i64).map(Answer::Numbers)
+            }
+            Question::Texts(field) => {
+                column(router, &field, |it| Cell::from(it).to_string()).map(Answer::Texts)
+            }
+            Question::Values(field) => {
+                column(router, &field, |it| Cell::from(it).into()).map(Answer::Values)
+            }
         })
     }
+}
+
+fn column<T>(router: &Router, field: &str, convert: impl Fn(Datum) -> T) -> Result<Vec<T>, Error> {
+    router.column(field, convert).ok_or_else(|| {
+        let missing = invalid(format!("no probe has a field `{field}`"));
+        invalid_call(missing.help("read it in the request"))
+    })
 }
 
 impl<B: Backend> Host for Imports<'_, B> {

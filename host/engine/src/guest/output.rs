@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use probebox_diagnostic::refused;
-use probebox_output::{Column, Histogram, Layout, Table, Value};
+use probebox_output::{Column, Layout, Table, Value};
 use probebox_sandbox::protocol::Action;
 
 use crate::backend::Notice;
@@ -61,28 +61,21 @@ impl<'a> Output<'a> {
 
     pub fn accept(&mut self, action: Action, router: &Router, now: u64) -> Result<()> {
         // The next preview takes the place of the last, so previews add up only while held.
-        if self.held.is_some()
-            || !matches!(
-                action,
-                Action::Rows {
-                    layout: Layout::Preview,
-                    ..
-                }
-            )
-        {
+        let is_preview = matches!(action, Action::Rows { layout, .. } if layout == Layout::Preview);
+        if self.held.is_some() || !is_preview {
             self.bytes += weight(&action, router) as u64;
         }
         let allowed = (router.hits.saturating_mul(BYTES_PER_HIT))
             .saturating_add(FIRST_BYTES + now / 1_000_000_000 * BYTES_PER_SECOND);
-        if self.bytes > allowed {
-            return Err(refused(format!(
+        ensure!(
+            self.bytes <= allowed,
+            refused(format!(
                 "the recipe passed the output limit of {} MiB, plus {} MiB a second and {} KiB a hit",
                 FIRST_BYTES >> 20,
                 BYTES_PER_SECOND >> 20,
                 BYTES_PER_HIT >> 10
             ))
-            .into());
-        }
+        );
         if let Action::Rows { table, rows, .. } = &action {
             self.check(table, rows)?;
         }
@@ -101,12 +94,12 @@ impl<'a> Output<'a> {
                 "the recipe changed the columns of its table `{name_shown}`"
             );
         } else {
-            if self.tables.len() == MAX_TABLES {
-                return Err(refused(format!(
+            ensure!(
+                self.tables.len() < MAX_TABLES,
+                refused(format!(
                     "the recipe passed the limit of {MAX_TABLES} tables"
                 ))
-                .into());
-            }
+            );
             let names: foldhash::HashSet<_> = columns.iter().map(|column| &column.name).collect();
             ensure!(
                 names.len() == columns.len(),
@@ -164,19 +157,13 @@ fn weight(action: &Action, router: &Router) -> usize {
                 event_bytes * positions.as_ref().map_or(router.batch.len(), Vec::len)
             }
             Action::Rows { table, rows, .. } => {
-                let names = table
-                    .columns
-                    .iter()
-                    .map(|column| column.name.len() + column.unit.len());
+                let names = (table.columns.iter()).map(|it| it.name.len() + it.unit.len());
                 let heading = PIECE_BYTES + table.name.len() + names.sum::<usize>();
                 heading * (rows.len() + 1) + rows.iter().flatten().map(cell).sum::<usize>()
             }
-            Action::Histogram(Histogram {
-                name,
-                key,
-                unit,
-                buckets,
-            }) => name.len() + key.len() + unit.len() + PIECE_BYTES * buckets.len(),
+            Action::Histogram(it) => {
+                it.name.len() + it.key.len() + it.unit.len() + PIECE_BYTES * it.buckets.len()
+            }
             Action::TickEvery(_) | Action::Stop => 0,
         }
 }

@@ -22,6 +22,9 @@ use crate::wire::{Columns, WorkerMessage};
 /// What keeping one more string costs, beyond its bytes.
 const STRING_OVERHEAD: usize = 128;
 
+/// The outer error is a trap, and the inner one is the recipe's to handle.
+type Fallible<T> = Result<Result<T, types::Error>>;
+
 /// Asks the supervisor, and gives the `result` that the recipe gets.
 macro_rules! ask {
     ($state:expr, $question:expr, $answer:pat => $value:expr) => {

@@ -3,7 +3,7 @@
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use super::{Charged, WorkerState, ask, certain};
+use super::{Charged, Fallible, WorkerState, ask, certain};
 use crate::bindings::each;
 use crate::bindings::probebox::tracing::probes::{
     Batch, Group, Host, HostBatch, HostRequest, Value,
@@ -16,19 +16,19 @@ pub type ChargedRequest = Charged<Request>;
 type RequestHandle = Resource<ChargedRequest>;
 
 impl Host for WorkerState {
-    fn parse(&mut self, text: String) -> Result<Result<Definition, Error>> {
+    fn parse(&mut self, text: String) -> Fallible<Definition> {
         Ok(ask!(self, Question::Parse(text), Definition))
     }
 
-    fn groups(&mut self, probe: u32) -> Result<Result<Vec<Group>, Error>> {
+    fn groups(&mut self, probe: u32) -> Fallible<Vec<Group>> {
         Ok(ask!(self, Question::Groups { probe, take: false }, Groups).map(each))
     }
 
-    fn take_groups(&mut self, probe: u32) -> Result<Result<Vec<Group>, Error>> {
+    fn take_groups(&mut self, probe: u32) -> Fallible<Vec<Group>> {
         Ok(ask!(self, Question::Groups { probe, take: true }, Groups).map(each))
     }
 
-    fn unfinished(&mut self, probe: u32) -> Result<Result<Resource<Batch>, Error>> {
+    fn unfinished(&mut self, probe: u32) -> Fallible<Resource<Batch>> {
         if !self.is_finishing {
             return Ok(Err(Error {
                 kind: ErrorKind::Invalid,
@@ -38,14 +38,14 @@ impl Host for WorkerState {
         Ok(self.turn_to(probe)?.map(|_| Resource::new_own(probe)))
     }
 
-    fn remove(&mut self, probe: u32) -> Result<Result<(), Error>> {
+    fn remove(&mut self, probe: u32) -> Fallible<()> {
         Ok(ask!(self, Question::Remove(probe), Answer::Done => ()))
     }
 }
 
 impl WorkerState {
     /// Makes a probe's unfinished calls the supervisor's batch, and gives their number.
-    fn turn_to(&mut self, probe: u32) -> Result<Result<u32, Error>> {
+    fn turn_to(&mut self, probe: u32) -> Fallible<u32> {
         if let Some((_, size)) = self.unfinished.filter(|(current, _)| *current == probe) {
             return Ok(Ok(size));
         }
@@ -63,11 +63,7 @@ impl WorkerState {
         }
     }
 
-    fn attach(
-        &mut self,
-        request: &RequestHandle,
-        end: impl FnOnce(&mut Request),
-    ) -> Result<Result<u32, Error>> {
+    fn attach(&mut self, request: &RequestHandle, end: impl FnOnce(&mut Request)) -> Fallible<u32> {
         let mut request = self.get(request)?.clone();
         end(&mut request);
         Ok(ask!(self, Question::Attach(request), Answer::Number(id) => u32::try_from(id)?))
@@ -76,13 +72,11 @@ impl WorkerState {
 
 impl HostRequest for WorkerState {
     fn new(&mut self, sites: Vec<u32>) -> Result<RequestHandle> {
-        self.hold(
-            size_of_val(&sites[..]),
-            Request {
-                sites,
-                ..Request::default()
-            },
-        )
+        let request = Request {
+            sites,
+            ..Request::default()
+        };
+        self.hold(size_of_val(&request.sites[..]), request)
     }
 
     fn read(&mut self, request: RequestHandle, value: String) -> Result<()> {
@@ -102,7 +96,7 @@ impl HostRequest for WorkerState {
         Ok(())
     }
 
-    fn stream(&mut self, request: RequestHandle) -> Result<Result<u32, Error>> {
+    fn stream(&mut self, request: RequestHandle) -> Fallible<u32> {
         self.attach(&request, |_| {})
     }
 
@@ -111,7 +105,7 @@ impl HostRequest for WorkerState {
         Ok(())
     }
 
-    fn stand_by(&mut self, request: RequestHandle) -> Result<Result<u32, Error>> {
+    fn stand_by(&mut self, request: RequestHandle) -> Fallible<u32> {
         self.attach(&request, |request| request.stands_by = true)
     }
 
@@ -120,7 +114,7 @@ impl HostRequest for WorkerState {
         request: RequestHandle,
         keys: Vec<String>,
         measure: Option<String>,
-    ) -> Result<Result<u32, Error>> {
+    ) -> Fallible<u32> {
         self.attach(&request, |request| {
             request.tally = Some(TallyRequest { keys, measure })
         })
@@ -136,29 +130,17 @@ impl HostBatch for WorkerState {
         self.select(&batch)
     }
 
-    fn numbers(
-        &mut self,
-        batch: Resource<Batch>,
-        field: String,
-    ) -> Result<Result<Vec<i64>, Error>> {
+    fn numbers(&mut self, batch: Resource<Batch>, field: String) -> Fallible<Vec<i64>> {
         self.select(&batch)?;
         Ok(ask!(self, Question::Numbers(field), Numbers))
     }
 
-    fn texts(
-        &mut self,
-        batch: Resource<Batch>,
-        field: String,
-    ) -> Result<Result<Vec<String>, Error>> {
+    fn texts(&mut self, batch: Resource<Batch>, field: String) -> Fallible<Vec<String>> {
         self.select(&batch)?;
         Ok(ask!(self, Question::Texts(field), Texts))
     }
 
-    fn values(
-        &mut self,
-        batch: Resource<Batch>,
-        field: String,
-    ) -> Result<Result<Vec<Value>, Error>> {
+    fn values(&mut self, batch: Resource<Batch>, field: String) -> Fallible<Vec<Value>> {
         self.select(&batch)?;
         Ok(ask!(self, Question::Values(field), Values).map(each))
     }

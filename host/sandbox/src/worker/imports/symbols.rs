@@ -3,10 +3,11 @@
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use super::{Charged, WorkerState, ask};
+use super::{Charged, Fallible, WorkerState, ask};
 use crate::bindings::probebox::tracing::symbols::{Host, HostQuery};
-use crate::protocol::{Error, Lookup, Member, PAGE, Question, Site, SiteQuery, Source, Variable};
+use crate::protocol::{Lookup, Member, PAGE, Question, Site, SiteQuery, Source, Variable};
 
+#[derive(Default)]
 pub struct QueryCursor {
     query: SiteQuery,
     /// How many matches the recipe has had.
@@ -18,49 +19,31 @@ pub type ChargedQuery = Charged<QueryCursor>;
 type QueryHandle = Resource<ChargedQuery>;
 
 impl Host for WorkerState {
-    fn sources(&mut self, sites: Vec<u32>) -> Result<Result<Vec<Option<Source>>, Error>> {
-        Ok(ask!(
-            self,
-            Question::Lookup(Lookup::Sources(sites)),
-            Sources
-        ))
+    fn sources(&mut self, sites: Vec<u32>) -> Fallible<Vec<Option<Source>>> {
+        let question = Question::Lookup(Lookup::Sources(sites));
+        Ok(ask!(self, question, Sources))
     }
 
-    fn variables(&mut self, site: u32) -> Result<Result<Vec<Variable>, Error>> {
-        Ok(ask!(
-            self,
-            Question::Lookup(Lookup::Variables(site)),
-            Variables
-        ))
+    fn variables(&mut self, site: u32) -> Fallible<Vec<Variable>> {
+        let question = Question::Lookup(Lookup::Variables(site));
+        Ok(ask!(self, question, Variables))
     }
 
-    fn lines(&mut self, place: String) -> Result<Result<Vec<Source>, Error>> {
+    fn lines(&mut self, place: String) -> Fallible<Vec<Source>> {
         Ok(ask!(self, Question::Lookup(Lookup::Lines(place)), Lines))
     }
 
-    fn members(&mut self, type_name: String) -> Result<Result<Vec<Member>, Error>> {
-        Ok(ask!(
-            self,
-            Question::Lookup(Lookup::Members(type_name)),
-            Members
-        ))
+    fn members(&mut self, type_name: String) -> Fallible<Vec<Member>> {
+        let question = Question::Lookup(Lookup::Members(type_name));
+        Ok(ask!(self, question, Members))
     }
 }
 
 impl HostQuery for WorkerState {
     fn new(&mut self, place: String) -> Result<QueryHandle> {
-        let query = SiteQuery {
-            place,
-            ..SiteQuery::default()
-        };
-        self.hold(
-            query.place.len(),
-            QueryCursor {
-                query,
-                position: 0,
-                is_exhausted: false,
-            },
-        )
+        let mut search = QueryCursor::default();
+        search.query.place = place;
+        self.hold(search.query.place.len(), search)
     }
 
     fn or_else(&mut self, search: QueryHandle, place: String) -> Result<()> {
@@ -107,26 +90,18 @@ impl HostQuery for WorkerState {
     }
 
     fn taking(&mut self, search: QueryHandle, type_name: String) -> Result<()> {
-        self.grow(&search, type_name.len())?
-            .query
-            .taking
-            .push(type_name);
+        let search = self.grow(&search, type_name.len())?;
+        search.query.taking.push(type_name);
         Ok(())
     }
 
-    fn next_page(&mut self, search: QueryHandle) -> Result<Result<Vec<Site>, Error>> {
-        let QueryCursor {
-            query,
-            position,
-            is_exhausted,
-        } = self.get(&search)?;
-        if *is_exhausted {
+    fn next_page(&mut self, search: QueryHandle) -> Fallible<Vec<Site>> {
+        let cursor = self.get(&search)?;
+        if cursor.is_exhausted {
             return Ok(Ok(Vec::new()));
         }
-        let lookup = Lookup::Sites {
-            query: query.clone(),
-            start: *position,
-        };
+        let (query, start) = (cursor.query.clone(), cursor.position);
+        let lookup = Lookup::Sites { query, start };
         let page = ask!(self, Question::Lookup(lookup), Sites);
         if let Ok(sites) = &page {
             let search = self.get(&search)?;

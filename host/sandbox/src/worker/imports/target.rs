@@ -2,9 +2,9 @@
 
 use wasmtime::Result;
 
-use super::{WorkerState, ask, certain};
+use super::{Fallible, WorkerState, ask, certain};
 use crate::bindings::probebox::tracing::target::Host;
-use crate::protocol::{Error, Lookup, Question};
+use crate::protocol::{Lookup, Question};
 
 impl Host for WorkerState {
     fn release(&mut self) -> Result<String> {
@@ -15,7 +15,7 @@ impl Host for WorkerState {
         certain(ask!(self, Question::Lookup(Lookup::Architecture), Text))
     }
 
-    fn modules(&mut self) -> Result<Result<Vec<String>, Error>> {
+    fn modules(&mut self) -> Fallible<Vec<String>> {
         Ok(ask!(self, Question::Lookup(Lookup::Modules), Texts))
     }
 }

@@ -27,8 +27,8 @@ const SECOND: u64 = 1_000_000_000;
 
 /// The type of every WASI resource. A handle's value is one of the three above.
 struct WasiResource;
-type WasiHandle = Resource<WasiResource>;
-type WasiStore<'a> = StoreContextMut<'a, WorkerState>;
+type Handle = Resource<WasiResource>;
+type Caller<'a> = StoreContextMut<'a, WorkerState>;
 
 #[derive(Default)]
 pub struct Wasi {
@@ -42,7 +42,7 @@ pub struct Wasi {
 enum StreamError {
     #[component(name = "last-operation-failed")]
     #[expect(dead_code, reason = "the type has to match WASI's")]
-    Failed(WasiHandle),
+    Failed(Handle),
     #[component(name = "closed")]
     Closed,
 }
@@ -90,7 +90,7 @@ pub fn add_to_linker(linker: &mut Linker<WorkerState>, component: &Component) ->
 }
 
 fn define(to: &mut LinkerInstance<WorkerState>, interface: &str, name: &str) -> Result<()> {
-    let handle = |value| move |_: WasiStore, (): ()| Ok((WasiHandle::new_own(value),));
+    let handle = |value| move |_: Caller, (): ()| Ok((Handle::new_own(value),));
     let method = name.strip_prefix("[method]").unwrap_or(name);
     match (interface, method) {
         ("cli/stdout", "get-stdout") => to.func_wrap(name, handle(STDOUT)),
@@ -100,7 +100,7 @@ fn define(to: &mut LinkerInstance<WorkerState>, interface: &str, name: &str) -> 
         }
         // A recipe never exits, so a C library would never flush anything but a terminal.
         ("cli/terminal-stdout", "get-terminal-stdout") => {
-            to.func_wrap(name, |_, (): ()| Ok((Some(WasiHandle::new_own(INERT)),)))
+            to.func_wrap(name, |_, (): ()| Ok((Some(Handle::new_own(INERT)),)))
         }
         ("cli/terminal-stdin", "get-terminal-stdin")
         | ("cli/terminal-stderr", "get-terminal-stderr")
@@ -130,27 +130,26 @@ fn define(to: &mut LinkerInstance<WorkerState>, interface: &str, name: &str) -> 
             constant(to, name, Val::Result(Ok(None)))
         }
         ("io/streams", "input-stream.read" | "input-stream.blocking-read") => to
-            .func_wrap(name, |_, _: (WasiHandle, u64)| {
+            .func_wrap(name, |_, _: (Handle, u64)| {
                 Ok((Err::<Vec<u8>, _>(StreamError::Closed),))
             }),
-        ("io/streams", "input-stream.subscribe" | "output-stream.subscribe") => to
-            .func_wrap(name, |_, _: (WasiHandle,)| {
-                Ok((WasiHandle::new_own(INERT),))
-            }),
+        ("io/streams", "input-stream.subscribe" | "output-stream.subscribe") => {
+            to.func_wrap(name, |_, _: (Handle,)| Ok((Handle::new_own(INERT),)))
+        }
         ("io/poll", "pollable.ready") => constant(to, name, Val::Bool(true)),
-        ("io/poll", "pollable.block") => to.func_wrap(name, |_, _: (WasiHandle,)| Ok(())),
-        ("io/poll", "poll") => to.func_wrap(name, |_, (all,): (Vec<WasiHandle>,)| {
+        ("io/poll", "pollable.block") => to.func_wrap(name, |_, _: (Handle,)| Ok(())),
+        ("io/poll", "poll") => to.func_wrap(name, |_, (all,): (Vec<Handle>,)| {
             Ok((Vec::from_iter(0..all.len() as u32),))
         }),
 
-        ("clocks/monotonic-clock", "now") => to.func_wrap(name, |mut store: WasiStore, (): ()| {
+        ("clocks/monotonic-clock", "now") => to.func_wrap(name, |mut store: Caller, (): ()| {
             Ok((store.data_mut().number(Question::Now)?,))
         }),
         ("clocks/monotonic-clock", "resolution") => constant(to, name, Val::U64(1)),
         ("clocks/monotonic-clock", "subscribe-duration" | "subscribe-instant") => {
             to.func_wrap(name, sleep)
         }
-        ("clocks/wall-clock", "now") => to.func_wrap(name, |mut store: WasiStore, (): ()| {
+        ("clocks/wall-clock", "now") => to.func_wrap(name, |mut store: Caller, (): ()| {
             Ok((Datetime::new(store.data_mut().number(Question::WallClock)?),))
         }),
         ("clocks/wall-clock", "resolution") => {
@@ -158,13 +157,13 @@ fn define(to: &mut LinkerInstance<WorkerState>, interface: &str, name: &str) -> 
         }
 
         ("random/random", "get-random-u64") | ("random/insecure", "get-insecure-random-u64") => to
-            .func_wrap(name, |mut store: WasiStore, (): ()| {
+            .func_wrap(name, |mut store: Caller, (): ()| {
                 Ok((store.data_mut().random()?,))
             }),
         ("random/random", "get-random-bytes")
         | ("random/insecure", "get-insecure-random-bytes") => to.func_wrap(name, random_bytes),
         ("random/insecure-seed", "insecure-seed") => {
-            to.func_wrap(name, |mut store: WasiStore, (): ()| {
+            to.func_wrap(name, |mut store: Caller, (): ()| {
                 let state = store.data_mut();
                 Ok(((state.random()?, state.random()?),))
             })
@@ -194,8 +193,8 @@ fn constant(to: &mut LinkerInstance<WorkerState>, name: &str, value: Val) -> Res
 }
 
 fn write(
-    mut store: WasiStore,
-    (stream, bytes): (WasiHandle, WasmList<u8>),
+    mut store: Caller,
+    (stream, bytes): (Handle, WasmList<u8>),
 ) -> Result<(Result<(), StreamError>,)> {
     if bytes.len() > MAX_MESSAGE_BYTES {
         return Err(Limit::MessageSize.into());
@@ -211,17 +210,17 @@ fn write(
     Ok((Ok(()),))
 }
 
-fn sleep(mut store: WasiStore, (ns,): (u64,)) -> Result<(WasiHandle,)> {
+fn sleep(mut store: Caller, (ns,): (u64,)) -> Result<(Handle,)> {
     let state = store.data_mut();
     if ns > 0 && !std::mem::replace(&mut state.wasi.has_slept, true) {
         state.act(Action::Note(
             "a sleep ends at once; to wait, ask for ticks".into(),
         ))?;
     }
-    Ok((WasiHandle::new_own(INERT),))
+    Ok((Handle::new_own(INERT),))
 }
 
-fn random_bytes(mut store: WasiStore, (length,): (u64,)) -> Result<(Vec<u8>,)> {
+fn random_bytes(mut store: Caller, (length,): (u64,)) -> Result<(Vec<u8>,)> {
     if length > MAX_MESSAGE_BYTES as u64 {
         return Err(Limit::MessageSize.into());
     }
