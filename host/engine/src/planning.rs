@@ -1,22 +1,23 @@
 //! What a run would arm, without arming it.
 
 use anyhow::Result;
-use probebox_debuginfo::{Site, split_definition};
+use probebox_debuginfo::split_definition;
 use probebox_output::Group;
-use probebox_probe::Probe;
+use probebox_probe::{Backend, Probe};
 use probebox_sandbox::protocol::{Answer, Lookup, Request, SiteQuery};
-use probebox_tracefs::{self as tracefs, Features};
 
-use crate::backend::{Backend, Notice};
 use crate::error::{Reply, reply, written};
+use crate::event::attachment::Field;
 use crate::event::router::Router;
 use crate::guest::driver::{Driver, spawn_worker};
 use crate::guest::output::Output;
+use crate::ids::RequestId;
+use crate::mode::{Mode, Notice};
 use crate::report::{Planned, Report, SiteInfo, Stopped, Summary};
-use crate::request::check::{Checked, Origin};
-use crate::request::lower::{Lowered, lower};
+use crate::request::check::FieldOrigin;
+use crate::request::probes::ProbeTable;
 use crate::request::resolver::Resolver;
-use crate::request::spec::Spec;
+use crate::request::spec::ParsedRequest;
 use crate::{Job, Probing};
 
 /// Calls the recipe's `start`, and reports the sites and skips of the probes that it asks for.
@@ -24,16 +25,16 @@ use crate::{Job, Probing};
 pub fn plan(
     job: &Job,
     probing: &Probing<'_>,
-    features: &Features,
+    backend: &impl Backend,
     with_sources: bool,
     report: &mut dyn Report,
 ) -> Result<Summary> {
     let worker = spawn_worker(job)?;
     let resolver = Resolver::new(probing, &job.args, job.budgets.max_sites, with_sources);
-    let mut planner = Planner::new(resolver, features);
+    let mut planner = Planner::new(resolver, backend.unwinds_through_returns());
     let mut sites = 0;
     Driver::new(job, worker, &mut planner, report).start(|imports| {
-        sites = imports.backend.describe(probing, &imports.router)?;
+        sites = imports.mode.describe(backend, &imports.router)?;
         Ok(())
     })?;
     let summary = Summary {
@@ -54,117 +55,96 @@ pub fn define(
     report: &mut dyn Report,
 ) -> Result<Vec<(SiteInfo, Probe)>> {
     let typed = [definition.to_owned()];
-    let features = Features::assumed();
-    let mut planner = Planner::new(Resolver::new(probing, &typed, max_sites, false), &features);
+    let mut planner = Planner::new(Resolver::new(probing, &typed, max_sites, false), true);
     let (place, reads) = split_definition(definition)?;
     let sites = planner.resolver.search(&SiteQuery {
         place,
         inlines,
         ..SiteQuery::default()
     })?;
-    let spec = Spec::parse(Request {
+    let spec = ParsedRequest::parse(Request {
         sites,
         reads,
         ..Request::default()
     })?;
-    let spec = Spec {
-        is_lasting: true,
+    let spec = ParsedRequest {
+        is_persistent: true,
         ..spec
     };
     let added = planner.add(&spec, &mut Router::default());
     Output::new(report).tell(planner.notices())?;
     added?;
-    let infos = planner.resolver.describe(&planner.sites())?;
-    Ok(infos
-        .into_iter()
-        .zip(planner.lowered.into_iter().map(|lowered| lowered.probe))
-        .collect())
+    planner.shown()
 }
 
 struct Planner<'a> {
     resolver: Resolver<'a>,
-    features: &'a Features,
-    /// By tap.
-    checked: Vec<Checked>,
-    lowered: Vec<Lowered>,
+    unwinds_through_returns: bool,
+    probes: ProbeTable,
     planned: Vec<Notice>,
 }
 
 impl<'a> Planner<'a> {
-    fn new(resolver: Resolver<'a>, features: &'a Features) -> Self {
+    fn new(resolver: Resolver<'a>, unwinds_through_returns: bool) -> Self {
         Self {
             resolver,
-            features,
-            checked: Vec::new(),
-            lowered: Vec::new(),
+            unwinds_through_returns,
+            probes: ProbeTable::default(),
             planned: Vec::new(),
         }
     }
 
-    fn add(&mut self, spec: &Spec, router: &mut Router) -> Result<()> {
-        for (tap, checked) in self.resolver.attach(spec, router)? {
-            let lowered = lower(spec, tap, &checked, self.features).into_iter();
-            self.lowered.extend(lowered.filter(|it| !it.is_hidden));
-            self.checked.push(checked);
+    fn add(&mut self, spec: &ParsedRequest, router: &mut Router) -> Result<()> {
+        for (site, checked) in self.resolver.attach(spec, router)? {
+            (self.probes).add(spec, site, checked, self.unwinds_through_returns);
         }
         Ok(())
     }
 
-    fn sites(&self) -> Vec<&Site> {
-        let site = |lowered: &Lowered| {
-            let checked = &self.checked[lowered.tap as usize];
-            checked
-                .exit()
-                .filter(|_| lowered.is_exit(checked))
-                .unwrap_or(checked.site())
-        };
-        self.lowered.iter().map(site).collect()
+    /// Takes the probes that are sites of the recipe's.
+    fn shown(&mut self) -> Result<Vec<(SiteInfo, Probe)>> {
+        let mut probes = Vec::from_iter(std::mem::take(&mut self.probes.pending).into_values());
+        probes.retain(|probe| !self.probes.uses[probe.id].is_hidden);
+        let sites = Vec::from_iter(probes.iter().map(|probe| self.probes.site(probe).0));
+        Ok(self
+            .resolver
+            .describe(&sites)?
+            .into_iter()
+            .zip(probes)
+            .collect())
     }
 
     /// Returns how many sites would be armed.
-    fn describe(&mut self, probing: &Probing<'_>, router: &Router) -> Result<u64> {
-        let probes = self
-            .lowered
-            .iter()
-            .map(|lowered| lowered.probe.clone())
-            .collect();
-        let plan = tracefs::plan(probes, self.features, probing.options)?;
+    fn describe(&mut self, backend: &impl Backend, router: &Router) -> Result<u64> {
+        let shown = self.shown()?;
+        let plan = backend.plan(shown.iter().map(|(_, it)| it.clone()).collect())?;
         let mut refused = Vec::new();
-        for (index, (site, lowered)) in self
-            .resolver
-            .describe(&self.sites())?
-            .into_iter()
-            .zip(&self.lowered)
-            .enumerate()
-        {
-            let description = plan.describe(index);
-            if let Some(detail) = description.refusal {
-                refused.push((router.tap(lowered.tap).site, detail));
-                continue;
-            }
-            let mut texts = description.fetch.into_iter();
-            let checked = &self.checked[lowered.tap as usize];
-            let at_exit = lowered.is_exit(checked);
-            let fetch = checked
-                .slots()
-                .iter()
-                .filter_map(|(field, origin)| match origin {
-                    Origin::Fetch(fetch) if fetch.at_exit == at_exit => {
-                        let text = match (texts.next()?, fetch.access.addend) {
-                            (text, 0) => text,
-                            (text, addend) => format!("{text} {addend:+}"),
-                        };
-                        Some((field.name.to_string(), Ok(text)))
-                    }
-                    Origin::Missing(why) if !at_exit => {
-                        Some((field.name.to_string(), Err(why.clone())))
-                    }
-                    _ => None,
-                });
+        for ((site, probe), description) in shown.into_iter().zip(backend.describe(&plan)) {
+            let attachment = self.probes.first(probe.id);
+            let description = match description {
+                Ok(description) => description,
+                Err(why) => {
+                    refused.push((router.attachment(attachment).site, why));
+                    continue;
+                }
+            };
+            let (mut texts, at_exit) = (description.fetch.into_iter(), self.probes.site(&probe).1);
+            let fetch = |(field, origin): &(Field, FieldOrigin)| {
+                let text = match origin {
+                    FieldOrigin::Fetch(it) if it.at_exit == at_exit => match it.access.addend {
+                        0 => Ok(texts.next()?),
+                        addend => Ok(format!("{} {addend:+}", texts.next()?)),
+                    },
+                    FieldOrigin::Missing(why) if !at_exit => Err(why.clone()),
+                    _ => return None,
+                };
+                Some((field.name.to_string(), text))
+            };
+            let slots = self.probes.checked(attachment).slots();
             let planned = Planned {
-                mechanism: description.mechanism.as_str().into(),
+                mechanism: description.mechanism.into(),
                 definition: description.definition,
-                fetch: fetch.collect(),
+                fetch: slots.iter().filter_map(fetch).collect(),
             };
             self.planned.push(Notice::Site(site, planned));
         }
@@ -173,23 +153,22 @@ impl<'a> Planner<'a> {
     }
 }
 
-impl Backend for Planner<'_> {
+impl Mode for Planner<'_> {
     fn lookup(&mut self, lookup: &Lookup) -> Result<Answer> {
         self.resolver.lookup(lookup)
     }
 
-    fn attach(&mut self, spec: &Spec, router: &mut Router) -> Reply<()> {
+    fn attach(&mut self, spec: &ParsedRequest, router: &mut Router) -> Reply<()> {
         reply(self.add(spec, router))
     }
 
-    fn remove(&mut self, probe: u32, router: &mut Router) -> Result<()> {
-        self.resolver.remove(probe);
-        self.lowered
-            .retain(|lowered| router.tap(lowered.tap).probe != probe);
+    fn remove(&mut self, request: RequestId, router: &mut Router) -> Result<()> {
+        self.resolver.remove(request);
+        (self.probes).abandon(|id, _| router.has_gone(id, request));
         Ok(())
     }
 
-    fn gained(&mut self, _: u32, _: &mut Router) -> Result<Vec<Group>> {
+    fn gained(&mut self, _: RequestId, _: &mut Router) -> Result<Vec<Group>> {
         Ok(Vec::new())
     }
 

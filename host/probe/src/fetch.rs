@@ -10,6 +10,7 @@ pub const X86_64_REGISTERS: &[&str] = &[
 
 /// The word that a fetch starts from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant names its fields")]
 pub enum Base {
     /// By the kernel's name for it, without the `%`.
     Register(#[serde(deserialize_with = "register")] RegisterName),
@@ -17,24 +18,20 @@ pub enum Base {
     Stack,
     /// The kernel's `$argN`, counted from 1.
     Argument(u8),
+    /// The return value.
     Retval,
+    /// A number.
     Constant(u64),
     /// The *address* of a uniquely named symbol, plus an offset. There is always a deref after it:
     /// `@name+N` stands for this base and the first deref together.
-    Symbol {
-        name: String,
-        offset: i64,
-    },
+    Symbol { name: String, offset: i64 },
     /// A run-time address. As with `Symbol`, there is always a deref after it.
     Address(u64),
     /// An address in a program, counted from the probe's own less the probe's offset in the file,
     /// as the kernel's `@+OFFSET` is. There is always a deref after it.
     File(i64),
     /// What lies `offset` bytes into a field of a tracepoint's record.
-    Field {
-        name: String,
-        offset: u16,
-    },
+    Field { name: String, offset: u16 },
     /// The running task's name. It has no derefs, and is a string.
     Comm,
 }
@@ -55,6 +52,7 @@ fn register<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Registe
 /// One read of memory, at the word so far plus `offset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Deref {
+    /// In bytes.
     pub offset: i64,
     /// The memory is the running process's. In a kernel probe, any other deref fails at a user address.
     pub user: bool,
@@ -64,11 +62,10 @@ pub struct Deref {
 
 /// The bytes that are read. `bytes` is 1, 2, 4 or 8.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant names its fields")]
 pub enum FetchType {
-    Scalar {
-        bytes: u8,
-        signed: bool,
-    },
+    /// An integer.
+    Scalar { bytes: u8, signed: bool },
     /// `width` bits, `shift` bits above the lowest bit of a `bytes`-sized integer.
     Bits {
         bytes: u8,
@@ -76,15 +73,10 @@ pub enum FetchType {
         width: u8,
         signed: bool,
     },
-    Array {
-        bytes: u8,
-        signed: bool,
-        count: u8,
-    },
+    /// `count` integers.
+    Array { bytes: u8, signed: bool, count: u8 },
     /// Text up to a NUL. What lies past `limit` bytes is outside its array, and must be cut off.
-    String {
-        limit: Option<u32>,
-    },
+    String { limit: Option<u32> },
 }
 
 impl FetchType {
@@ -105,4 +97,19 @@ impl FetchType {
         bytes: size_of::<usize>() as u8,
         signed: false,
     };
+}
+
+/// A fetch: take `base`, follow `derefs`, and read `shape` at the last one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Read {
+    /// Names the argument in a stand-alone definition, and may be any text.
+    pub name: String,
+    /// Where it starts.
+    pub base: Base,
+    /// Innermost first. Every deref but the last reads a pointer.
+    pub derefs: Vec<Deref>,
+    /// What is read.
+    pub shape: FetchType,
+    /// The last deref, though it is not `user`, may lead to a string at a user address.
+    pub user_too: bool,
 }

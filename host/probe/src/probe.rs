@@ -1,45 +1,80 @@
-//! What a caller asks for: places, reads and filters. None of it names a mechanism.
+//! What the engine asks for. None of it names a mechanism.
 
 use std::fs::File;
 use std::sync::Arc;
 
-use crate::{Base, Deref, FetchType};
+use crate::{Filter, Operand, Read};
+
+/// A probe's number in its run. The engine gives them out, so that several back ends can share a run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ProbeId(pub u32);
+cranelift_entity::entity_impl!(ProbeId);
 
 /// One site to watch, and what to record there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Probe {
+    /// Its hits carry this.
+    pub id: ProbeId,
     /// What people call the site. Usually its function's name, though it may be any text.
     pub name: String,
+    /// Where it fires.
     pub place: Place,
     /// Fire when the function entered at `place` returns.
     pub returns: bool,
     /// Set when `place` is the entry of a loaded function that has an ftrace site.
     pub function: Option<Function>,
+    /// The values of each hit.
     pub reads: Vec<Read>,
+    /// Hits that fail it are not wanted.
     pub filter: Option<Filter>,
     /// Record the kernel's stack.
     pub stack: bool,
     /// In a program, copy the top of the thread's stack.
     pub user_stack: bool,
-    /// Only a total is wanted. Such a probe has no reads, filter or stack.
-    pub count_only: bool,
-    /// Set when the caller joins an entry and a return into one call, which losses then count once.
-    /// The return's probe comes directly after the entry's.
-    pub half: Option<Half>,
-    /// Its hits only add values to another probe's, so they are no calls to count. It has no stack.
-    pub is_aside: bool,
+    /// Set when an entry and a return make one call, which losses then count once.
+    pub pairing: Option<Pairing>,
+    /// What becomes of its hits. A paired call's is with the return.
+    pub sink: Sink,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Half {
+/// A probe's part in a paired call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pairing {
+    /// The call begins.
     Entry,
-    Return,
+    /// The call that began at this probe ends.
+    ReturnOf(ProbeId),
+}
+
+/// What the engine makes of a probe's hits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Sink {
+    /// It needs each one, in time order.
+    Stream,
+    /// The same, but they only add values to another probe's hits, and so are no calls to count.
+    Aside,
+    /// It only counts them, so hits that agree in the keys and the measure may come as one.
+    Tally {
+        /// Those of the tally, and whatever the engine's own filter tests.
+        keys: Vec<Operand>,
+        /// The value whose distribution is kept.
+        measure: Option<Operand>,
+    },
+}
+
+impl Sink {
+    /// A plain count.
+    pub const COUNT: Self = Self::Tally {
+        keys: Vec::new(),
+        measure: None,
+    };
 }
 
 impl Probe {
-    /// A probe that records plain hits.
+    /// A probe that streams plain hits.
     pub fn new(name: impl Into<String>, place: Place) -> Self {
         Self {
+            id: ProbeId::default(),
             name: name.into(),
             place,
             returns: false,
@@ -48,29 +83,31 @@ impl Probe {
             filter: None,
             stack: false,
             user_stack: false,
-            count_only: false,
-            half: None,
-            is_aside: false,
+            pairing: None,
+            sink: Sink::Stream,
         }
+    }
+
+    /// Whether its total is all that is wanted. [`Session::counts`](crate::Session::counts) gives that.
+    pub fn only_counts(&self) -> bool {
+        let records = self.stack || self.user_stack || !self.reads.is_empty();
+        self.sink == Sink::COUNT && !records && self.filter.is_none()
+    }
+
+    /// Whether it is the second half of a paired call.
+    pub fn ends_call(&self) -> bool {
+        matches!(self.pairing, Some(Pairing::ReturnOf(_)))
     }
 
     /// Whether each of its hits stands for a call.
     pub fn counts_as_call(&self) -> bool {
-        self.half != Some(Half::Return) && !self.is_aside
+        !self.ends_call() && self.sink != Sink::Aside
     }
 }
 
-/// A probe's number in its session. Every probe given to `arm` takes the next one, refused or not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ProbeId(pub u32);
-
-impl ProbeId {
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
+/// Where a probe fires.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each variant names its fields")]
 pub enum Place {
     /// `offset` bytes past a symbol whose name is unique in the kernel, or in `module`.
     Code {
@@ -80,10 +117,8 @@ pub enum Place {
     },
     /// A run-time address.
     Address(u64),
-    Tracepoint {
-        group: String,
-        name: String,
-    },
+    /// By its group and name.
+    Tracepoint { group: String, name: String },
     /// Instructions in a program or a library. Running any of them is a hit.
     File {
         file: ProgramFile,
@@ -94,6 +129,7 @@ pub enum Place {
 }
 
 impl Place {
+    /// Whether it is an instruction of the kernel or of a module.
     pub fn is_in_kernel_code(&self) -> bool {
         matches!(self, Self::Code { .. } | Self::Address(_))
     }
@@ -104,6 +140,7 @@ impl Place {
 pub struct ProgramFile {
     /// For people.
     pub path: Arc<str>,
+    /// Open for reading.
     pub file: Arc<File>,
 }
 
@@ -115,68 +152,13 @@ impl PartialEq for ProgramFile {
 
 impl Eq for ProgramFile {}
 
+/// A function that ftrace can hook.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Function {
     /// Every symbol at the function's address: ftrace knows it by just one of them.
     pub names: Vec<String>,
+    /// Unset for the kernel itself.
     pub module: Option<String>,
     /// The run-time address, if known.
     pub address: Option<u64>,
-}
-
-/// A fetch: take `base`, follow `derefs`, and read `shape` at the last one.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Read {
-    /// Names the argument in a stand-alone definition, and may be any text.
-    pub name: String,
-    pub base: Base,
-    /// Innermost first. Every deref but the last reads a pointer.
-    pub derefs: Vec<Deref>,
-    pub shape: FetchType,
-    /// The last deref, though it is not `user`, may lead to a string at a user address.
-    pub user_too: bool,
-}
-
-/// Spares the kernel from recording hits that the caller would discard.
-///
-/// Whatever the kernel cannot test is left out, so more hits may arrive than match, and the caller
-/// tests each again. A comparison with a failed read counts as false, whatever its operator.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Filter {
-    And(Vec<Filter>),
-    Or(Vec<Filter>),
-    Compare {
-        operand: Operand,
-        op: Op,
-        value: Literal,
-    },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operand {
-    /// By its index in the probe's reads.
-    Read(usize),
-    Tid,
-    Cpu,
-    Comm,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Op {
-    Eq,
-    Ne,
-    Lt,
-    Le,
-    Gt,
-    Ge,
-    /// Some bit is set in both.
-    BitAnd,
-    Glob,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Literal {
-    /// Compared as a number with the operand, which is signed or not as its shape says.
-    Int(i128),
-    Text(String),
 }

@@ -1,8 +1,9 @@
 //! Arms probes through tracefs, reads their hits and removes them.
 //!
-//! Callers describe [`Probe`]s, [`plan`] picks a kernel mechanism for each, and a [`Session`] arms
-//! the plan and delivers [`Hit`]s. `docs/mechanisms.md` explains the choices.
+//! [`TracefsBackend`] is the engine's way in. `docs/mechanisms.md` explains its choices.
+#![deny(missing_docs)]
 
+mod backend;
 mod cleanup;
 mod define;
 mod fs;
@@ -14,23 +15,17 @@ mod read;
 mod session;
 mod tasks;
 
+pub use backend::TracefsBackend;
 pub use cleanup::janitor::janitor_main;
 pub use cleanup::run::{clean, leftovers};
 pub use fs::cache::remembered;
 pub use fs::mount::{Features, Tracefs};
 pub use fs::obstacle::Obstacle;
 pub use fs::switches::switched_off;
-pub use mechanism::plan::{Description, Mechanism, Plan, PlanOptions, plan};
-pub use probebox_probe::UserStack;
-pub use probebox_system::monotonic_ns;
-pub use probebox_system::proc::{in_pid_namespace, number_in_proc};
-pub use read::hit::{Context, Hit, Value};
-pub use read::losses::Losses;
-pub use read::merge::{Gaps, Progress};
-pub use session::control::{Control, Load};
-pub use session::outage::Outage;
-pub use session::{Session, SessionOptions};
-pub use tasks::scope::Scope;
+pub use mechanism::plan::{Mechanism, Plan, PlanOptions};
+#[cfg(feature = "bench")]
+pub use read::synthetic::read_files;
+pub use session::TracefsSession;
 
 /// The argument on which the binary must call [`janitor_main`].
 pub const JANITOR_ARGUMENT: &str = "__janitor";

@@ -67,7 +67,7 @@ pub fn add(tracefs: &Tracefs, probes: &[Probe]) -> Result<Vec<Result<String, Str
                 kinds.len() - 1
             });
         let event = EventName::persistent(&probe.name, intern(&mut kinds[at].1, kind));
-        let line = match probe.half {
+        let line = match probe.pairing {
             Some(_) => Err("other functions end in the same instructions, and only a run can tell their returns apart".into()),
             None => silenced(probe, switch).map_or_else(|| line(probe, &event), Err),
         };
@@ -94,6 +94,7 @@ fn alone(probe: &Probe) -> Option<&Place> {
     Some(&probe.place).filter(|place| !matches!(place, Place::Code { .. } | Place::File { .. }))
 }
 
+/// The sites of every persistent event.
 pub fn list(tracefs: &Tracefs) -> Result<Vec<PersistentSite>> {
     let ours = tracefs
         .definitions()?

@@ -1,4 +1,4 @@
-use probebox_probe::{Filter, Literal, Op, Operand};
+use probebox_probe::{Filter, Literal, Op, Operand, Sink};
 use probebox_tests::tracefs::Snapshot;
 use probebox_tests::{command, vm, wait_until, workload};
 
@@ -18,7 +18,7 @@ fn call_each(times: u32) {
 
 fn counting(probe: Probe) -> Probe {
     Probe {
-        count_only: true,
+        sink: Sink::COUNT,
         ..probe
     }
 }
@@ -68,11 +68,9 @@ fn probes_come_and_go_during_a_run_without_disturbing_the_others() {
         call_each(1000);
 
         let mut totals = [0; 5];
-        session
-            .read(usize::MAX, |hit| totals[hit.probe.index()] += 1)
-            .unwrap();
+        hits(&mut session, |hit| totals[hit.probe.0 as usize] += 1);
         for (probe, count) in session.counts().unwrap() {
-            totals[probe.index()] += count;
+            totals[probe.0 as usize] += count;
         }
         assert_eq!(totals, [1, 111, 1, 100, 100], "{mechanism}");
         assert_eq!(session.control().hottest().unwrap()[0].1, 111);
@@ -107,11 +105,7 @@ fn a_count_stays_exact_while_the_first_probe_with_hits_is_added() {
 #[test]
 fn probes_share_a_tracepoint_and_its_filter_passes_what_any_of_them_wants() {
     let sized = |size| {
-        let filter = Filter::Compare {
-            operand: Operand::Read(0),
-            op: Op::Eq,
-            value: Literal::Int(size),
-        };
+        let filter = Filter::Compare(Operand::Read(0), Op::Eq, Literal::Int(size));
         let count = read(
             field("count"),
             &[],

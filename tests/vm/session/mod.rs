@@ -4,13 +4,14 @@ mod changes;
 mod reads;
 
 use std::ops::ControlFlow;
-use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use probebox_probe::{Base, Deref, FetchType, Function, Place, Probe, ProbeId, Read};
-use probebox_tests::symbols::kallsyms;
-use probebox_tracefs::{
-    Hit, Mechanism, PlanOptions, Scope, Session, SessionOptions, Tracefs, Value, plan,
+use probebox_probe::{
+    Backend, Base, Deref, FetchType, Function, Hit, HitBatch, Place, Probe, ProbeId, RawValue,
+    Read, Scope, Session,
 };
+use probebox_tests::symbols::kallsyms;
+use probebox_tracefs::{Mechanism, PlanOptions, Tracefs, TracefsBackend, TracefsSession};
 
 const TEXT: FetchType = FetchType::TEXT;
 const INT: FetchType = FetchType::Scalar {
@@ -18,36 +19,44 @@ const INT: FetchType = FetchType::Scalar {
     signed: true,
 };
 
-fn session() -> Session {
-    let mut janitor = Command::new("probebox");
-    janitor.arg("__janitor");
-    let options = SessionOptions {
-        scope: Scope::Everything,
-        janitor,
-    };
-    Session::create(&Tracefs::open().unwrap(), options).unwrap()
-}
+/// A test has its own process, and one session at a time.
+static NEXT_ID: AtomicU32 = AtomicU32::new(0);
 
-fn try_arm(
-    session: &mut Session,
-    probes: Vec<Probe>,
-    force: Option<Mechanism>,
-) -> Vec<Result<ProbeId, String>> {
-    let plan = plan(
-        probes,
-        Tracefs::open().unwrap().features(),
-        PlanOptions {
+fn backend(force: Option<Mechanism>) -> TracefsBackend {
+    TracefsBackend {
+        tracefs: Some(Tracefs::open().unwrap()),
+        options: PlanOptions {
             force,
             for_process: false,
         },
-    )
-    .unwrap();
-    session
-        .arm(plan, &mut |_, _| ControlFlow::Continue(()))
-        .unwrap()
+        janitor: "probebox".into(),
+    }
 }
 
-fn arm(session: &mut Session, probes: Vec<Probe>) -> Vec<ProbeId> {
+fn session() -> TracefsSession {
+    NEXT_ID.store(0, Ordering::Relaxed);
+    backend(None).open(Scope::Everything).unwrap()
+}
+
+/// Numbers the probes from where the last call left off.
+fn try_arm(
+    session: &mut TracefsSession,
+    mut probes: Vec<Probe>,
+    force: Option<Mechanism>,
+) -> Vec<Result<ProbeId, String>> {
+    for probe in &mut probes {
+        probe.id = ProbeId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
+    }
+    let plan = backend(force).plan(probes.clone()).unwrap();
+    let outcomes = session
+        .arm(plan, &mut |_, _| ControlFlow::Continue(()))
+        .unwrap();
+    (outcomes.into_iter().zip(probes))
+        .map(|(it, probe)| it.map(|()| probe.id))
+        .collect()
+}
+
+fn arm(session: &mut TracefsSession, probes: Vec<Probe>) -> Vec<ProbeId> {
     try_arm(session, probes, None)
         .into_iter()
         .map(Result::unwrap)
@@ -55,18 +64,18 @@ fn arm(session: &mut Session, probes: Vec<Probe>) -> Vec<ProbeId> {
 }
 
 /// What `see` makes of each hit, up to now.
-fn hits<T>(session: &mut Session, mut see: impl FnMut(&Hit) -> T) -> Vec<T> {
-    let mut seen = Vec::new();
-    session.read(usize::MAX, |hit| seen.push(see(hit))).unwrap();
-    seen
+fn hits<T>(session: &mut TracefsSession, mut see: impl FnMut(&Hit) -> T) -> Vec<T> {
+    let mut batch = HitBatch::default();
+    session.read(usize::MAX, &mut batch).unwrap();
+    batch.iter().map(|hit| see(&hit)).collect()
 }
 
 /// A hit's first values, as text. A failed read is `-`.
 fn values(hit: &Hit, count: usize) -> String {
     let show = |index| match hit.value(index) {
         None => "-".to_owned(),
-        Some(Value::Int(number)) => (number as i64).to_string(),
-        Some(Value::Bytes(bytes) | Value::Cut(bytes)) => bytes.escape_ascii().to_string(),
+        Some(RawValue::Int(number)) => (number as i64).to_string(),
+        Some(RawValue::Bytes(bytes) | RawValue::Cut(bytes)) => bytes.escape_ascii().to_string(),
     };
     (0..count).map(show).collect::<Vec<_>>().join(" ")
 }

@@ -67,7 +67,9 @@ fn a_failed_read_gives_nothing_even_where_good_values_were_recorded_before() {
     ];
     for (action, fields) in expected {
         workload(&format!("call {action} 200"));
-        let mut seen = hits(&mut session, |hit| values(hit, [11, 2][hit.probe.index()]));
+        let mut seen = hits(&mut session, |hit| {
+            values(hit, [11, 2][hit.probe.0 as usize])
+        });
         let both = |round| [fields, &fields[..1]].map(|fields| format!("{fields} {round}"));
         let mut rounds: Vec<_> = (0..200).flat_map(both).collect();
         seen.sort();

@@ -37,7 +37,6 @@ pub fn add(args: &args::AddArgs) -> Result<()> {
             },
         )?,
         grants: &grants,
-        options: Default::default(),
     };
     let mut printer = RunPrinter::for_plan(Form::Text, args.strict.strict, &grants);
     let definition = args.definition.join(" ");

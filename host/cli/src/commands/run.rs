@@ -4,10 +4,11 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use probebox_engine::{Job, Probing, Recording, Subject, Tracing};
+use probebox_engine::{Job, Probing, Recording, Tracing};
 use probebox_policy::{BudgetFlags, Grants, Policy, Recipe};
+use probebox_probe::Scope;
 use probebox_process::{ProgramContext, Programs};
-use probebox_tracefs::{Features, Mechanism, PlanOptions, Tracefs};
+use probebox_tracefs::{Mechanism, PlanOptions, Tracefs, TracefsBackend};
 
 use crate::operator::command::StoppedChild;
 use crate::operator::signals::Signals;
@@ -30,15 +31,12 @@ pub fn run(args: &args::RunArgs) -> Result<()> {
         target: &target::live(&args.files, &tracefs, &policy)?,
         programs: &programs(args, None)?,
         grants: &grants,
-        options: plan_options(args),
     };
     let tracing = Tracing {
-        tracefs: &tracefs,
-        subject: match (args.pid, &args.cgroup) {
-            (Some(pid), _) => Subject::Process(pid),
-            (_, Some(path)) => Subject::Cgroup(path.clone()),
-            _ if traces_command(args) => Subject::Command,
-            _ => Subject::Everything,
+        scope: match (args.pid, &args.cgroup) {
+            (Some(pid), _) => Some(Scope::Process(pid)),
+            (_, Some(path)) => Some(Scope::Cgroup(path.clone())),
+            _ => (!traces_command(args)).then_some(Scope::Everything),
         },
         operator: invoking_ids()?,
         duration: args.duration,
@@ -52,8 +50,17 @@ pub fn run(args: &args::RunArgs) -> Result<()> {
     // Forked before the run begins, so that it holds none of its descriptors, its lock or its signal handlers.
     let fork = |line| StoppedChild::fork(line, args.format.json).map(|it| Box::new(it) as _);
     let command = args.command.as_deref().map(fork).transpose()?;
+    let backend = backend(args, Some(tracefs));
     let signals = Box::<Signals>::default();
-    let outcome = probebox_engine::run(&job, &probing, tracing, command, signals, &mut printer);
+    let outcome = probebox_engine::run(
+        &job,
+        &probing,
+        &backend,
+        &tracing,
+        command,
+        signals,
+        &mut printer,
+    );
     printer.judge(outcome)
 }
 
@@ -68,14 +75,10 @@ pub fn plan(
     grants.assume_manifest();
     grants.admit()?;
     let (target, tracefs) = target::for_reading(&args.files, root.root.as_deref())?;
-    let features = tracefs
-        .as_ref()
-        .map_or_else(Features::assumed, |tracefs| tracefs.features().clone());
     let probing = Probing {
         target: &target,
         programs: &programs(args, root.root.clone())?,
         grants: &grants,
-        options: plan_options(args),
     };
     let form = if *definitions {
         Form::Definitions
@@ -83,8 +86,13 @@ pub fn plan(
         form(&args.format)
     };
     let mut printer = RunPrinter::for_plan(form, args.strict.strict, &grants);
-    let outcome =
-        probebox_engine::plan(&job, &probing, &features, form == Form::Json, &mut printer);
+    let outcome = probebox_engine::plan(
+        &job,
+        &probing,
+        &backend(args, tracefs),
+        form == Form::Json,
+        &mut printer,
+    );
     printer.judge(outcome)
 }
 
@@ -184,8 +192,9 @@ fn form(format: &args::FormatArgs) -> Form {
     if format.json { Form::Json } else { Form::Text }
 }
 
-fn plan_options(args: &args::RunArgs) -> PlanOptions {
-    PlanOptions {
+/// The one place that picks a back end.
+fn backend(args: &args::RunArgs, tracefs: Option<Tracefs>) -> TracefsBackend {
+    let options = PlanOptions {
         force: match args.mechanism {
             args::MechanismArg::Auto => None,
             args::MechanismArg::Kprobe => Some(Mechanism::Kprobe),
@@ -193,5 +202,10 @@ fn plan_options(args: &args::RunArgs) -> PlanOptions {
             args::MechanismArg::Ftrace => Some(Mechanism::Ftrace),
         },
         for_process: args.pid.is_some() || traces_command(args),
+    };
+    TracefsBackend {
+        tracefs,
+        options,
+        janitor: "/proc/self/exe".into(),
     }
 }

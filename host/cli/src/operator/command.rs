@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
 use anyhow::{Context, Result};
-use probebox_engine::Command;
+use probebox_engine::TracedCommand;
 use probebox_system::proc;
 use rustix::process::{Gid, Pid, Signal, Uid, WaitId, WaitIdOptions};
 use uzers::os::unix::UserExt;
@@ -72,7 +72,7 @@ impl StoppedChild {
     }
 }
 
-impl Command for StoppedChild {
+impl TracedCommand for StoppedChild {
     fn pid(&self) -> Pid {
         self.pid
     }

@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::ids::AttachmentId;
+
 /// What a slot holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
+pub(crate) enum DatumKind {
     Null,
     Bool,
     Signed,
@@ -23,15 +25,15 @@ pub(crate) enum Kind {
 /// One value of one event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Datum<'a> {
-    pub kind: Kind,
+    pub kind: DatumKind,
     pub number: u64,
     pub text: &'a str,
 }
 
 impl<'a> Datum<'a> {
-    pub const NULL: Self = Self::number(Kind::Null, 0);
+    pub const NULL: Self = Self::number(DatumKind::Null, 0);
 
-    pub const fn number(kind: Kind, number: u64) -> Self {
+    pub const fn number(kind: DatumKind, number: u64) -> Self {
         Self {
             kind,
             number,
@@ -39,7 +41,7 @@ impl<'a> Datum<'a> {
         }
     }
 
-    pub const fn text(kind: Kind, text: &'a str) -> Self {
+    pub const fn text(kind: DatumKind, text: &'a str) -> Self {
         Self {
             kind,
             number: 0,
@@ -50,8 +52,8 @@ impl<'a> Datum<'a> {
     /// The value, if it is one that may be ordered and added.
     pub fn quantity(self) -> Option<i128> {
         match self.kind {
-            Kind::Signed | Kind::Name => Some((self.number as i64).into()),
-            Kind::Bool | Kind::Unsigned | Kind::Hex => Some(self.number.into()),
+            DatumKind::Signed | DatumKind::Name => Some((self.number as i64).into()),
+            DatumKind::Bool | DatumKind::Unsigned | DatumKind::Hex => Some(self.number.into()),
             _ => None,
         }
     }
@@ -59,8 +61,9 @@ impl<'a> Datum<'a> {
 
 /// What every event has. Recordings hold it under these names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Head {
-    pub tap: u32,
+pub(crate) struct EventHead {
+    #[serde(rename = "tap")]
+    pub attachment: AttachmentId,
     pub time_ns: u64,
     pub cpu: u32,
     pub pid: u32,
@@ -68,8 +71,8 @@ pub(crate) struct Head {
 }
 
 #[derive(Clone, Copy)]
-struct Entry {
-    head: Head,
+struct PackedEvent {
+    head: EventHead,
     /// Its text starts here, with the command name unless it shares an earlier event's. Each slot's
     /// text starts at the end of the last.
     text_start: u32,
@@ -78,20 +81,20 @@ struct Entry {
 }
 
 #[derive(Clone, Copy)]
-struct Slot {
+struct PackedDatum {
     number: u64,
     text_end: u32,
-    kind: Kind,
+    kind: DatumKind,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Batch {
-    entries: Vec<Entry>,
-    slots: Vec<Slot>,
+pub(crate) struct EventBatch {
+    entries: Vec<PackedEvent>,
+    slots: Vec<PackedDatum>,
     text: String,
 }
 
-impl Batch {
+impl EventBatch {
     pub fn len(&self) -> usize {
         self.entries.len()
     }
@@ -104,10 +107,10 @@ impl Batch {
 
     /// Starts an event, to which `push` adds values.
     #[inline]
-    pub fn begin(&mut self, head: Head, comm: &str) {
+    pub fn begin(&mut self, head: EventHead, comm: &str) {
         let text_start = self.text.len() as u32;
         self.text.push_str(comm);
-        self.entries.push(Entry {
+        self.entries.push(PackedEvent {
             head,
             text_start,
             comm: (text_start, self.text.len() as u32),
@@ -117,11 +120,11 @@ impl Batch {
 
     /// Starts an event on the last one's CPU and thread.
     #[inline]
-    pub fn begin_like_last(&mut self, tap: u32, time_ns: u64) {
+    pub fn begin_like_last(&mut self, attachment: AttachmentId, time_ns: u64) {
         let last = self.entries.last().expect("an event came before");
-        self.entries.push(Entry {
-            head: Head {
-                tap,
+        self.entries.push(PackedEvent {
+            head: EventHead {
+                attachment,
                 time_ns,
                 ..last.head
             },
@@ -137,7 +140,7 @@ impl Batch {
         if !datum.text.is_empty() {
             self.text.push_str(datum.text);
         }
-        self.slots.push(Slot {
+        self.slots.push(PackedDatum {
             number: datum.number,
             text_end: self.text.len() as u32,
             kind: datum.kind,
@@ -145,7 +148,12 @@ impl Batch {
     }
 
     /// Adds a whole event.
-    pub fn add<'d>(&mut self, head: Head, comm: &str, data: impl IntoIterator<Item = Datum<'d>>) {
+    pub fn add<'d>(
+        &mut self,
+        head: EventHead,
+        comm: &str,
+        data: impl IntoIterator<Item = Datum<'d>>,
+    ) {
         self.begin(head, comm);
         data.into_iter().for_each(|datum| self.push(datum));
     }
@@ -160,38 +168,40 @@ impl Batch {
     }
 
     #[inline]
-    pub fn row(&self, index: usize) -> Row<'_> {
+    pub fn row(&self, index: usize) -> EventRow<'_> {
         let entry = &self.entries[index];
         let next = self.entries.get(index + 1);
         let end = next.map_or(self.slots.len(), |next| next.first_slot as usize);
-        Row {
+        EventRow {
             entry,
             slots: &self.slots[entry.first_slot as usize..end],
             text: &self.text,
         }
     }
 
-    /// The tap of each run of events that have the same one.
-    pub fn taps(&self) -> impl Iterator<Item = u32> {
-        let runs = self.entries.chunk_by(|a, b| a.head.tap == b.head.tap);
-        runs.map(|run| run[0].head.tap)
+    /// The attachment of each run of events that have the same one.
+    pub fn attachments(&self) -> impl Iterator<Item = AttachmentId> {
+        let runs = self
+            .entries
+            .chunk_by(|a, b| a.head.attachment == b.head.attachment);
+        runs.map(|run| run[0].head.attachment)
     }
 
-    pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = EventRow<'_>> {
         (0..self.len()).map(|index| self.row(index))
     }
 }
 
 /// One event of a batch.
 #[derive(Clone, Copy)]
-pub(crate) struct Row<'a> {
-    entry: &'a Entry,
-    slots: &'a [Slot],
+pub(crate) struct EventRow<'a> {
+    entry: &'a PackedEvent,
+    slots: &'a [PackedDatum],
     text: &'a str,
 }
 
-impl<'a> Row<'a> {
-    pub fn head(self) -> Head {
+impl<'a> EventRow<'a> {
+    pub fn head(self) -> EventHead {
         self.entry.head
     }
 

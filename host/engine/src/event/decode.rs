@@ -4,15 +4,15 @@ use std::fmt::Write;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use probebox_debuginfo::{AddressRisk, Base, FetchType, Target, ValueFormat};
-use probebox_tracefs::Value as Raw;
+use probebox_probe::RawValue;
 
-use crate::event::batch::{Batch, Datum, Kind};
+use crate::event::batch::{Datum, DatumKind, EventBatch};
 use crate::event::errno;
 use crate::event::kernel_symbols::KernelSymbols;
 use crate::event::mask::Mask;
-use crate::request::check::{Fetch, Item};
+use crate::request::check::{ArrayItem, CheckedRead};
 
-pub(crate) struct Decoder<'a> {
+pub(crate) struct ValueDecoder<'a> {
     mask: Mask,
     symbols: KernelSymbols<'a>,
     text: String,
@@ -35,7 +35,7 @@ fn little_endian(bytes: &[u8]) -> u64 {
         .rfold(0, |word, &byte| word << 8 | u64::from(byte))
 }
 
-impl<'a> Decoder<'a> {
+impl<'a> ValueDecoder<'a> {
     pub fn new(target: &'a Target) -> Self {
         Self {
             mask: Mask::new(target.arch()),
@@ -45,9 +45,14 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    pub fn value(&mut self, fetch: &Fetch, raw: Option<Raw<'_>>, batch: &mut Batch) {
+    pub fn value(
+        &mut self,
+        fetch: &CheckedRead,
+        raw: Option<RawValue<&[u8]>>,
+        batch: &mut EventBatch,
+    ) {
         self.text.clear();
-        if let (AddressRisk::AmongBytes { .. }, Some(Raw::Bytes(bytes) | Raw::Cut(bytes))) =
+        if let (AddressRisk::AmongBytes { .. }, Some(RawValue::Bytes(bytes) | RawValue::Cut(bytes))) =
             (fetch.risk, &raw)
             && let offset = match (fetch.access.derefs.last(), &fetch.access.base) {
                 (Some(deref), _) => deref.offset,
@@ -57,40 +62,45 @@ impl<'a> Decoder<'a> {
             && let Some(token) = self.mask.token_among(bytes, offset)
         {
             self.made_token = true;
-            return batch.push(Datum::number(Kind::Token, token));
+            return batch.push(Datum::number(DatumKind::Token, token));
         }
         let (kind, number) = match (raw, fetch.access.shape) {
-            (Some(Raw::Int(word)), FetchType::Scalar { bytes, signed }) => self.scalar(
+            (Some(RawValue::Int(word)), FetchType::Scalar { bytes, signed }) => self.scalar(
                 fetch,
                 word.wrapping_add_signed(fetch.access.addend),
                 bytes * 8,
                 signed,
             ),
-            (Some(Raw::Int(word)), FetchType::Bits { width, signed, .. }) => {
+            (Some(RawValue::Int(word)), FetchType::Bits { width, signed, .. }) => {
                 self.scalar(fetch, word, width, signed)
             }
-            (Some(Raw::Bytes(bytes)), FetchType::String { .. }) => {
-                return batch.push(Datum::text(Kind::Text, &String::from_utf8_lossy(bytes)));
+            (Some(RawValue::Bytes(bytes)), FetchType::String { .. }) => {
+                return batch.push(Datum::text(
+                    DatumKind::Text,
+                    &String::from_utf8_lossy(bytes),
+                ));
             }
-            (Some(Raw::Cut(bytes)), _) => {
+            (Some(RawValue::Cut(bytes)), _) => {
                 self.text.extend([&*String::from_utf8_lossy(bytes), "…"]);
-                (Kind::Text, 0)
+                (DatumKind::Text, 0)
             }
-            (Some(Raw::Bytes(items)), FetchType::Array { bytes, signed, .. }) => match fetch.item {
-                Some(Item {
-                    offset,
-                    bytes,
-                    signed,
-                }) => {
-                    let word = little_endian(&items[offset.into()..][..bytes.into()]);
-                    self.scalar(fetch, word, bytes * 8, signed)
+            (Some(RawValue::Bytes(items)), FetchType::Array { bytes, signed, .. }) => {
+                match fetch.item {
+                    Some(ArrayItem {
+                        offset,
+                        bytes,
+                        signed,
+                    }) => {
+                        let word = little_endian(&items[offset.into()..][..bytes.into()]);
+                        self.scalar(fetch, word, bytes * 8, signed)
+                    }
+                    None => {
+                        self.array(fetch, items, bytes, signed);
+                        (DatumKind::Label, 0)
+                    }
                 }
-                None => {
-                    self.array(fetch, items, bytes, signed);
-                    (Kind::Label, 0)
-                }
-            },
-            _ => (Kind::Null, 0),
+            }
+            _ => (DatumKind::Null, 0),
         };
         batch.push(Datum {
             kind,
@@ -100,9 +110,19 @@ impl<'a> Decoder<'a> {
     }
 
     /// Appends the value's name to `text`, if it has one.
-    fn scalar(&mut self, fetch: &Fetch, word: u64, bits: u8, signed: bool) -> (Kind, u64) {
+    fn scalar(
+        &mut self,
+        fetch: &CheckedRead,
+        word: u64,
+        bits: u8,
+        signed: bool,
+    ) -> (DatumKind, u64) {
         let (unsigned, extended) = (extend(word, bits, false), extend(word, bits, signed));
-        let decimal = if signed { Kind::Signed } else { Kind::Unsigned };
+        let decimal = if signed {
+            DatumKind::Signed
+        } else {
+            DatumKind::Unsigned
+        };
         let token = self.mask.token(unsigned, fetch.risk);
         if fetch.format == ValueFormat::Symbol
             && !fetch.in_program
@@ -112,17 +132,17 @@ impl<'a> Decoder<'a> {
             if frame.offset != 0 {
                 let _ = write!(self.text, "+{:#x}", frame.offset);
             }
-            return (Kind::Label, token.unwrap_or(unsigned));
+            return (DatumKind::Label, token.unwrap_or(unsigned));
         }
         if let Some(token) = token {
             self.made_token = true;
-            return (Kind::Token, token);
+            return (DatumKind::Token, token);
         }
         let mut named = |name: Option<&str>, otherwise, number| {
             self.text.push_str(name.unwrap_or_default());
             (
                 if name.is_some() {
-                    Kind::Name
+                    DatumKind::Name
                 } else {
                     otherwise
                 },
@@ -130,32 +150,34 @@ impl<'a> Decoder<'a> {
             )
         };
         match &fetch.format {
-            ValueFormat::Hex | ValueFormat::Pointer | ValueFormat::Symbol => (Kind::Hex, unsigned),
-            ValueFormat::Bool if unsigned <= 1 => (Kind::Bool, unsigned),
+            ValueFormat::Hex | ValueFormat::Pointer | ValueFormat::Symbol => {
+                (DatumKind::Hex, unsigned)
+            }
+            ValueFormat::Bool if unsigned <= 1 => (DatumKind::Bool, unsigned),
             ValueFormat::Enum(cases) => {
                 let case = cases.iter().find(|(value, _)| *value == extended as i64);
                 named(case.map(|(_, name)| &**name), decimal, extended)
             }
             ValueFormat::Errno => match extend(word, bits, true) as i64 {
                 // In a program, this says only that the cause is in `errno`.
-                -1 if fetch.in_program => (Kind::Signed, u64::MAX),
+                -1 if fetch.in_program => (DatumKind::Signed, u64::MAX),
                 error if (-errno::MAX..0).contains(&error) => {
-                    named(errno::name(-error), Kind::Signed, error as u64)
+                    named(errno::name(-error), DatumKind::Signed, error as u64)
                 }
-                _ => (Kind::Signed, 0),
+                _ => (DatumKind::Signed, 0),
             },
             ValueFormat::Char => {
                 let _ = write!(self.text, "{}", (unsigned as u8).escape_ascii());
-                (Kind::Name, extended)
+                (DatumKind::Name, extended)
             }
             ValueFormat::BigEndian => (
-                Kind::Unsigned,
+                DatumKind::Unsigned,
                 unsigned.swap_bytes() >> (64 - bits.next_multiple_of(8)),
             ),
             ValueFormat::Ipv4 => {
                 let address = Ipv4Addr::from((unsigned as u32).to_le_bytes());
                 let _ = write!(self.text, "{address}");
-                (Kind::Name, address.to_bits().into())
+                (DatumKind::Name, address.to_bits().into())
             }
             ValueFormat::Decimal | ValueFormat::Bool | ValueFormat::Text | ValueFormat::Ipv6 => {
                 (decimal, extended)
@@ -163,7 +185,7 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    fn array(&mut self, fetch: &Fetch, items: &[u8], bytes: u8, signed: bool) {
+    fn array(&mut self, fetch: &CheckedRead, items: &[u8], bytes: u8, signed: bool) {
         let _ = match (
             &fetch.format,
             <[u8; 4]>::try_from(items),

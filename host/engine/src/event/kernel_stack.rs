@@ -2,7 +2,7 @@
 
 use probebox_debuginfo::{Placement, Site, Target};
 
-use crate::event::batch::{Datum, Kind};
+use crate::event::batch::{Datum, DatumKind};
 use crate::event::kernel_symbols::KernelSymbols;
 
 const UNKNOWN: &str = "[unknown]";
@@ -105,6 +105,6 @@ impl<'a> KernelStacks<'a> {
                 self.text.extend(["\n", name]);
             }
         }
-        Datum::text(Kind::Stack, &self.text)
+        Datum::text(DatumKind::Stack, &self.text)
     }
 }

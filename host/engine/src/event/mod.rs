@@ -1,7 +1,9 @@
 //! From the kernel's hits to what a recipe sees: `collect` decodes, masks and pairs them, and
 //! `router` filters them into a batch or a tally.
 
+pub mod attachment;
 pub mod batch;
+mod builder;
 pub mod collect;
 mod decode;
 pub mod errno;
@@ -13,4 +15,3 @@ mod pairing;
 pub mod router;
 pub mod shown;
 pub mod tally;
-pub mod tap;

@@ -7,6 +7,8 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
+use crate::ids::{AttachmentId, RequestId};
+
 /// How far the stack pointer has risen when the kernel reports a return, the likeliest first.
 const KERNEL_RETURNS: [u64; 3] = [8, 0, 16];
 /// Two of the kernel's stacks have at least a guard page between them.
@@ -19,17 +21,17 @@ const MAX_OPEN: usize = 1 << 18;
 
 /// Whose calls nest: one probe's, in one thread.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Thread {
-    probe: u32,
+pub(crate) struct CallNest {
+    request: RequestId,
     tid: u32,
     idle_cpu: u32,
 }
 
-impl Thread {
-    pub fn new(probe: u32, tid: u32, cpu: u32) -> Self {
+impl CallNest {
+    pub fn new(request: RequestId, tid: u32, cpu: u32) -> Self {
         // Every CPU's idle task has the id 0.
         Self {
-            probe,
+            request,
             tid,
             idle_cpu: if tid == 0 { cpu } else { 0 },
         }
@@ -38,8 +40,8 @@ impl Thread {
 
 /// Where a call is, or a return.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Frame {
-    pub tap: u32,
+pub(crate) struct CallFrame {
+    pub attachment: AttachmentId,
     pub pid: u32,
     pub stack_pointer: u64,
     pub in_program: bool,
@@ -47,28 +49,28 @@ pub(crate) struct Frame {
     pub return_address: u64,
 }
 
-pub(crate) struct Call<T> {
-    pub frame: Frame,
+pub(crate) struct OpenCall<T> {
+    pub frame: CallFrame,
     pub stamp_ns: u64,
     /// How many calls enclose it.
     pub depth: usize,
     /// Its thread has entered another call in its place.
     pub is_replaced: bool,
     pub saved: T,
-    thread: Thread,
+    thread: CallNest,
     /// The calls that it took the place of, the oldest first.
     replaced: Vec<Self>,
 }
 
-pub(crate) struct Pairing<T> {
-    open: HashMap<Frame, Call<T>>,
+pub(crate) struct OpenCalls<T> {
+    open: HashMap<CallFrame, OpenCall<T>>,
     /// The calls that each thread seems to be inside, the outermost first.
-    nests: HashMap<Thread, Vec<Frame>>,
+    nests: HashMap<CallNest, Vec<CallFrame>>,
     /// Calls that were forgotten before they returned, to bound memory.
     pub dropped: u64,
 }
 
-impl<T> Default for Pairing<T> {
+impl<T> Default for OpenCalls<T> {
     fn default() -> Self {
         Self {
             open: HashMap::default(),
@@ -78,26 +80,27 @@ impl<T> Default for Pairing<T> {
     }
 }
 
-impl<T> Pairing<T> {
+impl<T> OpenCalls<T> {
     /// Returns an earlier call that this one shows to be over, without a return.
     pub fn enter(
         &mut self,
-        thread: Thread,
-        frame: Frame,
+        thread: CallNest,
+        frame: CallFrame,
         stamp_ns: u64,
         saved: T,
-    ) -> Option<Call<T>> {
+    ) -> Option<OpenCall<T>> {
         if self.open.len().max(self.nests.len()) >= MAX_OPEN {
             self.forget_oldest();
         }
         let nest = self.nests.entry(thread).or_default();
         // A call deeper in the stack does not enclose this one. One at the same depth may have made a
         // tail call. In the kernel, one on another stack has been interrupted.
-        let is_apart = |outer: &Frame| match frame.stack_pointer.checked_sub(outer.stack_pointer) {
-            None => false,
-            Some(0) => outer.tap == frame.tap,
-            Some(above) => frame.in_program || above < SAME_STACK,
-        };
+        let is_apart =
+            |outer: &CallFrame| match frame.stack_pointer.checked_sub(outer.stack_pointer) {
+                None => false,
+                Some(0) => outer.attachment == frame.attachment,
+                Some(above) => frame.in_program || above < SAME_STACK,
+            };
         let from = nest.len().saturating_sub(LOOK_BACK);
         let over = nest[from..].iter().position(is_apart);
         let mut depth = over.map_or(nest.len(), |at| from + at);
@@ -106,7 +109,7 @@ impl<T> Pairing<T> {
         }
         nest.truncate(depth);
         nest.push(frame);
-        let call = Call {
+        let call = OpenCall {
             frame,
             stamp_ns,
             depth,
@@ -135,9 +138,9 @@ impl<T> Pairing<T> {
     }
 
     /// The call that returns.
-    pub fn leave(&mut self, at: Frame) -> Option<Call<T>> {
+    pub fn leave(&mut self, at: CallFrame) -> Option<OpenCall<T>> {
         let rises: &[u64] = if at.in_program { &[0] } else { &KERNEL_RETURNS };
-        let entered = |rise: &u64| Frame {
+        let entered = |rise: &u64| CallFrame {
             stack_pointer: at.stack_pointer.wrapping_sub(*rise),
             ..at
         };
@@ -159,12 +162,12 @@ impl<T> Pairing<T> {
         Some(call)
     }
 
-    pub fn innermost(&self, thread: Thread) -> Option<&Call<T>> {
+    pub fn innermost(&self, thread: CallNest) -> Option<&OpenCall<T>> {
         self.open.get(self.nests.get(&thread)?.last()?)
     }
 
     /// Every call that has not returned, the oldest first, and whether its thread seems to be inside it.
-    pub fn take_open(&mut self) -> Vec<(Call<T>, bool)> {
+    pub fn take_open(&mut self) -> Vec<(OpenCall<T>, bool)> {
         let mut calls = Vec::new();
         for (frame, mut call) in self.open.drain() {
             calls.extend(call.replaced.drain(..).map(|call| (call, false)));
@@ -188,7 +191,7 @@ impl<T> Pairing<T> {
             }
         }
         let is_open =
-            |thread: &Thread, frame| self.open.get(&frame).is_some_and(|it| it.thread == *thread);
+            |thread: &CallNest, frame| self.open.get(&frame).is_some_and(|it| it.thread == *thread);
         (self.nests).retain(|thread, nest| nest.iter().any(|&frame| is_open(thread, frame)));
     }
 }
@@ -199,9 +202,9 @@ mod tests {
 
     const STACK: u64 = 0xffff_c900_0000_4000;
 
-    fn frame(tap: u32, stack_pointer: u64) -> Frame {
-        Frame {
-            tap,
+    fn frame(attachment: u32, stack_pointer: u64) -> CallFrame {
+        CallFrame {
+            attachment: AttachmentId(attachment),
             pid: 7,
             stack_pointer,
             in_program: stack_pointer < 1 << 47,
@@ -209,24 +212,28 @@ mod tests {
         }
     }
 
-    fn enter(pairing: &mut Pairing<()>, tap: u32, stamp_ns: u64, stack_pointer: u64) {
+    fn enter(pairing: &mut OpenCalls<()>, attachment: u32, stamp_ns: u64, stack_pointer: u64) {
         pairing.enter(
-            Thread::new(0, 7, 0),
-            frame(tap, stack_pointer),
+            CallNest::new(RequestId(0), 7, 0),
+            frame(attachment, stack_pointer),
             stamp_ns,
             (),
         );
     }
 
-    fn leave(pairing: &mut Pairing<()>, tap: u32, stack_pointer: u64) -> Option<(u64, usize)> {
-        let mut at = frame(tap, stack_pointer);
+    fn leave(
+        pairing: &mut OpenCalls<()>,
+        attachment: u32,
+        stack_pointer: u64,
+    ) -> Option<(u64, usize)> {
+        let mut at = frame(attachment, stack_pointer);
         at.stack_pointer += if at.in_program { 0 } else { 8 };
         pairing.leave(at).map(|call| (call.stamp_ns, call.depth))
     }
 
     #[test]
     fn recursion_interrupts_and_tail_calls_nest() {
-        let pairing = &mut Pairing::default();
+        let pairing = &mut OpenCalls::default();
         let interrupt_stack = STACK + 0x8000;
         enter(pairing, 0, 1, STACK);
         enter(pairing, 0, 2, STACK - 64);
@@ -241,7 +248,7 @@ mod tests {
 
     #[test]
     fn a_missed_return_or_entry_spoils_no_other_call() {
-        let pairing = &mut Pairing::default();
+        let pairing = &mut OpenCalls::default();
         enter(pairing, 0, 1, STACK);
         enter(pairing, 0, 2, STACK - 64);
         enter(pairing, 0, 3, STACK - 64);
@@ -258,7 +265,7 @@ mod tests {
 
     #[test]
     fn coroutines_return_in_any_order_and_recursion_has_no_limit() {
-        let pairing = &mut Pairing::default();
+        let pairing = &mut OpenCalls::default();
         let stacks = (1..2000).map(|n| 0x7000_0000 - (n << 16));
         stacks
             .clone()
@@ -271,7 +278,7 @@ mod tests {
 
     #[test]
     fn an_exception_out_of_deep_recursion_leaves_no_depth_behind() {
-        let pairing = &mut Pairing::default();
+        let pairing = &mut OpenCalls::default();
         let top = 0x7000_0000;
         (0..3 * LOOK_BACK as u64).for_each(|depth| enter(pairing, 0, 1, top - 64 * depth));
         enter(pairing, 0, 2, top);
@@ -280,11 +287,11 @@ mod tests {
 
     #[test]
     fn every_call_is_open_or_counted_however_many_never_return() {
-        let pairing = &mut Pairing::default();
+        let pairing = &mut OpenCalls::default();
         let calls = 2 * MAX_OPEN as u64;
         for n in 0..calls {
             pairing.enter(
-                Thread::new(0, n as u32 + 1, 0),
+                CallNest::new(RequestId(0), n as u32 + 1, 0),
                 frame(0, STACK + (n << 15)),
                 n,
                 (),

@@ -1,52 +1,47 @@
 //! Sends each event where its probe asked: through the filter, then to the recipe or into a tally.
 
 use anyhow::Result;
+use cranelift_entity::PrimaryMap;
 use probebox_diagnostic::refused;
 use probebox_output::Group;
 
-use crate::event::batch::{Batch, Datum, Head, Row};
+use crate::event::attachment::{Attachment, Selector};
+use crate::event::batch::{Datum, EventBatch, EventRow};
 use crate::event::fallback::Fallbacks;
 use crate::event::shown::{Cell, Event};
 use crate::event::tally::Tally;
-use crate::event::tap::{Selector, Tap};
 use crate::filter::EventFilter;
-use crate::request::spec::Spec;
+use crate::ids::{AttachmentId, RequestId};
+use crate::request::spec::ParsedRequest;
 
 const MAX_UNFINISHED: usize = 1000;
 
+/// Owns the run's requests and their attachments.
 #[derive(Default)]
 pub(crate) struct Router {
     /// The streamed events that the recipe is about to get. An event is built on its end, and
     /// `route` takes it off again unless it belongs there.
-    pub batch: Batch,
-    /// Events that passed their filter.
+    pub batch: EventBatch,
+    /// The hits that some request wanted. Whoever routes them counts them, since one can make several events.
     pub hits: u64,
-    routes: Vec<Route>,
-    sinks: Vec<Sink>,
+    attachments: PrimaryMap<AttachmentId, (Attachment, Selectors)>,
+    requests: PrimaryMap<RequestId, RequestState>,
     tally_bytes: usize,
     fallbacks: Fallbacks,
 }
 
-struct Route {
-    tap: Tap,
+/// Where an attachment's events have the fields that its request names.
+struct Selectors {
     condition: Vec<Selector>,
     keys: Vec<Selector>,
     measure: Option<Selector>,
 }
 
-impl Route {
-    #[inline]
-    fn passes(&self, sink: &Sink, row: Row<'_>) -> bool {
-        let get = |field: usize| self.tap.get(row, self.condition[field]);
-        sink.condition.as_ref().is_none_or(|it| it.holds(get))
-    }
-}
-
-struct Sink {
+struct RequestState {
     condition: Option<EventFilter>,
     tallies: Option<Tallies>,
     removed: bool,
-    unfinished: Batch,
+    unfinished: EventBatch,
 }
 
 #[derive(Default)]
@@ -57,132 +52,128 @@ struct Tallies {
 }
 
 impl Router {
-    pub fn next_probe(&self) -> u32 {
-        self.sinks.len() as u32
+    pub fn next_request(&self) -> RequestId {
+        self.requests.next_key()
     }
 
-    pub fn next_tap(&self) -> u32 {
-        self.routes.len() as u32
+    pub fn next_attachment(&self) -> AttachmentId {
+        self.attachments.next_key()
     }
 
-    pub fn add(&mut self, spec: &Spec, taps: Vec<Tap>) {
-        self.fallbacks.add(self.next_probe(), &spec.request);
+    pub fn add(&mut self, spec: &ParsedRequest, attachments: Vec<Attachment>) {
+        self.fallbacks.add(self.next_request(), &spec.request);
         let tally = spec.request.tally.as_ref();
-        for tap in taps {
-            let select = |names: &[String]| names.iter().map(|name| tap.selector(name)).collect();
-            self.routes.push(Route {
-                condition: select(
-                    spec.condition
-                        .as_ref()
-                        .map_or(&[], |condition| &condition.fields),
-                ),
+        for it in attachments {
+            let select = |names: &[String]| names.iter().map(|name| it.selector(name)).collect();
+            let selectors = Selectors {
+                condition: select(spec.tested()),
                 keys: select(tally.map_or(&[], |tally| &tally.keys)),
-                measure: tally.and_then(|tally| Some(tap.selector(tally.measure.as_ref()?))),
-                tap,
-            });
+                measure: tally.and_then(|tally| Some(it.selector(tally.measure.as_ref()?))),
+            };
+            self.attachments.push((it, selectors));
         }
-        self.sinks.push(Sink {
+        self.requests.push(RequestState {
             condition: spec.condition.clone(),
             tallies: tally.map(|_| Tallies::default()),
             removed: false,
-            unfinished: Batch::default(),
+            unfinished: EventBatch::default(),
         });
     }
 
-    pub fn is_armed(&self, probe: u32) -> bool {
-        self.sinks
-            .get(probe as usize)
-            .is_some_and(|sink| !sink.removed)
+    pub fn exists(&self, request: RequestId) -> bool {
+        self.requests.is_valid(request)
     }
 
-    pub fn remove(&mut self, probe: u32) {
-        let sink = &mut self.sinks[probe as usize];
-        (sink.removed, sink.condition) = (true, None);
+    pub fn is_armed(&self, request: RequestId) -> bool {
+        self.requests.get(request).is_some_and(|it| !it.removed)
     }
 
-    /// Whether every event of a tap goes to the recipe.
-    pub fn streams_all(&self, tap: u32) -> bool {
-        let sink = &self.sinks[self.tap(tap).probe as usize];
-        sink.condition.is_none() && sink.tallies.is_none() && !sink.removed
+    /// Whether an attachment's request has been removed, or is the one that is about to be.
+    pub fn has_gone(&self, id: AttachmentId, leaving: RequestId) -> bool {
+        let request = self.attachment(id).request;
+        request == leaving || !self.is_armed(request)
     }
 
-    /// Takes events that all go to the recipe, in exchange for the empty batch.
-    pub fn swap_batch(&mut self, events: &mut Batch) {
-        self.hits += events.len() as u64;
-        std::mem::swap(&mut self.batch, events);
+    pub fn remove(&mut self, request: RequestId) {
+        let state = &mut self.requests[request];
+        (state.removed, state.condition) = (true, None);
     }
 
-    /// Deals with the last event of the batch, which stands for `count` like it.
-    pub fn route(&mut self, count: u64) {
-        let tap_of = |tap: u32| &self.routes[tap as usize].tap;
-        if self.fallbacks.take(&mut self.batch, tap_of) {
-            return;
+    /// Whether every event of an attachment goes to the recipe.
+    pub fn streams_all(&self, id: AttachmentId) -> bool {
+        let state = &self.requests[self.attachment(id).request];
+        state.condition.is_none() && state.tallies.is_none() && !state.removed
+    }
+
+    #[inline]
+    fn passes(&self, row: EventRow<'_>) -> bool {
+        let (attachment, selectors) = &self.attachments[row.head().attachment];
+        let state = &self.requests[attachment.request];
+        let get = |field: usize| attachment.get(row, selectors.condition[field]);
+        state.condition.as_ref().is_none_or(|it| it.holds(get))
+    }
+
+    /// Deals with the last event of the batch, which stands for `count` like it. Says whether it was wanted.
+    pub fn route(&mut self, count: u64) -> bool {
+        if self
+            .fallbacks
+            .take(&mut self.batch, |id| &self.attachments[id].0)
+        {
+            return false;
         }
         let last = self.batch.len() - 1;
         let row = self.batch.row(last);
-        let route = &self.routes[row.head().tap as usize];
-        let sink = &mut self.sinks[route.tap.probe as usize];
-        let get = |selector: Selector| route.tap.get(row, selector);
-        if !sink.removed && route.passes(sink, row) {
-            self.hits += count;
-            let Some(Tallies { fresh, .. }) = &mut sink.tallies else {
-                return;
-            };
-            let measure = route.measure.map(|selector| get(selector).quantity());
-            if measure != Some(None) {
-                let measure = measure
-                    .flatten()
-                    .map(|value| i64::try_from(value).unwrap_or(i64::MAX));
-                let before = fresh.bytes();
-                fresh.add(
-                    route.keys.iter().map(|&key| Cell::from(get(key))),
-                    count,
-                    measure,
-                );
-                self.tally_bytes += fresh.bytes() - before;
+        let (attachment, selectors) = &self.attachments[row.head().attachment];
+        let is_wanted = self.passes(row) && !self.requests[attachment.request].removed;
+        match &mut self.requests[attachment.request].tallies {
+            _ if !is_wanted => {}
+            None => return true,
+            Some(Tallies { fresh, .. }) => {
+                let get = |&selector: &Selector| attachment.get(row, selector);
+                let measure = selectors.measure.as_ref().map(|it| get(it).quantity());
+                if measure != Some(None) {
+                    let measure =
+                        (measure.flatten()).map(|it| i64::try_from(it).unwrap_or(i64::MAX));
+                    let before = fresh.bytes();
+                    fresh.add(
+                        selectors.keys.iter().map(get).map(Cell::from),
+                        count,
+                        measure,
+                    );
+                    self.tally_bytes += fresh.bytes() - before;
+                }
             }
         }
         self.batch.truncate(last);
+        is_wanted
     }
 
     /// Takes the last event off the batch, and says whether it passes its filter.
     pub fn test_last(&mut self) -> bool {
         let last = self.batch.len() - 1;
-        let row = self.batch.row(last);
-        let route = &self.routes[row.head().tap as usize];
-        let passes = route.passes(&self.sinks[route.tap.probe as usize], row);
+        let passes = self.passes(self.batch.row(last));
         self.batch.truncate(last);
         passes
     }
 
-    /// Moves the last event of the batch to its probe's list of calls that are still running.
+    /// Takes the last event off the batch. If it is wanted, it joins its request's unfinished calls.
     pub fn keep_unfinished(&mut self) {
         let last = self.batch.len() - 1;
         let row = self.batch.row(last);
-        let sink = &mut self.sinks[self.routes[row.head().tap as usize].tap.probe as usize];
-        if !sink.removed && sink.unfinished.len() < MAX_UNFINISHED {
-            sink.unfinished.add(row.head(), row.comm(), row.data());
+        let (passes, request) = (
+            self.passes(row),
+            self.attachment(row.head().attachment).request,
+        );
+        let state = &mut self.requests[request];
+        if passes && !state.removed && state.unfinished.len() < MAX_UNFINISHED {
+            state.unfinished.add(row.head(), row.comm(), row.data());
         }
         self.batch.truncate(last);
     }
 
-    /// The oldest calls of a paired probe that were running when the run ended, the oldest first.
-    pub fn take_unfinished(&mut self, probe: u32) -> Batch {
-        std::mem::take(&mut self.sinks[probe as usize].unfinished)
-    }
-
-    /// Adds hits that the kernel counted.
-    pub fn route_total(&mut self, tap: u32, count: u64) {
-        if count > 0 {
-            self.batch.begin(
-                Head {
-                    tap,
-                    ..Head::default()
-                },
-                "",
-            );
-            self.route(count);
-        }
+    /// The oldest calls of a paired request that were running when the run ended, the oldest first.
+    pub fn unfinished(&self, request: RequestId) -> &EventBatch {
+        &self.requests[request].unfinished
     }
 
     pub fn check_memory(&self, limit: u64) -> Result<()> {
@@ -190,24 +181,25 @@ impl Router {
             return Ok(());
         }
         Err(refused(format!(
-            "the recipe's tallies outgrew the memory limit of {} MiB\nhelp: count by fewer distinct keys, or raise --max-memory",
+            "the recipe's tallies outgrew the memory limit of {} MiB",
             limit >> 20
         ))
+        .help("count by fewer distinct keys, or raise --max-memory")
         .into())
     }
 
-    pub fn is_tally(&self, probe: u32) -> bool {
-        self.sinks
-            .get(probe as usize)
-            .is_some_and(|sink| sink.tallies.is_some())
+    pub fn is_tally(&self, request: RequestId) -> bool {
+        self.requests
+            .get(request)
+            .is_some_and(|state| state.tallies.is_some())
     }
 
     fn change_tallies<T: Default>(
         &mut self,
-        probe: u32,
+        request: RequestId,
         change: impl FnOnce(&mut Tallies) -> T,
     ) -> T {
-        let Some(tallies) = &mut self.sinks[probe as usize].tallies else {
+        let Some(tallies) = &mut self.requests[request].tallies else {
             return T::default();
         };
         self.tally_bytes -= tallies.fresh.bytes() + tallies.settled.bytes();
@@ -217,30 +209,32 @@ impl Router {
     }
 
     /// What a tally gained since the last call.
-    pub fn take_fresh(&mut self, probe: u32) -> Vec<Group> {
-        self.change_tallies(probe, |tallies| std::mem::take(&mut tallies.fresh).groups())
+    pub fn take_fresh(&mut self, request: RequestId) -> Vec<Group> {
+        self.change_tallies(request, |tallies| {
+            std::mem::take(&mut tallies.fresh).groups()
+        })
     }
 
-    pub fn settle(&mut self, probe: u32, groups: &[Group]) {
-        self.change_tallies(probe, |tallies| {
+    pub fn settle(&mut self, request: RequestId, groups: &[Group]) {
+        self.change_tallies(request, |tallies| {
             groups.iter().for_each(|group| tallies.settled.merge(group))
         });
     }
 
-    pub fn groups(&mut self, probe: u32, take: bool) -> Vec<Group> {
-        self.change_tallies(probe, |tallies| match take {
+    pub fn groups(&mut self, request: RequestId, take: bool) -> Vec<Group> {
+        self.change_tallies(request, |tallies| match take {
             true => std::mem::take(&mut tallies.settled).groups(),
             false => tallies.settled.groups(),
         })
     }
 
-    pub fn tap(&self, tap: u32) -> &Tap {
-        &self.routes[tap as usize].tap
+    pub fn attachment(&self, attachment: AttachmentId) -> &Attachment {
+        &self.attachments[attachment].0
     }
 
     pub fn event(&self, position: usize) -> Event<'_> {
         let row = self.batch.row(position);
-        Event::new(self.tap(row.head().tap), row)
+        Event::new(self.attachment(row.head().attachment), row)
     }
 
     /// One field of every event in the batch, unless no probe has a field of that name.
@@ -249,22 +243,22 @@ impl Router {
         let common = Selector::common(name);
         let mut column = Vec::with_capacity(self.batch.len());
         for row in self.batch.rows() {
-            let id = row.head().tap;
-            let (_, tap, selector) = match last {
+            let id = row.head().attachment;
+            let (_, attachment, selector) = match last {
                 Some(known @ (same, _, _)) if same == id => known,
                 _ => {
-                    let tap = self.tap(id);
-                    let selector = common.unwrap_or_else(|| tap.selector(name));
+                    let attachment = self.attachment(id);
+                    let selector = common.unwrap_or_else(|| attachment.selector(name));
                     exists |= selector != Selector::Absent;
-                    *last.insert((id, tap, selector))
+                    *last.insert((id, attachment, selector))
                 }
             };
-            column.push(convert(tap.get(row, selector)));
+            column.push(convert(attachment.get(row, selector)));
         }
         let elsewhere = || {
-            self.routes
-                .iter()
-                .any(|route| route.tap.selector(name) != Selector::Absent)
+            self.attachments
+                .values()
+                .any(|(it, _)| it.selector(name) != Selector::Absent)
         };
         (exists || elsewhere()).then_some(column)
     }

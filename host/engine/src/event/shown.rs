@@ -2,10 +2,14 @@
 
 use probebox_output::Value;
 
-use crate::event::batch::{Datum, Kind, Row};
-use crate::event::tap::Tap;
+use crate::event::attachment::Attachment;
+use crate::event::batch::{Datum, DatumKind, EventRow};
 
 /// An event that the recipe chose to print.
+#[expect(
+    missing_docs,
+    reason = "the fields that every event has, under their own names"
+)]
 pub struct Event<'a> {
     pub time_ns: u64,
     pub cpu: u32,
@@ -14,12 +18,12 @@ pub struct Event<'a> {
     pub comm: &'a str,
     pub function: &'a str,
     pub returns: bool,
-    tap: &'a Tap,
-    row: Row<'a>,
+    attachment: &'a Attachment,
+    row: EventRow<'a>,
 }
 
 impl<'a> Event<'a> {
-    pub(crate) fn new(tap: &'a Tap, row: Row<'a>) -> Self {
+    pub(crate) fn new(attachment: &'a Attachment, row: EventRow<'a>) -> Self {
         let head = row.head();
         Self {
             time_ns: head.time_ns,
@@ -27,23 +31,25 @@ impl<'a> Event<'a> {
             pid: head.pid,
             tid: head.tid,
             comm: row.comm(),
-            function: &tap.function,
-            returns: tap.returns,
-            tap,
+            function: &attachment.function,
+            returns: attachment.returns,
+            attachment,
             row,
         }
     }
 
     /// The values that the recipe read, by name.
     pub fn values(&self) -> impl Iterator<Item = (&'a str, Cell<'a>)> {
-        let fields = self.tap.fields.iter().zip(self.row.data());
+        let fields = self.attachment.fields.iter().zip(self.row.data());
         fields
             .filter(|(field, _)| field.shown)
             .map(|(field, datum)| (&*field.name, datum.into()))
     }
 }
 
+/// One value of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the plain types")]
 pub enum Cell<'a> {
     Null,
     Bool(bool),
@@ -61,14 +67,14 @@ pub enum Cell<'a> {
 impl<'a> From<Datum<'a>> for Cell<'a> {
     fn from(Datum { kind, number, text }: Datum<'a>) -> Self {
         match kind {
-            Kind::Null => Self::Null,
-            Kind::Bool => Self::Bool(number != 0),
-            Kind::Signed => Self::Signed(number as i64),
-            Kind::Unsigned => Self::Unsigned(number),
-            Kind::Hex | Kind::Token => Self::Hex(number),
-            Kind::Text => Self::Text(text),
-            Kind::Name | Kind::Label => Self::Name(text),
-            Kind::Stack => Self::Stack(text),
+            DatumKind::Null => Self::Null,
+            DatumKind::Bool => Self::Bool(number != 0),
+            DatumKind::Signed => Self::Signed(number as i64),
+            DatumKind::Unsigned => Self::Unsigned(number),
+            DatumKind::Hex | DatumKind::Token => Self::Hex(number),
+            DatumKind::Text => Self::Text(text),
+            DatumKind::Name | DatumKind::Label => Self::Name(text),
+            DatumKind::Stack => Self::Stack(text),
         }
     }
 }

@@ -79,7 +79,7 @@ impl Tally {
             .expect("the group was just made")
     }
 
-    /// Adds `count` events. Only a single event has a measure.
+    /// Adds `count` equal events.
     pub fn add<'a>(
         &mut self,
         key: impl Iterator<Item = Cell<'a>> + Clone,
@@ -89,8 +89,8 @@ impl Tally {
         let totals = self.totals(key);
         totals.count += count;
         if let Some(value) = measure {
-            totals.widen(value, value, value);
-            self.bytes += totals.fill(value, 1);
+            totals.widen(value.saturating_mul(count as i64), value, value);
+            self.bytes += totals.fill(value, count);
         }
     }
 

@@ -9,7 +9,7 @@ mod parse;
 use probebox_glob::Glob;
 pub(crate) use probebox_probe::Op;
 
-use crate::event::batch::{Datum, Kind};
+use crate::event::batch::{Datum, DatumKind};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Constant {
@@ -92,23 +92,25 @@ impl Comparison {
     pub fn truth(&self, datum: Datum<'_>) -> Option<bool> {
         let has_text = matches!(
             datum.kind,
-            Kind::Text | Kind::Name | Kind::Label | Kind::Stack
+            DatumKind::Text | DatumKind::Name | DatumKind::Label | DatumKind::Stack
         );
         match &self.literal {
-            _ if datum.kind == Kind::Null => None,
+            _ if datum.kind == DatumKind::Null => None,
             Constant::Glob(glob) => Some(has_text && glob.matches(datum.text)),
             Constant::Text(text) => Some((has_text && datum.text == text) == (self.op == Op::Eq)),
             &Constant::Int(wanted) => {
                 let value = match (datum.quantity(), self.op) {
                     (Some(value), _) => value,
-                    (None, Op::Eq | Op::Ne) if matches!(datum.kind, Kind::Token | Kind::Label) => {
+                    (None, Op::Eq | Op::Ne)
+                        if matches!(datum.kind, DatumKind::Token | DatumKind::Label) =>
+                    {
                         datum.number.into()
                     }
                     (None, _) => return None,
                 };
                 // An error pointer is shown as a large number, and is asked for as a negative one.
-                let equal =
-                    value == wanted || (datum.kind == Kind::Hex && datum.number == wanted as u64);
+                let equal = value == wanted
+                    || (datum.kind == DatumKind::Hex && datum.number == wanted as u64);
                 Some(match self.op {
                     Op::Eq => equal,
                     Op::Ne => !equal,
@@ -131,15 +133,15 @@ mod tests {
     fn holds(text: &str) -> bool {
         let condition = EventFilter::parse(&[text.into()]).unwrap().unwrap();
         condition.holds(|field| match &*condition.fields[field] {
-            "skb->len" => Datum::number(Kind::Unsigned, 1500),
+            "skb->len" => Datum::number(DatumKind::Unsigned, 1500),
             "$retval" => Datum {
-                kind: Kind::Name,
+                kind: DatumKind::Name,
                 number: -2i64 as u64,
                 text: "ENOENT",
             },
-            "$duration" => Datum::number(Kind::Unsigned, 1_500_000),
-            "$comm" => Datum::text(Kind::Text, "kworker/0:1"),
-            "sk" => Datum::number(Kind::Token, 1 << 60),
+            "$duration" => Datum::number(DatumKind::Unsigned, 1_500_000),
+            "$comm" => Datum::text(DatumKind::Text, "kworker/0:1"),
+            "sk" => Datum::number(DatumKind::Token, 1 << 60),
             _ => Datum::NULL,
         })
     }

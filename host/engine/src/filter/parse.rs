@@ -174,7 +174,7 @@ mod tests {
     use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
-    use crate::event::batch::{Datum, Kind};
+    use crate::event::batch::{Datum, DatumKind};
 
     #[test]
     fn a_malformed_filter_is_refused_with_its_cause() {
@@ -219,7 +219,7 @@ mod tests {
         #[test]
         fn a_filter_means_what_it_does_in_c((text, truth) in condition()) {
             let condition = EventFilter::parse(&[text]).unwrap().unwrap();
-            prop_assert_eq!(condition.holds(|_| Datum::number(Kind::Signed, 7)), truth);
+            prop_assert_eq!(condition.holds(|_| Datum::number(DatumKind::Signed, 7)), truth);
         }
 
         #[test]

@@ -6,7 +6,7 @@ use probebox_sandbox::protocol::{ErrorKind, Export};
 use probebox_sandbox::{Limits, Worker};
 
 use crate::Job;
-use crate::backend::{Backend, Source};
+use crate::mode::{Mode, EventSource};
 use crate::error::written;
 use crate::guest::imports::Imports;
 use crate::guest::output::Output;
@@ -34,16 +34,16 @@ pub(crate) struct Driver<'a, B> {
     imports: Imports<'a, B>,
 }
 
-impl<'a, B: Backend> Driver<'a, B> {
+impl<'a, B: Mode> Driver<'a, B> {
     pub fn new(
         job: &'a Job,
         worker: Worker,
-        backend: &'a mut B,
+        mode: &'a mut B,
         report: &'a mut dyn Report,
     ) -> Self {
         Self {
             worker,
-            imports: Imports::new(job, backend, Output::new(report)),
+            imports: Imports::new(job, mode, Output::new(report)),
         }
     }
 
@@ -83,19 +83,19 @@ impl<'a, B: Backend> Driver<'a, B> {
 
     fn tell(&mut self) -> Result<()> {
         let output = &mut self.imports.output;
-        output.tell(self.imports.backend.notices())?;
+        output.tell(self.imports.mode.notices())?;
         output.release(&self.imports.router)?;
         output.flush()
     }
 }
 
-impl<B: Source> Driver<'_, B> {
+impl<B: EventSource> Driver<'_, B> {
     /// The whole run, up to its summary.
     pub fn trace(mut self) -> Result<Summary> {
         let mut begun = false;
         let started = self.start(|imports| {
             let report = &mut *imports.output.report;
-            let info = imports.backend.begin(&mut imports.router, report)?;
+            let info = imports.mode.begin(&mut imports.router, report)?;
             imports.zero_unix_ns = info.start_unix_ns;
             begun = true;
             written(report.run(&info))
@@ -112,11 +112,11 @@ impl<B: Source> Driver<'_, B> {
             Err(error) if DiagnosticKind::Refused.is(&error) => (Stopped::Refused, Err(error)),
             Err(error) => (Stopped::Failed, Err(error)),
         };
-        let (backend, output) = (self.imports.backend, &mut self.imports.output);
-        backend.halt();
-        let summary = backend.account(stopped, &mut self.imports.router);
+        let (mode, output) = (self.imports.mode, &mut self.imports.output);
+        mode.halt();
+        let summary = mode.account(stopped, &mut self.imports.router);
         let summary = summary.and_then(|summary| {
-            let told = output.tell(backend.notices());
+            let told = output.tell(mode.notices());
             match told.and(written(output.report.summary(&summary))) {
                 Err(error) if !DiagnosticKind::OutputClosed.is(&error) => Err(error),
                 _ => Ok(summary),
@@ -126,16 +126,16 @@ impl<B: Source> Driver<'_, B> {
     }
 
     fn follow(&mut self) -> Result<Stopped> {
-        let sites = self.imports.backend.armed();
+        let sites = self.imports.mode.armed();
         self.imports.output.report.phase(Phase::Tracing { sites });
         let stopped = loop {
             let imports = &mut self.imports;
             // Without probes or ticks, nothing would ever call the recipe again.
-            if imports.stop || (imports.ticks.is_none() && imports.backend.armed() == 0) {
+            if imports.stop || (imports.ticks.is_none() && imports.mode.armed() == 0) {
                 break Stopped::Recipe;
             }
             let until = imports.ticks.map_or(u64::MAX, |ticks| ticks.due);
-            let step = imports.backend.step(until, &mut imports.router)?;
+            let step = imports.mode.step(until, &mut imports.router)?;
             imports.now = step.now;
             imports
                 .router
@@ -151,10 +151,10 @@ impl<B: Source> Driver<'_, B> {
             if self.tick_is_due() && !self.imports.stop {
                 self.call(Export::Tick)?;
             }
-            self.imports.backend.commit(&mut self.imports.router)?;
+            self.imports.mode.commit(&mut self.imports.router)?;
             self.tell()?;
         };
-        self.imports.backend.halt();
+        self.imports.mode.halt();
         self.call(Export::Finish)?;
         self.tell()?;
         Ok(stopped)

@@ -1,21 +1,23 @@
 //! The supervisor's side of a recipe's imports.
 
-use std::collections::hash_map::Entry;
-
 use anyhow::Result;
-use foldhash::HashMap;
+use foldhash::HashSet;
 use probebox_debuginfo::split_definition;
 use probebox_diagnostic::{invalid, refused};
 use probebox_sandbox::protocol::{Action, Answer, Definition, Error, Host, Question, Request};
 
 use crate::Job;
-use crate::backend::Backend;
 use crate::error::{Reply, invalid_call, reply};
+<<<<<<< HEAD
 use crate::event::batch::{Batch, Datum};
+=======
+>>>>>>> 2a88b29 (Put the kernel behind one seam, and read it on threads)
 use crate::event::router::Router;
 use crate::event::shown::Cell;
 use crate::guest::output::Output;
-use crate::request::spec::Spec;
+use crate::ids::RequestId;
+use crate::mode::Mode;
+use crate::request::spec::ParsedRequest;
 
 const SHORTEST_TICK_NS: u64 = 10_000_000;
 /// Removed and failed requests count too, since something is kept of each.
@@ -23,7 +25,7 @@ const MAX_REQUESTS: u32 = 16_384;
 
 pub(crate) struct Imports<'a, B> {
     pub job: &'a Job,
-    pub backend: &'a mut B,
+    pub mode: &'a mut B,
     pub output: Output<'a>,
     pub router: Router,
     pub now: u64,
@@ -36,8 +38,7 @@ pub(crate) struct Imports<'a, B> {
     pub last_error: String,
     requests: u32,
     standing_by: Vec<u32>,
-    /// By probe. A backend gives them only once.
-    unfinished: HashMap<u32, Batch>,
+    asked_for_unfinished: HashSet<RequestId>,
 }
 
 #[derive(Clone, Copy)]
@@ -46,13 +47,13 @@ pub(crate) struct Ticks {
     pub due: u64,
 }
 
-impl<'a, B: Backend> Imports<'a, B> {
-    pub fn new(job: &'a Job, backend: &'a mut B, output: Output<'a>) -> Self {
+impl<'a, B: Mode> Imports<'a, B> {
+    pub fn new(job: &'a Job, mode: &'a mut B, output: Output<'a>) -> Self {
         Self {
-            zero_unix_ns: backend.launch_unix_ns(),
-            seed: backend.launch_unix_ns(),
+            zero_unix_ns: mode.launch_unix_ns(),
+            seed: mode.launch_unix_ns(),
             job,
-            backend,
+            mode,
             output,
             router: Router::default(),
             now: 0,
@@ -61,7 +62,7 @@ impl<'a, B: Backend> Imports<'a, B> {
             last_error: String::new(),
             requests: 0,
             standing_by: Vec::new(),
-            unfinished: HashMap::default(),
+            asked_for_unfinished: HashSet::default(),
         }
     }
 
@@ -73,7 +74,7 @@ impl<'a, B: Backend> Imports<'a, B> {
             );
             return Err(refused(message).into());
         }
-        let spec = match Spec::parse(request) {
+        let spec = match ParsedRequest::parse(request) {
             Ok(spec) => spec,
             Err(error) => return Ok(Err(invalid_call(error))),
         };
@@ -86,8 +87,8 @@ impl<'a, B: Backend> Imports<'a, B> {
                 "no probe with the id {other} stands by"
             ))));
         }
-        let probe = self.router.next_probe();
-        let attached = self.backend.attach(&spec, &mut self.router)?;
+        let RequestId(probe) = self.router.next_request();
+        let attached = self.mode.attach(&spec, &mut self.router)?;
         if attached.is_ok() && spec.request.stands_by {
             self.standing_by.push(probe);
         }
@@ -115,30 +116,30 @@ impl<'a, B: Backend> Imports<'a, B> {
             Question::Now => Ok(Answer::Number(self.now)),
             Question::WallClock => Ok(Answer::Number(self.zero_unix_ns.saturating_add(self.now))),
             Question::Seed => Ok(Answer::Number(self.seed)),
-            Question::Lookup(lookup) => Ok(self.backend.lookup(&lookup)?),
+            Question::Lookup(lookup) => Ok(self.mode.lookup(&lookup)?),
             Question::Parse(text) => reply(split_definition(&text))?
                 .map(|(place, values)| Answer::Definition(Definition { place, values })),
             Question::Attach(request) => self.attach(request)?,
-            Question::Groups { probe, take } if router.is_tally(probe) => {
-                let gained = self.backend.gained(probe, router)?;
+            Question::Groups { probe, take } if router.is_tally(RequestId(probe)) => {
+                let probe = RequestId(probe);
+                let gained = self.mode.gained(probe, router)?;
                 router.settle(probe, &gained);
                 Ok(Answer::Groups(router.groups(probe, take)))
             }
             Question::Groups { probe, .. } => Err(invalid_call(format!(
                 "there is no tally with the id {probe}"
             ))),
-            Question::Remove(probe) if router.is_armed(probe) => {
-                self.backend.remove(probe, router)?;
-                router.remove(probe);
+            Question::Remove(probe) if router.is_armed(RequestId(probe)) => {
+                self.mode.remove(RequestId(probe), router)?;
+                router.remove(RequestId(probe));
                 Ok(Answer::Done)
             }
-            Question::Unfinished(probe) if probe < router.next_probe() => {
-                let calls = match self.unfinished.entry(probe) {
-                    Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => new.insert(self.backend.unfinished(probe, router)?),
-                };
-                router.batch.clone_from(calls);
-                Ok(Answer::Number(calls.len() as u64))
+            Question::Unfinished(probe) if router.exists(RequestId(probe)) => {
+                if self.asked_for_unfinished.insert(RequestId(probe)) {
+                    self.mode.find_unfinished(RequestId(probe), router)?;
+                }
+                router.batch = router.unfinished(RequestId(probe)).clone();
+                Ok(Answer::Number(router.batch.len() as u64))
             }
             Question::Remove(probe) | Question::Unfinished(probe) => Err(invalid_call(format!(
                 "there is no probe with the id {probe}"
@@ -156,6 +157,7 @@ impl<'a, B: Backend> Imports<'a, B> {
     }
 }
 
+<<<<<<< HEAD
 fn column<T>(router: &Router, field: &str, convert: impl Fn(Datum) -> T) -> Result<Vec<T>, Error> {
     router.column(field, convert).ok_or_else(|| {
         let missing = invalid(format!("no probe has a field `{field}`"));
@@ -164,6 +166,9 @@ fn column<T>(router: &Router, field: &str, convert: impl Fn(Datum) -> T) -> Resu
 }
 
 impl<B: Backend> Host for Imports<'_, B> {
+=======
+impl<B: Mode> Host for Imports<'_, B> {
+>>>>>>> 2a88b29 (Put the kernel behind one seam, and read it on threads)
     fn answer(&mut self, question: Question) -> Result<Answer> {
         let answer = self.reply_to(question)?.unwrap_or_else(Answer::Failed);
         if let Answer::Failed(error) = &answer {

@@ -6,9 +6,9 @@ use probebox_diagnostic::refused;
 use probebox_output::{Column, Layout, Table, Value};
 use probebox_sandbox::protocol::Action;
 
-use crate::backend::Notice;
 use crate::error::written;
 use crate::event::router::Router;
+use crate::mode::Notice;
 use crate::report::Report;
 
 /// What a recipe may write from the start, for each second, and for each hit.

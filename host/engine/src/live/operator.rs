@@ -10,7 +10,7 @@ use rustix::process::Pid;
 use crate::report::Stopped;
 
 /// The `-c` command: a process that waits until the probes are armed. Dropping it ends the process.
-pub trait Command {
+pub trait TracedCommand {
     /// Known before the command runs, so that a scope can name it.
     fn pid(&self) -> Pid;
     /// Lets it run, if it is still waiting.

@@ -8,10 +8,10 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use probebox_probe::ProbeId;
-use probebox_tracefs::Control;
+use probebox_probe::{Control, ProbeId};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::live::load::LoadSample;
 use crate::live::operator::Interrupts;
 use crate::report::Stopped;
 
@@ -22,7 +22,7 @@ const WINDOW: usize = 3;
 const GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Watch {
-    pub control: Control,
+    pub control: Arc<dyn Control>,
     pub interrupts: Box<dyn Interrupts>,
     /// Descriptors that end the run, each with its reason.
     pub stops: Vec<(OwnedFd, Stopped)>,
@@ -31,7 +31,7 @@ pub(crate) struct Watch {
 }
 
 #[derive(Default)]
-pub(crate) struct State {
+pub(crate) struct WatchState {
     pub started: OnceLock<Instant>,
     /// Set once recording is off, with when that was.
     pub stopped: OnceLock<(Stopped, Instant)>,
@@ -42,7 +42,7 @@ pub(crate) struct State {
 }
 
 pub(crate) struct Watchdog {
-    pub state: Arc<State>,
+    pub state: Arc<WatchState>,
     stopped: PipeReader,
     quit: Option<PipeWriter>,
     thread: Option<JoinHandle<()>>,
@@ -50,7 +50,7 @@ pub(crate) struct Watchdog {
 
 impl Watchdog {
     pub fn start(mut watch: Watch) -> Result<Self> {
-        let state = Arc::new(State::default());
+        let state = Arc::new(WatchState::default());
         let (stopped, announce) = io::pipe()?;
         let (quitting, quit) = io::pipe()?;
         let shared = state.clone();
@@ -111,7 +111,7 @@ fn first_ready(fds: &mut [PollFd<'_>], timeout: Duration) -> Option<usize> {
 }
 
 impl Watch {
-    fn until_stop(&self, state: &State, quitting: &PipeReader) -> Option<Stopped> {
+    fn until_stop(&self, state: &WatchState, quitting: &PipeReader) -> Option<Stopped> {
         let mut fds = poll_fds(quitting, self.stops.iter());
         let mut samples = VecDeque::new();
         loop {
@@ -143,20 +143,16 @@ impl Watch {
         }
     }
 
-    fn overloaded(&self, samples: &mut VecDeque<(Instant, probebox_tracefs::Load)>) -> bool {
+    fn overloaded(&self, samples: &mut VecDeque<LoadSample>) -> bool {
         // A sample that cannot be read only makes the window longer.
-        samples.extend(self.control.load().ok().map(|load| (Instant::now(), load)));
-        let Some((now, latest)) = samples.back().cloned().filter(|_| samples.len() > WINDOW) else {
-            return false;
-        };
-        samples.pop_front().is_some_and(|(then, earlier)| {
-            latest.busiest_cpu_since(&earlier) as f64
-                > self.max_rate as f64 * (now - then).as_secs_f64()
-        })
+        samples.extend(self.control.load().ok().and_then(LoadSample::now));
+        let earlier = (samples.len() > WINDOW).then(|| samples.pop_front());
+        (earlier.flatten().zip(samples.back()))
+            .is_some_and(|(earlier, latest)| latest.rate_since(&earlier) > self.max_rate as f64)
     }
 
     /// Armed probes cost time even with recording off, and a stuck output must not keep them.
-    fn until_quit(&mut self, state: &State, reason: Stopped, quitting: &PipeReader) {
+    fn until_quit(&mut self, state: &WatchState, reason: Stopped, quitting: &PipeReader) {
         let stopped = Instant::now();
         let mut disarm_after = Some(if reason == Stopped::MaxRate {
             Duration::ZERO

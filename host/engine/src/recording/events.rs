@@ -5,7 +5,8 @@
 use anyhow::{Context, Result};
 
 use super::format::KINDS;
-use crate::event::batch::{Batch, Datum, Head};
+use crate::event::batch::{Datum, EventBatch, EventHead};
+use crate::ids::AttachmentId;
 
 /// The position of `Event` among the kinds of piece.
 const EVENT: u8 = 0;
@@ -29,9 +30,9 @@ impl<'a> Events<'a> {
     }
 
     /// Adds the next piece to `batch`, if it is an event. The batch must be the same at every call.
-    /// `widths` has each tap's number of fields.
+    /// `widths` has each attachment's number of fields.
     #[inline]
-    pub fn read(&mut self, widths: &[usize], batch: &mut Batch) -> Result<bool> {
+    pub fn read(&mut self, widths: &[usize], batch: &mut EventBatch) -> Result<bool> {
         let [EVENT, event @ ..] = self.rest else {
             return Ok(false);
         };
@@ -45,17 +46,17 @@ impl<'a> Events<'a> {
         &mut self,
         mut input: Input<'a>,
         widths: &[usize],
-        batch: &mut Batch,
+        batch: &mut EventBatch,
     ) -> Option<&'a [u8]> {
-        let tap = input.word()?;
+        let attachment = AttachmentId(input.word()?);
         self.time_ns = self.time_ns.wrapping_add(input.number()?);
         let before = input.0;
         if let Some(after) = self.origin.and_then(|origin| skip(before, origin)) {
             input.0 = after;
-            batch.begin_like_last(tap, self.time_ns);
+            batch.begin_like_last(attachment, self.time_ns);
         } else {
-            let head = Head {
-                tap,
+            let head = EventHead {
+                attachment,
                 time_ns: self.time_ns,
                 cpu: input.word()?,
                 pid: input.word()?,
@@ -64,7 +65,7 @@ impl<'a> Events<'a> {
             batch.begin(head, input.text()?);
             self.origin = Some(&before[..before.len() - input.0.len()]);
         }
-        for _ in 0..*widths.get(tap as usize)? {
+        for _ in 0..*widths.get(attachment.0 as usize)? {
             batch.push(Datum {
                 kind: *KINDS.get(usize::from(input.byte()?))?,
                 number: input.number()?,
@@ -156,28 +157,28 @@ mod tests {
             origins in vec((any::<[u32; 3]>(), ".{0,5}"), 2),
             stored in vec((0..2_usize, number(), vec((select(&KINDS[..]), number(), ".{0,3}"), 0..3)), 0..20),
         ) {
-            // Each tap has as many fields as its number.
+            // Each attachment has as many fields as its number.
             let widths = [0, 1, 2];
             let (mut frame, mut expected, mut time_ns) = (Vec::new(), Vec::new(), 0_u64);
             for &(origin, after_ns, ref data) in &stored {
                 let ([cpu, pid, tid], ref comm) = origins[origin];
-                let (tap, start) = (data.len() as u32, frame.len());
+                let (attachment, start) = (AttachmentId(data.len() as u32), frame.len());
                 let data: Vec<_> = (data.iter())
                     .map(|&(kind, number, ref text)| Datum { kind, number, text })
                     .collect();
-                postcard::to_io(&Piece::Event { tap, after_ns, cpu, pid, tid, comm }, &mut frame)?;
+                postcard::to_io(&Piece::Event { attachment, after_ns, cpu, pid, tid, comm }, &mut frame)?;
                 for &datum in &data {
                     postcard::to_io(&store_datum(datum), &mut frame)?;
                 }
                 for end in start + 1..frame.len() {
-                    prop_assert!(Events::new(&frame[start..end], 0).read(&widths, &mut Batch::default()).is_err());
+                    prop_assert!(Events::new(&frame[start..end], 0).read(&widths, &mut EventBatch::default()).is_err());
                 }
                 time_ns = time_ns.wrapping_add(after_ns);
-                expected.push((Head { tap, time_ns, cpu, pid, tid }, comm.as_str(), data));
+                expected.push((EventHead { attachment, time_ns, cpu, pid, tid }, comm.as_str(), data));
             }
             postcard::to_io(&Piece::Step { now: 0 }, &mut frame)?;
 
-            let (mut events, mut batch) = (Events::new(&frame, 0), Batch::default());
+            let (mut events, mut batch) = (Events::new(&frame, 0), EventBatch::default());
             while events.read(&widths, &mut batch).unwrap() {}
             let read = batch.rows().map(|row| (row.head(), row.comm(), Vec::from_iter(row.data())));
             prop_assert_eq!(Vec::from_iter(read), expected);
@@ -187,7 +188,7 @@ mod tests {
         #[test]
         fn any_bytes_are_read_or_refused(bytes in vec(select(&[0, 0, 1, 2, 0x7f, 0x80, 0xff][..]), 0..60)) {
             let mut events = Events::new(&bytes, u64::MAX);
-            while let Ok(true) = events.read(&[0, 1, 2], &mut Batch::default()) {}
+            while let Ok(true) = events.read(&[0, 1, 2], &mut EventBatch::default()) {}
         }
     }
 }

@@ -12,15 +12,16 @@ use probebox_sandbox::protocol::{Answer, Error, Lookup, Source};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, from_str, json};
 
-use crate::event::batch::{Datum, Head, Kind, Row};
+use crate::event::batch::{Datum, DatumKind, EventHead, EventRow};
+use crate::ids::{AttachmentId, RequestId, SiteId};
 use crate::report::{RunInfo, SiteInfo, Stopped, Summary};
-use crate::request::spec::Spec;
+use crate::request::spec::ParsedRequest;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Piece<'a> {
-    /// A [`StoredDatum`] follows for each field of the tap.
+    /// A [`StoredDatum`] follows for each field of the attachment.
     Event {
-        tap: u32,
+        attachment: AttachmentId,
         after_ns: u64,
         cpu: u32,
         pid: u32,
@@ -49,7 +50,7 @@ pub(super) enum Fact {
         site: u32,
         source: Option<Source>,
     },
-    /// Those that did not fail are numbered from 0, and their taps follow.
+    /// Those that did not fail are numbered from 0, and their attachments follow.
     Probe {
         request: StoredRequest,
         failure: Option<Error>,
@@ -57,7 +58,7 @@ pub(super) enum Fact {
     /// Numbered from 0, across all probes.
     Tap(StoredTap),
     Removed {
-        probe: u32,
+        probe: RequestId,
     },
     Skip {
         site: SiteInfo,
@@ -67,7 +68,7 @@ pub(super) enum Fact {
     Warning(String),
     /// The recipe read a tally, which had gained the groups that follow.
     Reading {
-        probe: u32,
+        probe: RequestId,
         groups: usize,
     },
     Group(Group),
@@ -96,8 +97,8 @@ pub(super) struct StoredRequest {
     pub fills_from: Option<u32>,
 }
 
-impl From<&Spec> for StoredRequest {
-    fn from(Spec { request, reads, .. }: &Spec) -> Self {
+impl From<&ParsedRequest> for StoredRequest {
+    fn from(ParsedRequest { request, reads, .. }: &ParsedRequest) -> Self {
         Self {
             sites: request.sites.clone(),
             expressions: reads
@@ -119,7 +120,7 @@ impl From<&Spec> for StoredRequest {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredTap {
-    pub site: u32,
+    pub site: SiteId,
     pub function: String,
     pub module: String,
     pub returns: bool,
@@ -129,14 +130,14 @@ pub(super) struct StoredTap {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredCall {
-    pub head: Head,
+    pub head: EventHead,
     pub comm: String,
     /// As [`StoredDatum`]s.
     data: Vec<(u8, u64, String)>,
 }
 
 impl StoredCall {
-    pub fn new(call: Row<'_>) -> Self {
+    pub fn new(call: EventRow<'_>) -> Self {
         let data = call.data().map(store_datum);
         Self {
             head: call.head(),
@@ -160,17 +161,17 @@ impl StoredCall {
 /// A kind's position in [`KINDS`], a number and a text.
 pub(super) type StoredDatum<'a> = (u8, u64, &'a str);
 
-pub(super) const KINDS: [Kind; 10] = [
-    Kind::Null,
-    Kind::Bool,
-    Kind::Signed,
-    Kind::Unsigned,
-    Kind::Hex,
-    Kind::Token,
-    Kind::Text,
-    Kind::Name,
-    Kind::Label,
-    Kind::Stack,
+pub(super) const KINDS: [DatumKind; 10] = [
+    DatumKind::Null,
+    DatumKind::Bool,
+    DatumKind::Signed,
+    DatumKind::Unsigned,
+    DatumKind::Hex,
+    DatumKind::Token,
+    DatumKind::Text,
+    DatumKind::Name,
+    DatumKind::Label,
+    DatumKind::Stack,
 ];
 
 pub(super) fn store_datum(Datum { kind, number, text }: Datum<'_>) -> StoredDatum<'_> {

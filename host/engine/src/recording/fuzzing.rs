@@ -9,11 +9,12 @@ use super::format::{Fact, Piece};
 use super::replay::Replay;
 use super::{Recording, frames};
 use crate::Cell;
-use crate::backend::{Backend, Source};
-use crate::event::batch::{Datum, Kind};
+use crate::event::batch::{Datum, DatumKind};
 use crate::event::router::Router;
+use crate::ids::RequestId;
+use crate::mode::{EventSource, Mode};
 use crate::report::Stopped;
-use crate::request::spec::Spec;
+use crate::request::spec::ParsedRequest;
 
 /// Parses a request that has this text as its filter, and tests the filter on a number and on text.
 pub fn filter(text: &str) {
@@ -22,13 +23,13 @@ pub fn filter(text: &str) {
         filters: vec![text.into()],
         ..Request::default()
     };
-    if let Ok(Spec {
+    if let Ok(ParsedRequest {
         condition: Some(condition),
         ..
-    }) = Spec::parse(request)
+    }) = ParsedRequest::parse(request)
     {
-        condition.holds(|_| Datum::number(Kind::Signed, u64::MAX));
-        condition.holds(|_| Datum::text(Kind::Text, text));
+        condition.holds(|_| Datum::number(DatumKind::Signed, u64::MAX));
+        condition.holds(|_| Datum::text(DatumKind::Text, text));
     }
 }
 
@@ -60,7 +61,7 @@ fn replay(file: &[u8]) -> Result<()> {
         (open()?.reader, Replay::new(open()?)?, Router::default());
     while let Some((fact, _)) = facts.fact()? {
         if let Fact::Probe { request, .. } = fact {
-            let spec = Spec::parse(Request {
+            let spec = ParsedRequest::parse(Request {
                 sites: request.sites,
                 reads: request.expressions,
                 filters: request.filters,
@@ -86,7 +87,7 @@ fn replay(file: &[u8]) -> Result<()> {
         }
         router.column("$comm", |datum| Cell::from(datum).to_string());
         router.batch.clear();
-        for probe in 0..router.next_probe() {
+        for probe in (0..router.next_request().0).map(RequestId) {
             if let Ok(groups) = replay.gained(probe, &mut router) {
                 router.settle(probe, &groups);
                 router.groups(probe, false);

@@ -4,15 +4,16 @@ use foldhash::HashSet;
 use probebox_sandbox::protocol::Error;
 
 use super::format::{StoredRequest, StoredTap};
-use crate::event::tap::{Field, Tap};
-use crate::request::spec::Spec;
+use crate::event::attachment::{Attachment, Field};
+use crate::ids::{AttachmentId, RequestId};
+use crate::request::spec::ParsedRequest;
 
 /// A request that the recorded recipe made.
 pub(super) struct Recorded {
     pub request: StoredRequest,
     pub failure: Option<Error>,
     /// With their numbers in the recording.
-    pub taps: Vec<(u32, StoredTap)>,
+    pub attachments: Vec<(AttachmentId, StoredTap)>,
     /// It has served a request already.
     pub taken: bool,
     /// It was disarmed before the end.
@@ -20,7 +21,7 @@ pub(super) struct Recorded {
 }
 
 /// The very request, made once more; or else a stream that holds all that it asks for.
-pub(super) fn find(recorded: &[Recorded], spec: &Spec) -> Result<usize, String> {
+pub(super) fn find(recorded: &[Recorded], spec: &ParsedRequest) -> Result<usize, String> {
     let wanted = StoredRequest::from(spec);
     if let Some(same) = recorded
         .iter()
@@ -48,9 +49,9 @@ fn lack(probe: &Recorded, wanted: &StoredRequest) -> Option<(u8, String)> {
     let sites: HashSet<u32> = had.sites.iter().copied().collect();
     let in_list = |name: &String| {
         probe
-            .taps
+            .attachments
             .iter()
-            .any(|(_, tap)| tap.fields.iter().any(|field| is_listed(field, name)))
+            .any(|(_, attachment)| attachment.fields.iter().any(|field| is_listed(field, name)))
     };
     let unread =
         |expression: &&String| !had.expressions.contains(expression) && !in_list(expression);
@@ -93,8 +94,12 @@ fn is_listed((name, expression): &(String, String), wanted: &str) -> bool {
     name == wanted && matches!(&**expression, "$params" | "$vars")
 }
 
-/// The tap as the request wants it, and the recorded field behind each of its own.
-pub(super) fn project(stored: &StoredTap, spec: &Spec, probe: u32) -> (Tap, Vec<usize>) {
+/// The attachment as the request wants it, and the recorded field behind each of its own.
+pub(super) fn project(
+    stored: &StoredTap,
+    spec: &ParsedRequest,
+    request: RequestId,
+) -> (Attachment, Vec<usize>) {
     let (mut fields, mut sources) = (Vec::<Field>::new(), Vec::new());
     for read in &spec.reads {
         let expression = &*read.field.expression;
@@ -132,13 +137,13 @@ pub(super) fn project(stored: &StoredTap, spec: &Spec, probe: u32) -> (Tap, Vec<
         returns,
         ..
     } = stored;
-    let tap = Tap {
-        probe,
+    let attachment = Attachment {
+        request,
         site: *site,
         function: function.clone(),
         module: module.clone(),
         returns: *returns,
         fields,
     };
-    (tap, sources)
+    (attachment, sources)
 }

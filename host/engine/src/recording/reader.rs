@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::events::Events;
 use super::format::{Fact, Piece};
 use super::frames;
-use crate::event::batch::Batch;
+use crate::event::batch::EventBatch;
 
 const MAX_RECIPE_BYTES: usize = 256 << 20;
 const MAX_STEP_EVENTS: usize = 1 << 16;
@@ -24,6 +24,7 @@ pub struct Recording {
 }
 
 impl Recording {
+    /// Reads as far as the recipe and its arguments.
     pub fn open(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let file = File::open(path).with_context(|| format!("cannot open {name}"))?;
@@ -49,10 +50,12 @@ impl Recording {
         })
     }
 
+    /// The component that was run.
     pub fn recipe_bytes(&self) -> &[u8] {
         &self.recipe
     }
 
+    /// The recipe's arguments, as they were typed.
     /// The recipe's arguments, as they were typed.
     pub fn args(&self) -> &[String] {
         &self.args
@@ -125,8 +128,8 @@ impl Reader {
     }
 
     /// Reads the events of one step, and returns its time unless the recording is cut before that.
-    /// `widths` has each tap's number of fields.
-    pub fn step(&mut self, widths: &[usize], batch: &mut Batch) -> Result<Option<u64>> {
+    /// `widths` has each attachment's number of fields.
+    pub fn step(&mut self, widths: &[usize], batch: &mut EventBatch) -> Result<Option<u64>> {
         let mut bytes = 0;
         while self.has_more()? {
             let rest = &self.frame[self.at..];

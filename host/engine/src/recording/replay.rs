@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use cranelift_entity::PrimaryMap;
 use foldhash::{HashMap, HashSet};
+use probebox_diagnostic::failed;
 use probebox_output::Group;
 use probebox_sandbox::protocol::{self as wit, Answer, Lookup};
 
@@ -11,15 +13,15 @@ use super::Recording;
 use super::format::{self, Fact, StoredCall};
 use super::matching::{self, Recorded};
 use crate::Job;
-use crate::backend::{Backend, Notice, Source, Step};
 use crate::error::Reply;
-use crate::event::batch::{Batch, Head};
+use crate::event::batch::{EventBatch, EventHead};
 use crate::event::router::Router;
 use crate::event::tally::Tally;
-use crate::filter::EventFilter;
 use crate::guest::driver::{Driver, spawn_worker};
+use crate::ids::{AttachmentId, RequestId};
+use crate::mode::{EventSource, Mode, Notice, Step};
 use crate::report::{Phase, Report, RunInfo, Stopped, Summary};
-use crate::request::spec::Spec;
+use crate::request::spec::ParsedRequest;
 
 /// Of facts that are held at one time, measured as they are stored.
 const MAX_FACT_BYTES: usize = 128 << 20;
@@ -41,12 +43,12 @@ pub(super) struct Replay {
     sources: HashMap<u32, Option<wit::Source>>,
     recorded: Vec<Recorded>,
     /// Where in `recorded` each probe that did not fail is.
-    numbered: Vec<usize>,
-    /// For each recorded tap: its number of fields, and where its events go.
+    numbered: PrimaryMap<RequestId, usize>,
+    /// For each recorded attachment: its number of fields, and where its events go.
     widths: Vec<usize>,
-    feeds: Vec<Feed>,
+    feeds: PrimaryMap<AttachmentId, Feed>,
     /// For each of the recipe's probes: how many sites it has, and the recorded tally behind it.
-    probes: Vec<(usize, Option<usize>)>,
+    probes: PrimaryMap<RequestId, (usize, Option<usize>)>,
     /// The recorded recipe's readings of tallies in this step: which, how many groups, and the groups.
     readings: Vec<(usize, usize, Vec<Group>)>,
     /// What earlier readings held that this recipe did not ask for at the time.
@@ -54,10 +56,8 @@ pub(super) struct Replay {
     /// The tallies that are known as of this step.
     current: HashSet<usize>,
     unfinished: Vec<StoredCall>,
-    /// For each of the recipe's probes.
-    conditions: Vec<Option<EventFilter>>,
     kept_bytes: usize,
-    events: Batch,
+    events: EventBatch,
     notices: Vec<Notice>,
     now: u64,
     stopping: Option<Stopped>,
@@ -66,8 +66,8 @@ pub(super) struct Replay {
 
 #[derive(Default)]
 struct Feed {
-    /// The recipe's taps, each with the recorded fields that it takes.
-    taps: Vec<(u32, Vec<usize>)>,
+    /// The recipe's attachments, each with the recorded fields that it takes.
+    attachments: Vec<(AttachmentId, Vec<usize>)>,
     /// There is one, with the recorded number and fields.
     is_verbatim: bool,
 }
@@ -80,17 +80,16 @@ impl Replay {
             lookups: HashMap::default(),
             sources: HashMap::default(),
             recorded: Vec::new(),
-            numbered: Vec::new(),
+            numbered: PrimaryMap::new(),
             widths: Vec::new(),
-            feeds: Vec::new(),
-            probes: Vec::new(),
+            feeds: PrimaryMap::new(),
+            probes: PrimaryMap::new(),
             readings: Vec::new(),
             unread: HashMap::default(),
             current: HashSet::default(),
             unfinished: Vec::new(),
-            conditions: Vec::new(),
             kept_bytes: 0,
-            events: Batch::default(),
+            events: EventBatch::default(),
             notices: Vec::new(),
             now: 0,
             stopping: None,
@@ -110,11 +109,12 @@ impl Replay {
     }
 
     fn not_recorded(&self, what: &str) -> anyhow::Error {
-        anyhow!(
-            "the recipe asks for something that was not recorded: {} does not hold {what}\n\
-             help: record a run of this recipe",
+        failed(format!(
+            "the recipe asks for something that was not recorded: {} does not hold {what}",
             self.recording.name
-        )
+        ))
+        .help("record a run of this recipe")
+        .into()
     }
 
     /// Reads up to the next step, so that what the coming calls will ask for is known.
@@ -141,9 +141,9 @@ impl Replay {
     }
 
     fn learn(&mut self, fact: Fact) -> Result<()> {
-        let numbered = |probe: u32| {
+        let numbered = |request: RequestId| {
             self.numbered
-                .get(probe as usize)
+                .get(request)
                 .copied()
                 .context("a probe is unknown")
         };
@@ -159,22 +159,27 @@ impl Replay {
             }
             Fact::Source { site, source } => _ = self.sources.insert(site, source),
             Fact::Probe { request, failure } => {
-                self.numbered
-                    .extend(failure.is_none().then_some(self.recorded.len()));
+                if failure.is_none() {
+                    self.numbered.push(self.recorded.len());
+                }
                 self.recorded.push(Recorded {
                     request,
                     failure,
-                    taps: Vec::new(),
+                    attachments: Vec::new(),
                     taken: false,
                     removed: false,
                 });
             }
-            Fact::Tap(tap) => {
-                ensure!(tap.fields.len() <= MAX_FIELDS, "a site has too many values");
-                self.widths.push(tap.fields.len());
+            Fact::Tap(attachment) => {
+                ensure!(
+                    attachment.fields.len() <= MAX_FIELDS,
+                    "a site has too many values"
+                );
+                self.widths.push(attachment.fields.len());
                 let probe = self.recorded.last_mut().context("a site has no probe")?;
-                probe.taps.push((self.feeds.len() as u32, tap));
-                self.feeds.push(Feed::default());
+                probe
+                    .attachments
+                    .push((self.feeds.push(Feed::default()), attachment));
             }
             Fact::Removed { probe } => self.recorded[numbered(probe)?].removed = true,
             Fact::Skip {
@@ -198,7 +203,7 @@ impl Replay {
                 .push(group),
             Fact::Unfinished(call) => {
                 ensure!(
-                    (call.head.tap as usize) < self.feeds.len(),
+                    self.feeds.is_valid(call.head.attachment),
                     "a call has no site"
                 );
                 self.unfinished.push(call);
@@ -224,17 +229,26 @@ impl Replay {
     }
 
     fn feed(&mut self, router: &mut Router) {
-        let passes = |tap: u32| self.feeds[tap as usize].is_verbatim && router.streams_all(tap);
-        if self.events.taps().all(passes) {
-            return router.swap_batch(&mut self.events);
+        let passes = |attachment: AttachmentId| {
+            self.feeds[attachment].is_verbatim && router.streams_all(attachment)
+        };
+        if self.events.attachments().all(passes) {
+            router.hits += self.events.len() as u64;
+            return std::mem::swap(&mut router.batch, &mut self.events);
         }
         for row in self.events.rows() {
-            for &(tap, ref sources) in &self.feeds[row.head().tap as usize].taps {
-                router.batch.begin(Head { tap, ..row.head() }, row.comm());
+            for &(attachment, ref sources) in &self.feeds[row.head().attachment].attachments {
+                router.batch.begin(
+                    EventHead {
+                        attachment,
+                        ..row.head()
+                    },
+                    row.comm(),
+                );
                 for &source in sources {
                     router.batch.push(row.datum(source));
                 }
-                router.route(1);
+                router.hits += u64::from(router.route(1));
             }
         }
     }
@@ -259,7 +273,7 @@ impl Replay {
     }
 }
 
-impl Backend for Replay {
+impl Mode for Replay {
     fn launch_unix_ns(&self) -> u64 {
         self.run.as_ref().map_or(0, |run| run.launch_unix_ns)
     }
@@ -285,7 +299,7 @@ impl Backend for Replay {
         format::load_answer(lookup, answer).map_err(|error| self.damaged(error))
     }
 
-    fn attach(&mut self, spec: &Spec, router: &mut Router) -> Reply<()> {
+    fn attach(&mut self, spec: &ParsedRequest, router: &mut Router) -> Reply<()> {
         let index =
             matching::find(&self.recorded, spec).map_err(|lack| self.not_recorded(&lack))?;
         let recorded = &mut self.recorded[index];
@@ -294,36 +308,37 @@ impl Backend for Replay {
             return Ok(Err(failure.clone()));
         }
         let wanted: HashSet<u32> = spec.request.sites.iter().copied().collect();
-        let mut taps = Vec::new();
+        let mut attachments = Vec::new();
         for (number, stored) in recorded
-            .taps
+            .attachments
             .iter()
-            .filter(|(_, tap)| wanted.contains(&tap.site))
+            .filter(|(_, attachment)| wanted.contains(&attachment.site.0))
         {
-            let (tap, sources) = matching::project(stored, spec, router.next_probe());
-            let id = router.next_tap() + taps.len() as u32;
-            let feed = &mut self.feeds[*number as usize];
-            feed.is_verbatim = feed.taps.is_empty()
+            let (attachment, sources) = matching::project(stored, spec, router.next_request());
+            let id = AttachmentId(router.next_attachment().0 + attachments.len() as u32);
+            let feed = &mut self.feeds[*number];
+            feed.is_verbatim = feed.attachments.is_empty()
                 && id == *number
                 && sources.iter().copied().eq(0..stored.fields.len());
-            feed.taps.push((id, sources));
-            taps.push(tap);
+            feed.attachments.push((id, sources));
+            attachments.push(attachment);
         }
-        self.probes
-            .push((taps.len(), recorded.request.keys.is_some().then_some(index)));
-        self.conditions.push(spec.condition.clone());
-        router.add(spec, taps);
+        self.probes.push((
+            attachments.len(),
+            recorded.request.keys.is_some().then_some(index),
+        ));
+        router.add(spec, attachments);
         Ok(Ok(()))
     }
 
-    fn remove(&mut self, probe: u32, _: &mut Router) -> Result<()> {
-        self.probes[probe as usize].0 = 0;
+    fn remove(&mut self, request: RequestId, _: &mut Router) -> Result<()> {
+        self.probes[request].0 = 0;
         Ok(())
     }
 
-    fn gained(&mut self, probe: u32, router: &mut Router) -> Result<Vec<Group>> {
-        let Some(tally) = self.probes[probe as usize].1 else {
-            return Ok(router.take_fresh(probe));
+    fn gained(&mut self, request: RequestId, router: &mut Router) -> Result<Vec<Group>> {
+        let Some(tally) = self.probes[request].1 else {
+            return Ok(router.take_fresh(request));
         };
         let mut groups = self.unread.remove(&tally).unwrap_or_default().groups();
         if let Some(next) = self.readings.iter().position(|reading| reading.0 == tally) {
@@ -340,29 +355,24 @@ impl Backend for Replay {
         Ok(groups)
     }
 
-    fn unfinished(&mut self, probe: u32, router: &mut Router) -> Result<Batch> {
-        let mut calls = Batch::default();
+    fn find_unfinished(&mut self, request: RequestId, router: &mut Router) -> Result<()> {
         for call in &self.unfinished {
-            let taps = self.feeds[call.head.tap as usize].taps.iter();
-            for &(id, ref sources) in taps.filter(|(id, _)| router.tap(*id).probe == probe) {
-                let (head, last) = (
-                    Head {
-                        tap: id,
-                        ..call.head
-                    },
-                    calls.len(),
-                );
-                calls.add(head, &call.comm, sources.iter().map(|&at| call.datum(at)));
-                // An edited recipe may have added to the filter.
-                let (tap, row) = (router.tap(id), calls.row(last));
-                let fails =
-                    |it: &EventFilter| !it.holds(|at| tap.get(row, tap.selector(&it.fields[at])));
-                if self.conditions[probe as usize].as_ref().is_some_and(fails) {
-                    calls.truncate(last);
+            for &(attachment, ref sources) in &self.feeds[call.head.attachment].attachments {
+                if router.attachment(attachment).request == request {
+                    let data = sources.iter().map(|&at| call.datum(at));
+                    (router.batch).add(
+                        EventHead {
+                            attachment,
+                            ..call.head
+                        },
+                        &call.comm,
+                        data,
+                    );
+                    router.keep_unfinished();
                 }
             }
         }
-        Ok(calls)
+        Ok(())
     }
 
     fn notices(&mut self) -> Vec<Notice> {
@@ -370,7 +380,7 @@ impl Backend for Replay {
     }
 }
 
-impl Source for Replay {
+impl EventSource for Replay {
     fn begin(&mut self, _: &mut Router, _: &mut dyn Report) -> Result<RunInfo> {
         self.run.take().context("the run has begun already")
     }
@@ -380,7 +390,7 @@ impl Source for Replay {
     }
 
     fn armed(&self) -> usize {
-        self.probes.iter().map(|(sites, _)| sites).sum()
+        self.probes.values().map(|(sites, _)| sites).sum()
     }
 
     fn step(&mut self, _: u64, router: &mut Router) -> Result<Step> {

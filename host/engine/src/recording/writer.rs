@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use foldhash::HashSet;
 use probebox_debuginfo::Target;
+use probebox_diagnostic::failed;
 use probebox_output::Group;
 use probebox_sandbox::protocol::{Answer, Lookup};
 use serde::Serialize;
@@ -15,12 +16,12 @@ use serde::Serialize;
 use super::format::{self, Fact, Piece, StoredCall, StoredTap};
 use super::frames;
 use crate::Job;
-use crate::backend::{Backend, Notice, Source, Step};
 use crate::error::Reply;
-use crate::event::batch::Batch;
 use crate::event::router::Router;
+use crate::ids::{AttachmentId, RequestId};
+use crate::mode::{EventSource, Mode, Notice, Step};
 use crate::report::{Report, RunInfo, Stopped, Summary};
-use crate::request::spec::Spec;
+use crate::request::spec::ParsedRequest;
 
 const FRAME_BYTES: usize = 256 << 10;
 const PROGRESS_NS: u64 = 1_000_000_000;
@@ -81,7 +82,7 @@ impl Drop for Log {
     }
 }
 
-impl<'a, S: Source> Writer<'a, S> {
+impl<'a, S: EventSource> Writer<'a, S> {
     pub fn create(
         path: &Path,
         owner: Option<(u32, u32)>,
@@ -97,7 +98,10 @@ impl<'a, S: Source> Writer<'a, S> {
             .open(path);
         let file = file.map_err(|error| match error.kind() {
             io::ErrorKind::AlreadyExists => {
-                anyhow!("{name} exists already\nhelp: remove it, or record to another name")
+                anyhow!(
+                    failed(format!("{name} exists already"))
+                        .help("remove it, or record to another name")
+                )
             }
             _ => anyhow!("cannot create {name}: {error}"),
         })?;
@@ -139,7 +143,7 @@ impl<'a, S: Source> Writer<'a, S> {
     }
 }
 
-impl<S: Source> Backend for Writer<'_, S> {
+impl<S: EventSource> Mode for Writer<'_, S> {
     fn lookup(&mut self, lookup: &Lookup) -> Result<Answer> {
         let answer = self.inner.lookup(lookup)?;
         // A search that failed may succeed later, when its module has been loaded.
@@ -151,20 +155,22 @@ impl<S: Source> Backend for Writer<'_, S> {
         Ok(answer)
     }
 
-    fn attach(&mut self, spec: &Spec, router: &mut Router) -> Reply<()> {
-        let first = router.next_tap();
+    fn attach(&mut self, spec: &ParsedRequest, router: &mut Router) -> Reply<()> {
+        let first = router.next_attachment();
         let outcome = self.inner.attach(spec, router)?;
         self.log.fact(&Fact::Probe {
             request: spec.into(),
             failure: outcome.clone().err(),
         });
-        for tap in (first..router.next_tap()).map(|id| router.tap(id)) {
+        for attachment in
+            (first.0..router.next_attachment().0).map(|id| router.attachment(AttachmentId(id)))
+        {
             self.log.fact(&Fact::Tap(StoredTap {
-                site: tap.site,
-                function: tap.function.clone(),
-                module: tap.module.clone(),
-                returns: tap.returns,
-                fields: tap
+                site: attachment.site,
+                function: attachment.function.clone(),
+                module: attachment.module.clone(),
+                returns: attachment.returns,
+                fields: attachment
                     .fields
                     .iter()
                     .map(|field| (field.name.to_string(), field.expression.to_string()))
@@ -174,16 +180,16 @@ impl<S: Source> Backend for Writer<'_, S> {
         Ok(outcome)
     }
 
-    fn remove(&mut self, probe: u32, router: &mut Router) -> Result<()> {
-        self.log.fact(&Fact::Removed { probe });
-        self.inner.remove(probe, router)
+    fn remove(&mut self, request: RequestId, router: &mut Router) -> Result<()> {
+        self.log.fact(&Fact::Removed { probe: request });
+        self.inner.remove(request, router)
     }
 
-    fn gained(&mut self, probe: u32, router: &mut Router) -> Result<Vec<Group>> {
-        let groups = self.inner.gained(probe, router)?;
+    fn gained(&mut self, request: RequestId, router: &mut Router) -> Result<Vec<Group>> {
+        let groups = self.inner.gained(request, router)?;
         // The count lets a replay know a reading that the cut went through.
         self.log.fact(&Fact::Reading {
-            probe,
+            probe: request,
             groups: groups.len(),
         });
         groups
@@ -192,12 +198,12 @@ impl<S: Source> Backend for Writer<'_, S> {
         Ok(groups)
     }
 
-    fn unfinished(&mut self, probe: u32, router: &mut Router) -> Result<Batch> {
-        let calls = self.inner.unfinished(probe, router)?;
-        for call in calls.rows() {
+    fn find_unfinished(&mut self, request: RequestId, router: &mut Router) -> Result<()> {
+        self.inner.find_unfinished(request, router)?;
+        for call in router.unfinished(request).rows() {
             self.log.fact(&Fact::Unfinished(StoredCall::new(call)));
         }
-        Ok(calls)
+        Ok(())
     }
 
     fn notices(&mut self) -> Vec<Notice> {
@@ -223,7 +229,7 @@ impl<S: Source> Backend for Writer<'_, S> {
     }
 }
 
-impl<S: Source> Source for Writer<'_, S> {
+impl<S: EventSource> EventSource for Writer<'_, S> {
     fn begin(&mut self, router: &mut Router, report: &mut dyn Report) -> Result<RunInfo> {
         let run = self.inner.begin(router, report)?;
         self.log.keep = true;
@@ -249,9 +255,10 @@ impl<S: Source> Source for Writer<'_, S> {
             let after_ns = head
                 .time_ns
                 .wrapping_sub(std::mem::replace(&mut self.last_event_ns, head.time_ns));
-            let (tap, cpu, pid, tid, comm) = (head.tap, head.cpu, head.pid, head.tid, row.comm());
+            let (attachment, cpu, pid, tid, comm) =
+                (head.attachment, head.cpu, head.pid, head.tid, row.comm());
             self.log.piece(&Piece::Event {
-                tap,
+                attachment,
                 after_ns,
                 cpu,
                 pid,

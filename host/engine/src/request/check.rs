@@ -10,8 +10,8 @@ use probebox_policy::{Grants, Need, STACK, SiteNames, SiteVerdict};
 use probebox_probe::ProgramFile;
 use probebox_process::Targets;
 
-use crate::event::tap::Field;
-use crate::request::spec::{Read, Spec, Subject};
+use crate::event::attachment::Field;
+use crate::request::spec::{ParsedRequest, RequestedValue, ValueSource};
 
 /// One site of one probe, with all that is read there, and all of it allowed.
 pub(crate) struct Checked {
@@ -19,12 +19,12 @@ pub(crate) struct Checked {
     exit: Option<Site>,
     /// Unless the site is in the kernel.
     file: Option<ProgramFile>,
-    slots: Vec<(Field, Origin)>,
+    slots: Vec<(Field, FieldOrigin)>,
 }
 
 /// Where a field's value comes from.
-pub(crate) enum Origin {
-    Fetch(Fetch),
+pub(crate) enum FieldOrigin {
+    Fetch(CheckedRead),
     /// Always null here, for this reason.
     Missing(String),
     Comm,
@@ -33,7 +33,7 @@ pub(crate) enum Origin {
     Depth,
 }
 
-pub(crate) struct Fetch {
+pub(crate) struct CheckedRead {
     pub access: Access,
     pub format: ValueFormat,
     /// `None` when the recipe may see addresses.
@@ -44,19 +44,19 @@ pub(crate) struct Fetch {
     pub user_too: bool,
     pub in_program: bool,
     /// Set if `access` also takes the bytes around the value, to see whether it is part of an address.
-    pub item: Option<Item>,
+    pub item: Option<ArrayItem>,
 }
 
 /// A number among fetched bytes.
 #[derive(Clone, Copy)]
-pub(crate) struct Item {
+pub(crate) struct ArrayItem {
     pub offset: u8,
     pub bytes: u8,
     pub signed: bool,
 }
 
 /// Makes the fetch of a number take `before` and `after` more bytes.
-fn widen(access: &mut Access, before: u8, after: u8) -> Option<Item> {
+fn widen(access: &mut Access, before: u8, after: u8) -> Option<ArrayItem> {
     let FetchType::Scalar { bytes, signed } = access.shape else {
         return None;
     };
@@ -70,7 +70,7 @@ fn widen(access: &mut Access, before: u8, after: u8) -> Option<Item> {
         signed: false,
         count: before + bytes + after,
     };
-    Some(Item {
+    Some(ArrayItem {
         offset: before,
         bytes,
         signed,
@@ -91,21 +91,21 @@ impl Checked {
         self.file.as_ref()
     }
 
-    pub fn slots(&self) -> &[(Field, Origin)] {
+    pub fn slots(&self) -> &[(Field, FieldOrigin)] {
         &self.slots
     }
 
     /// What the kernel reads at the site, or at its paired return, in order.
-    pub fn fetches(&self, at_exit: bool) -> impl Iterator<Item = (&Field, &Fetch)> {
+    pub fn fetches(&self, at_exit: bool) -> impl Iterator<Item = (&Field, &CheckedRead)> {
         self.slots
             .iter()
             .filter_map(move |(field, origin)| match origin {
-                Origin::Fetch(fetch) if fetch.at_exit == at_exit => Some((field, fetch)),
+                FieldOrigin::Fetch(fetch) if fetch.at_exit == at_exit => Some((field, fetch)),
                 _ => None,
             })
     }
 
-    pub fn origin(&self, name: &str) -> Option<&Origin> {
+    pub fn origin(&self, name: &str) -> Option<&FieldOrigin> {
         let slot = self.slots.iter().find(|(field, _)| *field.name == *name);
         slot.map(|(_, origin)| origin)
     }
@@ -130,13 +130,13 @@ pub(crate) const UNAVAILABLE: &str = "unavailable";
 pub(crate) struct Checker<'a> {
     targets: Targets<'a>,
     grants: &'a Grants,
-    spec: &'a Spec,
+    spec: &'a ParsedRequest,
     /// For each read: whether some site has it, and else why the first does not.
     found: Vec<Result<(), Option<anyhow::Error>>>,
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(targets: Targets<'a>, grants: &'a Grants, spec: &'a Spec) -> Self {
+    pub fn new(targets: Targets<'a>, grants: &'a Grants, spec: &'a ParsedRequest) -> Self {
         Self {
             targets,
             grants,
@@ -148,11 +148,8 @@ impl<'a> Checker<'a> {
     pub fn admit<'s>(&self, site: &'s Site) -> Result<Result<Admitted<'s>, Rejected>> {
         let exit = match self.spec.request.paired {
             true if site.is_return => {
-                let message = format!(
-                    "`{}%return` cannot be paired\nhelp: name the function alone",
-                    site.function
-                );
-                return Err(invalid(message).into());
+                let error = invalid(format!("`{}%return` cannot be paired", site.function));
+                return Err(error.help("name the function alone").into());
             }
             true if site.placement.is_ok() => Some(self.targets.return_site(site)?),
             _ => None,
@@ -221,18 +218,19 @@ impl<'a> Checker<'a> {
     }
 
     pub fn resolve(&mut self, Admitted { site, exit }: Admitted<'_>) -> Result<Checked> {
-        let mut slots = Vec::<(Field, Origin)>::new();
+        let mut slots = Vec::<(Field, FieldOrigin)>::new();
         for (index, read) in self.spec.reads.iter().enumerate() {
-            let origins = match &read.subject {
-                Subject::Value(value) => self.values(index, value, site, exit.as_ref())?,
-                subject => {
+            let origins = match &read.source {
+                ValueSource::Value(value) => self.values(index, value, site, exit.as_ref())?,
+                source => {
                     self.found[index] = Ok(());
-                    let origin = match subject {
-                        Subject::Callers => {
-                            self.grants.check(Need::Stacks).map(|()| Origin::Callers)?
-                        }
-                        Subject::Duration => Origin::Duration,
-                        _ => Origin::Depth,
+                    let origin = match source {
+                        ValueSource::Callers => self
+                            .grants
+                            .check(Need::Stacks)
+                            .map(|()| FieldOrigin::Callers)?,
+                        ValueSource::Duration => FieldOrigin::Duration,
+                        _ => FieldOrigin::Depth,
                     };
                     vec![(None, origin)]
                 }
@@ -240,7 +238,7 @@ impl<'a> Checker<'a> {
             for (name, origin) in origins {
                 let name = name.map_or_else(|| read.field.name.clone(), Into::into);
                 // A value that is asked for by name takes the place of its namesake in `$params`.
-                let named = |other: &Read| other.field.shown && other.field.name == name;
+                let named = |other: &RequestedValue| other.field.shown && other.field.name == name;
                 let displaced = read.is_list() && self.spec.reads.iter().any(named);
                 if !displaced && slots.iter().all(|(field, _)| field.name != name) {
                     slots.push((
@@ -268,7 +266,7 @@ impl<'a> Checker<'a> {
         spec: &ValueSpec,
         site: &Site,
         exit: Option<&Site>,
-    ) -> Result<Vec<(Option<String>, Origin)>> {
+    ) -> Result<Vec<(Option<String>, FieldOrigin)>> {
         let exit = exit.filter(|_| spec.needs_return());
         let site = exit.unwrap_or(site);
         match self.targets.values(site, spec) {
@@ -283,7 +281,7 @@ impl<'a> Checker<'a> {
             Err(error)
                 if DiagnosticKind::NotFound.is(&error) || DiagnosticKind::Invalid.is(&error) =>
             {
-                let missing = Origin::Missing(format!("{error:#}"));
+                let missing = FieldOrigin::Missing(format!("{error:#}"));
                 if spec.is_optional() && DiagnosticKind::NotFound.is(&error) {
                     self.found[index] = Ok(());
                 } else if let Err(first) = &mut self.found[index] {
@@ -308,7 +306,7 @@ impl<'a> Checker<'a> {
             .map_or(Ok(()), Err)
     }
 
-    fn origin(&self, site: &Site, value: TypedValue, at_exit: bool) -> Result<Origin> {
+    fn origin(&self, site: &Site, value: TypedValue, at_exit: bool) -> Result<FieldOrigin> {
         let what = || format!("`{}` at {}", value.name, site.function);
         for used in &value.uses {
             self.allow(site, used).with_context(what)?;
@@ -316,9 +314,9 @@ impl<'a> Checker<'a> {
         let mut access = match &value.access {
             Ok(Access {
                 base: Base::Comm, ..
-            }) => return Ok(Origin::Comm),
+            }) => return Ok(FieldOrigin::Comm),
             Ok(access) => access.clone(),
-            Err(why) => return Ok(Origin::Missing(why.clone())),
+            Err(why) => return Ok(FieldOrigin::Missing(why.clone())),
         };
         let addresses = || self.grants.check(Need::Addresses);
         let risk = match (value.address, access.shape) {
@@ -349,14 +347,14 @@ impl<'a> Checker<'a> {
             (risk, _) => risk,
         };
         let item = match risk {
-            AddressRisk::AmongBytes { before, after } if !self.spec.is_lasting => {
+            AddressRisk::AmongBytes { before, after } if !self.spec.is_persistent => {
                 widen(&mut access, before, after)
             }
             _ => None,
         };
         let user_too = matches!(access.shape, FetchType::String { .. })
             && self.grants.check(Need::UserMemory).is_ok();
-        Ok(Origin::Fetch(Fetch {
+        Ok(FieldOrigin::Fetch(CheckedRead {
             access,
             format: value.format,
             risk,

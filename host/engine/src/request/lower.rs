@@ -1,49 +1,54 @@
-//! Says a checked site in the words of tracefs.
+//! Makes the seam's probes of a checked site.
 
 use probebox_debuginfo::{Access, Placement, Site, ValueFormat};
-use probebox_probe::{Base, Deref, FetchType, Function, Half, Place, Probe, ProgramFile, Read};
-use probebox_tracefs::Features;
+use probebox_probe::{
+    Base, Deref, FetchType, Function, Operand, Pairing, Place, Probe, ProbeId, ProgramFile, Read,
+    Sink,
+};
 
-use crate::request::check::{Checked, Fetch, Origin};
+use crate::event::attachment::Selector;
+use crate::request::check::{Checked, CheckedRead, FieldOrigin};
 use crate::request::prefilter;
-use crate::request::spec::Spec;
+use crate::request::spec::ParsedRequest;
 
-/// One probe for the kernel, and the tap that it serves.
-pub(crate) struct Lowered {
-    pub tap: u32,
-    /// It is no site of the recipe's: the entry that a return needs in order to be understood.
-    pub is_hidden: bool,
-    pub probe: Probe,
-}
-
-impl Lowered {
-    /// Whether it is the return of a paired call.
-    pub fn is_exit(&self, checked: &Checked) -> bool {
-        checked.exit().is_some() && self.probe.half == Some(Half::Return)
-    }
-}
-
-/// The site's probe, or its entry's and then its return's.
-pub(crate) fn lower(spec: &Spec, tap: u32, checked: &Checked, features: &Features) -> Vec<Lowered> {
+/// The site's probe, or its entry's and then its return's, numbered from `id`.
+pub(crate) fn lower(
+    spec: &ParsedRequest,
+    checked: &Checked,
+    id: ProbeId,
+    unwinds_through_returns: bool,
+) -> Vec<Probe> {
     let site = checked.site();
     let mut own = with_values(site, checked, false);
-    let mut halves = if let Some(exit) = checked.exit() {
+    let sink = sink(spec, checked, &own);
+    let [entry, exit] = if let Some(exit) = checked.exit() {
         [own, with_values(exit, checked, true)]
-    } else if let Some(entry) = hidden_entry(site, &mut own, features) {
+    } else if let Some(entry) = hidden_entry(site, &mut own, unwinds_through_returns) {
         [entry, own]
     } else {
-        own.count_only = spec.needs_only_totals();
-        own.is_aside = spec.request.stands_by && !own.stack;
         // Half of a pair has no filter: the other half, and the depth of the rest, need every hit.
-        own.filter = (spec.condition.as_ref()).and_then(|it| prefilter::of(it, checked));
-        return vec![Lowered {
-            tap,
-            is_hidden: false,
-            probe: own,
+        let filter = (spec.condition.as_ref()).and_then(|it| prefilter::of(it, checked));
+        return vec![Probe {
+            id,
+            filter,
+            sink,
+            ..own
         }];
     };
-    for (probe, half) in halves.iter_mut().zip([Half::Entry, Half::Return]) {
-        probe.half = Some(half);
+    let mut halves = [
+        Probe {
+            id,
+            pairing: Some(Pairing::Entry),
+            ..entry
+        },
+        Probe {
+            id: ProbeId(id.0 + 1),
+            pairing: Some(Pairing::ReturnOf(id)),
+            sink,
+            ..exit
+        },
+    ];
+    for probe in &mut halves {
         let word = |name: &str, derefs| Read {
             name: name.into(),
             base: Base::Stack,
@@ -60,22 +65,59 @@ pub(crate) fn lower(spec: &Spec, tap: u32, checked: &Checked, features: &Feature
         };
         (probe.reads).extend(checked.file().map(|_| word("caller", vec![top])));
     }
-    let lowered = |probe: Probe| Lowered {
-        tap,
-        is_hidden: checked.exit().is_none() && probe.half == Some(Half::Entry),
-        probe,
-    };
-    halves.map(lowered).into()
+    halves.into()
+}
+
+fn sink(spec: &ParsedRequest, checked: &Checked, probe: &Probe) -> Sink {
+    let operand = |name: &String| operand(name, checked);
+    match &spec.request.tally {
+        Some(tally) => Sink::Tally {
+            keys: tally
+                .keys
+                .iter()
+                .chain(spec.tested())
+                .filter_map(operand)
+                .collect(),
+            measure: tally.measure.as_ref().and_then(operand),
+        },
+        // A stack's record is lost and counted with the calls'.
+        None if spec.request.stands_by && !probe.stack => Sink::Aside,
+        None => Sink::Stream,
+    }
+}
+
+/// What a field is made of, unless all of the site's events agree in it.
+pub(super) fn operand(name: &str, checked: &Checked) -> Option<Operand> {
+    let index = |at_exit| (checked.fetches(at_exit)).position(|(field, _)| *field.name == *name);
+    Some(match Selector::common(name) {
+        Some(Selector::Time) => Operand::Time,
+        Some(Selector::Cpu) => Operand::Cpu,
+        Some(Selector::Pid) => Operand::Pid,
+        Some(Selector::Tid) => Operand::Tid,
+        Some(Selector::Comm) => Operand::Comm,
+        Some(_) => return None,
+        None => match checked.origin(name)? {
+            FieldOrigin::Fetch(it) if checked.exit().is_some() && !it.at_exit => {
+                Operand::EntryRead(index(false)?)
+            }
+            FieldOrigin::Fetch(it) => Operand::Read(index(it.at_exit)?),
+            FieldOrigin::Missing(_) => return None,
+            FieldOrigin::Comm => Operand::Comm,
+            FieldOrigin::Callers => Operand::Stack,
+            FieldOrigin::Duration => Operand::Duration,
+            FieldOrigin::Depth => Operand::Depth,
+        },
+    })
 }
 
 /// The entry that a return needs, to tell it from other functions' or to record its stack for it.
-fn hidden_entry(site: &Site, exit: &mut Probe, features: &Features) -> Option<Probe> {
+fn hidden_entry(site: &Site, exit: &mut Probe, unwinds_through_returns: bool) -> Option<Probe> {
     let mut entry = Probe::new(&exit.name, exit.place.clone());
     match (&site.placement, &mut entry.place) {
         (Ok(Placement::File { entry: at, .. }), Place::File { offsets, .. }) => {
             *offsets = vec![(*at)?]
         }
-        _ if exit.returns && exit.stack && !features.unwinds_through_returns => {
+        _ if exit.returns && exit.stack && !unwinds_through_returns => {
             (entry.stack, exit.stack) = (true, false);
             entry.function.clone_from(&exit.function);
         }
@@ -91,7 +133,7 @@ fn with_values(site: &Site, checked: &Checked, at_exit: bool) -> Probe {
         .map(|(field, fetch)| read(&field.name, fetch))
         .collect();
     let mut origins = checked.slots().iter().map(|(_, origin)| origin);
-    let wants_stack = !at_exit && origins.any(|origin| matches!(origin, Origin::Callers));
+    let wants_stack = !at_exit && origins.any(|origin| matches!(origin, FieldOrigin::Callers));
     if checked.file().is_some() {
         probe.user_stack = wants_stack;
         // A uprobe reads nothing else, and needs no mark for it.
@@ -176,12 +218,12 @@ fn at(site: &Site, file: Option<&ProgramFile>) -> Probe {
 
 fn read(
     name: &str,
-    Fetch {
+    CheckedRead {
         access,
         format,
         user_too,
         ..
-    }: &Fetch,
+    }: &CheckedRead,
 ) -> Read {
     // The kernel's filters must take the number as ours do.
     let mut shape = access.shape;

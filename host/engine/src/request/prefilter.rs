@@ -5,14 +5,14 @@
 use probebox_debuginfo::{AddressRisk, FetchType, ValueFormat};
 use probebox_probe::{Filter, Literal, Op, Operand};
 
-use crate::event::batch::{Datum, Kind};
+use crate::event::batch::{Datum, DatumKind};
 use crate::event::errno;
-use crate::event::tap::Selector;
 use crate::filter::{Comparison, Constant, EventFilter, FilterNode};
-use crate::request::check::{Checked, Fetch};
+use crate::request::check::{Checked, CheckedRead, FieldOrigin};
+use crate::request::lower::operand;
 
-pub(crate) fn of(condition: &EventFilter, tap: &Checked) -> Option<Filter> {
-    node(&condition.root, true, condition, tap)
+pub(crate) fn of(condition: &EventFilter, checked: &Checked) -> Option<Filter> {
+    node(&condition.root, true, condition, checked)
 }
 
 /// Passes the hits for which `part` comes out as `outcome`.
@@ -20,17 +20,17 @@ fn node(
     part: &FilterNode,
     outcome: bool,
     condition: &EventFilter,
-    tap: &Checked,
+    checked: &Checked,
 ) -> Option<Filter> {
-    let inner = |part| node(part, outcome, condition, tap);
+    let inner = |part| node(part, outcome, condition, checked);
     match (part, outcome) {
         (FilterNode::Compare(comparison), _) => compare(
             comparison,
             outcome,
             &condition.fields[comparison.field],
-            tap,
+            checked,
         ),
-        (FilterNode::Not(part), _) => node(part, !outcome, condition, tap),
+        (FilterNode::Not(part), _) => node(part, !outcome, condition, checked),
         (FilterNode::All(parts), true) | (FilterNode::Any(parts), false) => {
             let tests: Vec<_> = parts.iter().filter_map(inner).collect();
             (!tests.is_empty()).then_some(Filter::And(tests))
@@ -43,27 +43,24 @@ fn node(
     }
 }
 
-fn compare(comparison: &Comparison, outcome: bool, name: &str, tap: &Checked) -> Option<Filter> {
-    let (operand, fetch) = match Selector::common(name) {
-        Some(Selector::Tid) => (Operand::Tid, None),
-        Some(Selector::Cpu) => (Operand::Cpu, None),
-        Some(Selector::Comm) => (Operand::Comm, None),
-        Some(_) => return None,
-        None => {
-            let (index, (_, fetch)) = tap
-                .fetches(false)
-                .enumerate()
-                .find(|(_, (field, _))| *field.name == *name)?;
-            (Operand::Read(index), Some(fetch))
-        }
+fn compare(
+    comparison: &Comparison,
+    outcome: bool,
+    name: &str,
+    checked: &Checked,
+) -> Option<Filter> {
+    let (operand, fetch) = match (operand(name, checked)?, checked.origin(name)) {
+        (operand @ (Operand::Tid | Operand::Cpu | Operand::Comm), _) => (operand, None),
+        (operand @ Operand::Read(_), Some(FieldOrigin::Fetch(fetch))) => (operand, Some(fetch)),
+        _ => return None,
     };
-    let test = |op, value| Filter::Compare { operand, op, value };
+    let test = |op, value| Filter::Compare(operand, op, value);
     if fetch.is_some_and(|fetch| fetch.access.addend != 0 || fetch.item.is_some()) {
         return None;
     }
     if fetch.is_some_and(|fetch| fetch.format == ValueFormat::Errno) {
         // Whatever is no error counts as zero.
-        let passes_zero = comparison.truth(Datum::number(Kind::Signed, 0)) == Some(outcome);
+        let passes_zero = comparison.truth(Datum::number(DatumKind::Signed, 0)) == Some(outcome);
         let bounds = [(Op::Ge, -errno::MAX), (Op::Lt, 0)];
         return (!passes_zero).then(|| {
             Filter::And(
@@ -111,7 +108,7 @@ fn compare(comparison: &Comparison, outcome: bool, name: &str, tap: &Checked) ->
 }
 
 /// Whether the kernel's test of the fetched bytes is the same as ours, and tells no more.
-fn takes(fetch: &Fetch, op: Op, number: i128) -> bool {
+fn takes(fetch: &CheckedRead, op: Op, number: i128) -> bool {
     let (FetchType::Scalar { .. } | FetchType::Bits { .. }) = fetch.access.shape else {
         return false;
     };

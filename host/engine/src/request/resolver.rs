@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use cranelift_entity::SecondaryMap;
 use foldhash::HashSet;
 use probebox_debuginfo::Site;
 use probebox_diagnostic::{refused, unavailable};
@@ -11,37 +12,40 @@ use probebox_process::{RewrittenFile, Targets};
 use probebox_sandbox::protocol::{Answer, Lookup, SiteQuery};
 
 use crate::Probing;
-use crate::backend::Notice;
 use crate::error::reply;
+use crate::event::attachment::Attachment;
 use crate::event::router::Router;
-use crate::event::tap::Tap;
+use crate::ids::{RequestId, SiteId};
+use crate::mode::Notice;
 use crate::report::SiteInfo;
-use crate::request::catalog::Catalog;
-use crate::request::check::{Checked, Checker, Origin, POLICY, REFUSED, Rejected, UNAVAILABLE};
-use crate::request::spec::Spec;
+use crate::request::check::{
+    Checked, Checker, FieldOrigin, POLICY, REFUSED, Rejected, UNAVAILABLE,
+};
+use crate::request::found_sites::FoundSites;
+use crate::request::spec::ParsedRequest;
 use crate::request::usage;
 
 /// Something is kept of each site that was ever armed, so adding and removing has an end too.
-const MAX_TAPS: usize = 250_000;
+const MAX_ATTACHMENTS: usize = 250_000;
 const MAX_WARNINGS: usize = 256;
 /// Between two looks at the programs' files.
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// The reason for a site whose file has changed under it.
 const REPLACED: &str = "replaced";
 /// The reason for a site that has stopped firing during the run.
-const SILENCED: &str = "silenced";
+pub(crate) const SILENCED: &str = "silenced";
 
 pub(crate) struct Resolver<'a> {
-    catalog: Catalog<'a>,
+    found_sites: FoundSites<'a>,
     grants: &'a Grants,
     max_sites: usize,
     /// How much of the site budget each probe holds.
-    held: Vec<usize>,
+    held: SecondaryMap<RequestId, usize>,
     /// Look up where skipped sites are in the source, which takes DWARF.
     with_sources: bool,
-    skipped: HashSet<(u32, &'static str)>,
+    skipped: HashSet<(SiteId, &'static str)>,
     /// The sites in programs that have been attached.
-    in_programs: Vec<u32>,
+    in_programs: Vec<SiteId>,
     programs_checked: Instant,
     /// The paths of the programs whose sites no longer fit their contents.
     rewritten: HashSet<String>,
@@ -62,10 +66,10 @@ impl<'a> Resolver<'a> {
             grants: Some(probing.grants),
         };
         Self {
-            catalog: Catalog::new(targets, args),
+            found_sites: FoundSites::new(targets, args),
             grants: probing.grants,
             max_sites,
-            held: Vec::new(),
+            held: SecondaryMap::new(),
             with_sources,
             skipped: HashSet::default(),
             in_programs: Vec::new(),
@@ -77,27 +81,35 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn lookup(&mut self, lookup: &Lookup) -> Result<Answer> {
-        Ok(reply(self.catalog.answer(lookup))?.unwrap_or_else(Answer::Failed))
+        Ok(reply(self.found_sites.answer(lookup))?.unwrap_or_else(Answer::Failed))
     }
 
     pub fn search(&mut self, query: &SiteQuery) -> Result<Vec<u32>> {
-        Ok(self.catalog.search(query)?.map(|id| id as u32).collect())
+        Ok(self
+            .found_sites
+            .search(query)?
+            .map(|id| id as u32)
+            .collect())
     }
 
-    /// Adds the probe to the router, and returns its taps by their ids there.
-    pub fn attach(&mut self, spec: &Spec, router: &mut Router) -> Result<Vec<(u32, Checked)>> {
+    /// Adds the request to the router, and returns the sites of its attachments in order.
+    pub fn attach(
+        &mut self,
+        spec: &ParsedRequest,
+        router: &mut Router,
+    ) -> Result<Vec<(SiteId, Checked)>> {
         let mut rejected = Vec::new();
         let checked = self.check(spec, router, &mut rejected);
         self.skip(rejected)?;
-        let (sites, checked): (Vec<u32>, Vec<Checked>) = checked?.into_iter().unzip();
+        let (sites, checked): (Vec<SiteId>, Vec<Checked>) = checked?.into_iter().unzip();
         self.warn_of_values(spec, &checked);
         let in_programs = sites
             .iter()
             .zip(&checked)
             .filter(|(_, it)| it.file().is_some());
         self.in_programs.extend(in_programs.map(|(id, _)| id));
-        let tap = |(site, checked): (u32, &Checked)| Tap {
-            probe: router.next_probe(),
+        let attachment = |(site, checked): (SiteId, &Checked)| Attachment {
+            request: router.next_request(),
             site,
             function: checked.site().function.clone(),
             module: checked.site().module.clone(),
@@ -108,28 +120,32 @@ impl<'a> Resolver<'a> {
                 .map(|(field, _)| field.clone())
                 .collect(),
         };
-        let taps = sites.into_iter().zip(&checked).map(tap).collect();
-        let first = router.next_tap();
-        router.add(spec, taps);
-        self.held.push(cost(spec, checked.len()));
-        Ok((first..).zip(checked).collect())
+        let attachments = sites
+            .iter()
+            .copied()
+            .zip(&checked)
+            .map(attachment)
+            .collect();
+        self.held[router.next_request()] = cost(spec, checked.len());
+        router.add(spec, attachments);
+        Ok(sites.into_iter().zip(checked).collect())
     }
 
-    pub fn remove(&mut self, probe: u32) {
-        self.held[probe as usize] = 0;
+    pub fn remove(&mut self, request: RequestId) {
+        self.held[request] = 0;
     }
 
     fn check(
         &self,
-        spec: &Spec,
+        spec: &ParsedRequest,
         router: &Router,
-        rejected: &mut Vec<(u32, Rejected)>,
-    ) -> Result<Vec<(u32, Checked)>> {
-        let mut checker = Checker::new(self.catalog.targets, self.grants, spec);
+        rejected: &mut Vec<(SiteId, Rejected)>,
+    ) -> Result<Vec<(SiteId, Checked)>> {
+        let mut checker = Checker::new(self.found_sites.targets, self.grants, spec);
         let mut seen = HashSet::default();
         let mut admitted = Vec::new();
-        for &id in &spec.request.sites {
-            let site = self.catalog.site(id)?;
+        for id in spec.request.sites.iter().copied().map(SiteId) {
+            let site = self.found_sites.site(id)?;
             // Two searches may find the same site, and one call is one hit.
             let identity = (
                 &site.module,
@@ -157,21 +173,24 @@ impl<'a> Resolver<'a> {
                 }
             }
         }
-        let wanted = self.held.iter().sum::<usize>() + cost(spec, admitted.len());
+        let wanted = self.held.values().sum::<usize>() + cost(spec, admitted.len());
         if wanted > self.max_sites {
             return Err(refused(format!(
-                "the recipe asks for {wanted} sites, and the limit is {}\nhelp: narrow the pattern, or give --max-sites {wanted}",
+                "the recipe asks for {wanted} sites, and the limit is {}",
                 self.max_sites
             ))
+            .help(format!("narrow the pattern, or give --max-sites {wanted}"))
             .into());
         }
-        if router.next_tap() as usize + admitted.len() > MAX_TAPS.max(self.max_sites) {
+        if router.next_attachment().0 as usize + admitted.len()
+            > MAX_ATTACHMENTS.max(self.max_sites)
+        {
             return Err(refused(format!(
-                "the recipe passed the limit of {MAX_TAPS} sites armed in one run"
+                "the recipe passed the limit of {MAX_ATTACHMENTS} sites armed in one run"
             ))
             .into());
         }
-        let (ids, admitted): (Vec<u32>, Vec<_>) = admitted.into_iter().unzip();
+        let (ids, admitted): (Vec<SiteId>, Vec<_>) = admitted.into_iter().unzip();
         let checked = admitted
             .into_iter()
             .map(|site| checker.resolve(site))
@@ -179,8 +198,8 @@ impl<'a> Resolver<'a> {
         checker.finish()?;
         usage::check(spec, &checked, self.grants)?;
         let mut useful = Vec::new();
-        for (id, tap) in ids.into_iter().zip(checked) {
-            match never_passes(spec, &tap) {
+        for (id, attachment) in ids.into_iter().zip(checked) {
+            match never_passes(spec, &attachment) {
                 Some(detail) => rejected.push((
                     id,
                     Rejected {
@@ -188,7 +207,7 @@ impl<'a> Resolver<'a> {
                         detail,
                     },
                 )),
-                None => useful.push((id, tap)),
+                None => useful.push((id, attachment)),
             }
         }
         if useful.is_empty() {
@@ -198,10 +217,10 @@ impl<'a> Resolver<'a> {
     }
 
     /// The error for a request whose every site was rejected.
-    fn nothing_left(&self, rejected: &[(u32, Rejected)]) -> Result<anyhow::Error> {
+    fn nothing_left(&self, rejected: &[(SiteId, Rejected)]) -> Result<anyhow::Error> {
         let denied = rejected.iter().find(|(_, why)| why.reason == POLICY);
         let (id, why) = denied.unwrap_or(&rejected[0]);
-        let function = &self.catalog.site(*id)?.function;
+        let function = &self.found_sites.site(*id)?.function;
         let message = match rejected.len() {
             1 => format!("{function} cannot be probed: {}", why.detail),
             all => format!(
@@ -217,7 +236,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Reports the sites that the kernel does not take. If that leaves none, it is an error.
-    pub fn refuse(&mut self, sites: Vec<(u32, String)>, leaves_none: bool) -> Result<()> {
+    pub fn refuse(&mut self, sites: Vec<(SiteId, String)>, leaves_none: bool) -> Result<()> {
         let first = sites.first().map(|(_, why)| why.clone());
         let reason = REFUSED;
         let rejected = |(id, detail)| (id, Rejected { reason, detail });
@@ -228,13 +247,18 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Reports sites that have stopped firing.
-    pub fn silence(&mut self, sites: Vec<u32>, why: &str) -> Result<()> {
-        let why = || Rejected {
-            reason: SILENCED,
-            detail: why.into(),
+    /// Reports sites that are not probed, or no longer, for one reason.
+    pub fn skip_all(&mut self, sites: Vec<SiteId>, reason: &'static str, why: &str) -> Result<()> {
+        let rejected = |id| {
+            (
+                id,
+                Rejected {
+                    reason,
+                    detail: why.into(),
+                },
+            )
         };
-        self.skip(sites.into_iter().map(|id| (id, why())).collect())
+        self.skip(sites.into_iter().map(rejected).collect())
     }
 
     /// Reports the sites whose files have changed, and returns the files that must lose their probes.
@@ -244,23 +268,12 @@ impl<'a> Resolver<'a> {
             return Ok(rewritten);
         }
         self.programs_checked = Instant::now();
-        for change in self.catalog.targets.programs.changes() {
-            let is_in_it = |id: &&u32| {
-                self.catalog
-                    .site(**id)
-                    .is_ok_and(|site| site.module == *change.file.path)
-            };
-            let why = || Rejected {
-                reason: REPLACED,
-                detail: change.detail.clone(),
-            };
-            self.skip(
-                self.in_programs
-                    .iter()
-                    .filter(is_in_it)
-                    .map(|id| (*id, why()))
-                    .collect(),
-            )?;
+        for change in self.found_sites.targets.programs.changes() {
+            let mut sites = self.in_programs.clone();
+            sites.retain(|&id| {
+                (self.found_sites.site(id)).is_ok_and(|it| it.module == *change.file.path)
+            });
+            self.skip_all(sites, REPLACED, &change.detail)?;
             self.rewritten
                 .extend(change.rewritten.iter().map(|it| it.file.path.to_string()));
             rewritten.extend(change.rewritten);
@@ -269,11 +282,11 @@ impl<'a> Resolver<'a> {
     }
 
     /// Reports sites that will not be probed, each once.
-    fn skip(&mut self, mut rejected: Vec<(u32, Rejected)>) -> Result<()> {
+    fn skip(&mut self, mut rejected: Vec<(SiteId, Rejected)>) -> Result<()> {
         rejected.retain(|(id, why)| self.skipped.insert((*id, why.reason)));
         let sites = rejected
             .iter()
-            .map(|(id, _)| self.catalog.site(*id))
+            .map(|(id, _)| self.found_sites.site(*id))
             .collect::<Result<Vec<_>>>()?;
         for (site, (_, Rejected { reason, detail })) in
             self.describe(&sites)?.into_iter().zip(rejected)
@@ -289,7 +302,7 @@ impl<'a> Resolver<'a> {
 
     pub fn describe(&self, sites: &[&Site]) -> Result<Vec<SiteInfo>> {
         let sources = match self.with_sources {
-            true => self.catalog.targets.sources(sites)?,
+            true => self.found_sites.targets.sources(sites)?,
             false => vec![None; sites.len()],
         };
         Ok(sites
@@ -303,20 +316,23 @@ impl<'a> Resolver<'a> {
         self.skipped.len() as u64
     }
 
-    fn warn_of_values(&mut self, spec: &Spec, checked: &[Checked]) {
+    fn warn_of_values(&mut self, spec: &ParsedRequest, checked: &[Checked]) {
         for read in spec.reads.iter().filter(|read| !read.is_optional()) {
-            let of_read = |tap: &'_ Checked| -> Option<String> {
-                tap.slots().iter().find_map(|(field, origin)| match origin {
-                    Origin::Missing(why) if field.expression == read.field.expression => {
-                        let why = why.lines().next().unwrap_or_default();
-                        Some(format!(
-                            "`{}` is null at {}: {why}",
-                            field.name,
-                            tap.site().function
-                        ))
-                    }
-                    _ => None,
-                })
+            let of_read = |attachment: &'_ Checked| -> Option<String> {
+                attachment
+                    .slots()
+                    .iter()
+                    .find_map(|(field, origin)| match origin {
+                        FieldOrigin::Missing(why) if field.expression == read.field.expression => {
+                            let why = why.lines().next().unwrap_or_default();
+                            Some(format!(
+                                "`{}` is null at {}: {why}",
+                                field.name,
+                                attachment.site().function
+                            ))
+                        }
+                        _ => None,
+                    })
             };
             let mut missing = checked.iter().filter_map(of_read);
             match (missing.next(), missing.count()) {
@@ -337,7 +353,7 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn notices(&mut self) -> Vec<Notice> {
-        for note in std::mem::take(&mut self.catalog.notes) {
+        for note in std::mem::take(&mut self.found_sites.notes) {
             self.warn(note);
         }
         std::mem::take(&mut self.notices)
@@ -345,15 +361,15 @@ impl<'a> Resolver<'a> {
 }
 
 /// A return is a site of its own.
-fn cost(spec: &Spec, sites: usize) -> usize {
+fn cost(spec: &ParsedRequest, sites: usize) -> usize {
     sites * (1 + usize::from(spec.request.paired))
 }
 
 /// Why the filter can hold for no hit at this site, if it cannot.
-fn never_passes(spec: &Spec, tap: &Checked) -> Option<String> {
+fn never_passes(spec: &ParsedRequest, attachment: &Checked) -> Option<String> {
     let condition = spec.condition.as_ref()?;
-    let missing = |name: &String| match tap.origin(name) {
-        Some(Origin::Missing(why)) => Some(format!(
+    let missing = |name: &String| match attachment.origin(name) {
+        Some(FieldOrigin::Missing(why)) => Some(format!(
             "it has no `{name}` to test: {}",
             why.lines().next()?
         )),

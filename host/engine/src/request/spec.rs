@@ -4,47 +4,48 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use probebox_debuginfo::ValueSpec;
+use probebox_diagnostic::failed;
 use probebox_sandbox::protocol::Request;
 
-use crate::event::tap::{CALLERS, DEPTH, DURATION, Field, Selector};
+use crate::event::attachment::{CALLERS, DEPTH, DURATION, Field, Selector};
 use crate::filter::EventFilter;
 
 const MAX_READS: usize = 64;
 const MAX_KEYS: usize = 16;
 
-pub(crate) struct Spec {
+pub(crate) struct ParsedRequest {
     pub request: Request,
-    pub reads: Vec<Read>,
+    pub reads: Vec<RequestedValue>,
     pub condition: Option<EventFilter>,
     /// Its records go to other tools, so the kernel must fetch each value just as it was asked for.
-    pub is_lasting: bool,
+    pub is_persistent: bool,
 }
 
-pub(crate) struct Read {
+pub(crate) struct RequestedValue {
     pub field: Field,
-    pub subject: Subject,
+    pub source: ValueSource,
 }
 
-pub(crate) enum Subject {
+pub(crate) enum ValueSource {
     Value(ValueSpec),
     Callers,
     Duration,
     Depth,
 }
 
-impl Read {
+impl RequestedValue {
     fn parse(text: &str, shown: bool) -> Result<Self> {
         let text = text.trim();
-        let subject = match text {
-            CALLERS => Subject::Callers,
-            DURATION => Subject::Duration,
-            DEPTH => Subject::Depth,
-            _ => Subject::Value(text.parse()?),
+        let source = match text {
+            CALLERS => ValueSource::Callers,
+            DURATION => ValueSource::Duration,
+            DEPTH => ValueSource::Depth,
+            _ => ValueSource::Value(text.parse()?),
         };
         // A recording serves a value whether or not it was optional.
         let text = text.strip_suffix('?').unwrap_or(text).trim_end();
-        let name = match &subject {
-            Subject::Value(value) => value.name(),
+        let name = match &source {
+            ValueSource::Value(value) => value.name(),
             _ => text,
         };
         let unnamed = text
@@ -55,21 +56,21 @@ impl Read {
             expression: Arc::from(unnamed.unwrap_or(text)),
             shown,
         };
-        Ok(Self { field, subject })
+        Ok(Self { field, source })
     }
 
     /// Whether it may exist at none of the sites.
     pub fn is_optional(&self) -> bool {
-        matches!(&self.subject, Subject::Value(value) if value.is_optional())
+        matches!(&self.source, ValueSource::Value(value) if value.is_optional())
     }
 
     /// Whether it stands for several fields, each under its own name.
     pub fn is_list(&self) -> bool {
-        matches!(&self.subject, Subject::Value(value) if value.is_list())
+        matches!(&self.source, ValueSource::Value(value) if value.is_list())
     }
 }
 
-impl Spec {
+impl ParsedRequest {
     pub fn parse(request: Request) -> Result<Self> {
         ensure!(!request.sites.is_empty(), "a probe needs at least one site");
         let condition = EventFilter::parse(&request.filters)?;
@@ -92,7 +93,7 @@ impl Spec {
         let mentioned = (condition.iter().flat_map(|condition| &condition.fields))
             .chain(keys)
             .chain(request.tally.iter().flat_map(|tally| &tally.measure));
-        let mut reads = Vec::<Read>::new();
+        let mut reads = Vec::<RequestedValue>::new();
         for (text, shown) in (request.reads.iter().map(|text| (text.as_str(), true)))
             .chain(of_pair.into_iter().filter(|_| request.paired))
             .chain(mentioned.map(|name| (name.as_str(), false)))
@@ -101,7 +102,7 @@ impl Spec {
             if !shown && (known(text).is_some() || Selector::common(text).is_some()) {
                 continue;
             }
-            let mut read = Read::parse(text, shown)?;
+            let mut read = RequestedValue::parse(text, shown)?;
             if !shown {
                 ensure!(
                     !read.is_list(),
@@ -110,15 +111,17 @@ impl Spec {
                 read.field.name = text.into();
             }
             ensure!(
-                request.paired || !matches!(read.subject, Subject::Duration | Subject::Depth),
+                request.paired
+                    || !matches!(read.source, ValueSource::Duration | ValueSource::Depth),
                 "`{text}` exists only when entries are paired with returns"
             );
             match known(&read.field.name) {
                 Some(first) => ensure!(
                     first.field.expression == read.field.expression,
-                    "two values are named `{}`\nhelp: name one of them, as in `other={}`",
-                    read.field.name,
-                    read.field.expression
+                    failed(format!("two values are named `{}`", read.field.name)).help(format!(
+                        "name one of them, as in `other={}`",
+                        read.field.expression
+                    ))
                 ),
                 None => reads.push(read),
             }
@@ -131,15 +134,12 @@ impl Spec {
             request,
             reads,
             condition,
-            is_lasting: false,
+            is_persistent: false,
         })
     }
 
-    /// Whether a total for each site is all that its tally needs.
-    pub fn needs_only_totals(&self) -> bool {
-        let fixed = |key: &String| Selector::common(key).is_some_and(Selector::is_fixed);
-        let plain = self.reads.is_empty() && self.condition.is_none();
-        let tally = self.request.tally.as_ref();
-        plain && tally.is_some_and(|tally| tally.measure.is_none() && tally.keys.iter().all(fixed))
+    /// The fields that its filter tests.
+    pub fn tested(&self) -> &[String] {
+        self.condition.as_ref().map_or(&[], |it| &it.fields)
     }
 }

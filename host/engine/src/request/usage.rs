@@ -5,24 +5,24 @@ use probebox_debuginfo::{AddressRisk, FetchType, ValueFormat};
 use probebox_diagnostic::invalid;
 use probebox_policy::{Grants, Need};
 
+use crate::event::attachment::Selector;
 use crate::event::errno;
-use crate::event::tap::Selector;
 use crate::filter::{Comparison, Constant, Op};
-use crate::request::check::{Checked, Fetch, Origin};
-use crate::request::spec::Spec;
+use crate::request::check::{Checked, CheckedRead, FieldOrigin};
+use crate::request::spec::ParsedRequest;
 
-pub(crate) fn check(spec: &Spec, taps: &[Checked], grants: &Grants) -> Result<()> {
+pub(crate) fn check(spec: &ParsedRequest, sites: &[Checked], grants: &Grants) -> Result<()> {
     if let Some(condition) = &spec.condition {
         for comparison in condition.root.comparisons() {
             let name = &condition.fields[comparison.field];
             let Constant::Int(number) = comparison.literal else {
-                check_text(name, comparison, taps)?;
+                check_text(name, comparison, sites)?;
                 continue;
             };
             // A token is equal to no constant, so only a test for null or an error means anything.
             let harmless =
                 matches!(comparison.op, Op::Eq | Op::Ne) && (number as i64) >= -errno::MAX;
-            check_number(name, taps, (!harmless).then_some(grants))?;
+            check_number(name, sites, (!harmless).then_some(grants))?;
         }
     }
     match spec
@@ -31,16 +31,16 @@ pub(crate) fn check(spec: &Spec, taps: &[Checked], grants: &Grants) -> Result<()
         .as_ref()
         .and_then(|tally| tally.measure.as_ref())
     {
-        Some(measure) => check_number(measure, taps, Some(grants)),
+        Some(measure) => check_number(measure, sites, Some(grants)),
         None => Ok(()),
     }
 }
 
 /// Whether `fits` holds at some site. A value that no site can read fits anything.
-fn fits_somewhere(name: &str, taps: &[Checked], fits: impl Fn(&Origin) -> bool) -> bool {
-    let origins = taps.iter().filter_map(|tap| tap.origin(name));
+fn fits_somewhere(name: &str, sites: &[Checked], fits: impl Fn(&FieldOrigin) -> bool) -> bool {
+    let origins = sites.iter().filter_map(|checked| checked.origin(name));
     let mut readable = origins
-        .filter(|origin| !matches!(origin, Origin::Missing(_)))
+        .filter(|origin| !matches!(origin, FieldOrigin::Missing(_)))
         .peekable();
     readable.peek().is_none() || readable.any(fits)
 }
@@ -53,19 +53,19 @@ fn is_text(selector: Selector) -> bool {
 }
 
 /// With `grants`, the use is one that a token does not allow.
-fn check_number(name: &str, taps: &[Checked], grants: Option<&Grants>) -> Result<()> {
-    let is_number = |origin: &Origin| match origin {
-        Origin::Fetch(fetch) => {
+fn check_number(name: &str, sites: &[Checked], grants: Option<&Grants>) -> Result<()> {
+    let is_number = |origin: &FieldOrigin| match origin {
+        FieldOrigin::Fetch(fetch) => {
             fetch.item.is_some()
                 || matches!(
                     fetch.access.shape,
                     FetchType::Scalar { .. } | FetchType::Bits { .. }
                 )
         }
-        other => matches!(other, Origin::Duration | Origin::Depth),
+        other => matches!(other, FieldOrigin::Duration | FieldOrigin::Depth),
     };
     if !Selector::common(name).map_or_else(
-        || fits_somewhere(name, taps, is_number),
+        || fits_somewhere(name, sites, is_number),
         |common| !is_text(common),
     ) {
         return Err(invalid(format!(
@@ -73,16 +73,16 @@ fn check_number(name: &str, taps: &[Checked], grants: Option<&Grants>) -> Result
         ))
         .into());
     }
-    let is_token = |tap: &Checked| {
+    let is_token = |checked: &Checked| {
         matches!(
-            tap.origin(name),
-            Some(Origin::Fetch(Fetch {
+            checked.origin(name),
+            Some(FieldOrigin::Fetch(CheckedRead {
                 risk: AddressRisk::Pointer | AddressRisk::Part,
                 ..
             }))
         )
     };
-    if let Some(grants) = grants.filter(|_| taps.iter().any(is_token)) {
+    if let Some(grants) = grants.filter(|_| sites.iter().any(is_token)) {
         let why = || {
             format!(
                 "`{name}` is masked, and can only be a key or be compared with null or an error"
@@ -93,13 +93,13 @@ fn check_number(name: &str, taps: &[Checked], grants: Option<&Grants>) -> Result
     Ok(())
 }
 
-fn check_text(name: &str, comparison: &Comparison, taps: &[Checked]) -> Result<()> {
+fn check_text(name: &str, comparison: &Comparison, sites: &[Checked]) -> Result<()> {
     let wanted = match &comparison.literal {
         Constant::Text(text) => Some(text),
         _ => None,
     };
-    let may_be = |origin: &Origin| match origin {
-        Origin::Fetch(fetch) => match &fetch.format {
+    let may_be = |origin: &FieldOrigin| match origin {
+        FieldOrigin::Fetch(fetch) => match &fetch.format {
             _ if fetch.item.is_none() && matches!(fetch.access.shape, FetchType::Array { .. }) => {
                 true
             }
@@ -119,18 +119,20 @@ fn check_text(name: &str, comparison: &Comparison, taps: &[Checked]) -> Result<(
             | ValueFormat::Bool
             | ValueFormat::BigEndian => false,
         },
-        other => matches!(other, Origin::Comm | Origin::Callers),
+        other => matches!(other, FieldOrigin::Comm | FieldOrigin::Callers),
     };
-    if Selector::common(name).map_or_else(|| fits_somewhere(name, taps, may_be), is_text) {
+    if Selector::common(name).map_or_else(|| fits_somewhere(name, sites, may_be), is_text) {
         return Ok(());
     }
-    let cases = taps.iter().find_map(|tap| match tap.origin(name)? {
-        Origin::Fetch(Fetch {
-            format: ValueFormat::Enum(cases),
-            ..
-        }) => Some(cases),
-        _ => None,
-    });
+    let cases = sites
+        .iter()
+        .find_map(|checked| match checked.origin(name)? {
+            FieldOrigin::Fetch(CheckedRead {
+                format: ValueFormat::Enum(cases),
+                ..
+            }) => Some(cases),
+            _ => None,
+        });
     if let Some(cases) = cases {
         let text = match &comparison.literal {
             Constant::Glob(glob) => glob.to_string(),

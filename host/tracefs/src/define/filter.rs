@@ -1,7 +1,7 @@
 //! Filters in the kernel's syntax. Whatever it would judge differently is left out, so that a filter
 //! may pass too much and never too little.
 
-use crate::read::hit::Context;
+use crate::read::page::CpuContext;
 use probebox_probe::{Base, FetchType, Filter, Literal, Op, Operand, Probe};
 
 /// A filter or a trigger is one write of less than a page.
@@ -39,7 +39,7 @@ pub(crate) fn excluding(tids: &[u32], may_interrupt: bool) -> Option<String> {
     if !may_interrupt {
         return Some(others);
     }
-    let (soft, hard, nmi) = (Context::SOFT_IRQ, Context::HARD_IRQ, Context::NMI);
+    let (soft, hard, nmi) = (CpuContext::SOFT_IRQ, CpuContext::HARD_IRQ, CpuContext::NMI);
     Some(format!(
         "{others} || common_flags & {soft} || (common_flags & {hard} && !(common_flags & {nmi}))"
     ))
@@ -61,7 +61,7 @@ fn translate(
     let (operand, op, value) = match filter {
         Filter::And(parts) => return all(parts.iter().filter_map(part)),
         Filter::Or(parts) => return any(parts.iter().map(part)),
-        Filter::Compare { operand, op, value } => (*operand, *op, value),
+        Filter::Compare(operand, op, value) => (*operand, *op, value),
     };
     let int = FetchType::Scalar {
         bytes: 4,
@@ -77,6 +77,7 @@ fn translate(
             read if read.base == Base::Comm => comm(),
             read => (field(index)?, read.shape),
         },
+        _ => return None,
     };
     match (shape, value) {
         (FetchType::Scalar { bytes, signed }, Literal::Int(n)) => {
@@ -145,11 +146,7 @@ mod tests {
     };
 
     fn test(read: usize, op: Op, value: Literal) -> Filter {
-        Filter::Compare {
-            operand: Operand::Read(read),
-            op,
-            value,
-        }
+        Filter::Compare(Operand::Read(read), op, value)
     }
 
     fn kernel_form(filter: Filter) -> Option<String> {

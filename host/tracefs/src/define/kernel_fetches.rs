@@ -18,7 +18,7 @@ use crate::define::syntax::{FetchArg, NamedFetch};
 use crate::fs::format::{DataLoc, integer};
 use crate::fs::mount::Features;
 use crate::fs::names::WhyNot;
-use crate::read::hit::Value;
+use crate::read::layout::{RecordValue, fetched};
 use probebox_probe::{Base, Deref, FetchType, Read};
 
 /// The words around a value in user memory, from `AROUND_START`.
@@ -258,10 +258,10 @@ pub(crate) struct FetchedRecord<'f, 'r> {
 }
 
 impl<'r> FetchedRecord<'_, 'r> {
-    pub fn value(&self, read: usize, comm: &'r str) -> Option<Value<'r>> {
+    pub fn value(&self, read: usize, comm: &'r str) -> Option<RecordValue<'r>> {
         let slot = self.fetches.values.get(read)?;
         let Some(index) = slot.index else {
-            return Some(Value::Bytes(comm.as_bytes()));
+            return Some(RecordValue::Bytes(comm.as_bytes()));
         };
         if !slot
             .checks
@@ -274,7 +274,7 @@ impl<'r> FetchedRecord<'_, 'r> {
             FetchType::String { .. } => self.text(index)?,
             shape => self.scalar(index, shape.size())?,
         };
-        Value::fetched(bytes, slot.shape)
+        fetched(bytes, slot.shape)
     }
 
     fn scalar(&self, index: usize, bytes: usize) -> Option<&'r [u8]> {

@@ -14,7 +14,7 @@ use crate::WORD;
 use crate::define::syntax::{FetchArg, NamedFetch};
 use crate::fs::format::integer;
 use crate::fs::names::WhyNot;
-use crate::read::hit::Value;
+use crate::read::layout::{RecordValue, fetched};
 use probebox_probe::{Base, Deref, FetchType, Probe, Read, UserStack};
 
 /// What the kernel allows a probe's arguments, less the probe's id.
@@ -207,10 +207,15 @@ impl UserFetches {
     }
 
     /// `arguments` is a record from its first argument on.
-    pub fn value<'r>(&self, arguments: &'r [u8], read: usize, comm: &'r str) -> Option<Value<'r>> {
+    pub fn value<'r>(
+        &self,
+        arguments: &'r [u8],
+        read: usize,
+        comm: &'r str,
+    ) -> Option<RecordValue<'r>> {
         let slot = self.values.get(read)?;
         let Some(fetch) = slot.fetch else {
-            return Some(Value::Bytes(comm.as_bytes()));
+            return Some(RecordValue::Bytes(comm.as_bytes()));
         };
         let was_read = |&pointer: &usize| self.word(arguments, pointer).is_some_and(|to| to != 0);
         if !slot.pointers.iter().all(was_read) {
@@ -219,7 +224,7 @@ impl UserFetches {
         let bytes = self.bytes(arguments, fetch)?;
         let (value, relied_on) = match slot.shape {
             FetchType::String { limit } => text(bytes, limit),
-            shape => (Value::fetched(bytes, shape)?, bytes.len()),
+            shape => (fetched(bytes, shape)?, bytes.len()),
         };
         let Some(around) = slot.around else {
             return Some(value);
@@ -251,12 +256,16 @@ impl UserFetches {
 }
 
 /// The string at the start of `copy`, and how many bytes must have been read for it to be right.
-fn text(copy: &[u8], limit: Option<u32>) -> (Value<'_>, usize) {
+fn text(copy: &[u8], limit: Option<u32>) -> (RecordValue<'_>, usize) {
     let limit = limit.map_or(usize::MAX, |limit| limit as usize);
     let inside = &copy[..copy.len().min(limit)];
     let Some(end) = inside.iter().position(|&byte| byte == 0) else {
         let is_whole = inside.len() == limit;
-        let value = if is_whole { Value::Bytes } else { Value::Cut };
+        let value = if is_whole {
+            RecordValue::Bytes
+        } else {
+            RecordValue::Cut
+        };
         return (value(inside), inside.len());
     };
     // Some kernels zero a whole word when they fail at its last byte.
@@ -265,7 +274,7 @@ fn text(copy: &[u8], limit: Option<u32>) -> (Value<'_>, usize) {
         Some(0) => end + WORD,
         _ => end + 1,
     };
-    (Value::Bytes(&inside[..end]), relied_on)
+    (RecordValue::Bytes(&inside[..end]), relied_on)
 }
 
 fn has_data_on(page: u64, start: u64, bytes: &[u8]) -> bool {
@@ -348,11 +357,11 @@ mod tests {
                 let record = record(&copies, pointer, &page, in_part);
                 copies.value(&record, 0, "").map(|value| format!("{value:?}"))
             };
-            let number = rest.get(..WORD).and_then(integer).map(Value::Int);
+            let number = rest.get(..WORD).and_then(integer).map(RecordValue::Int);
             prop_assert_eq!(value(FetchType::POINTER), number.map(|value| format!("{value:?}")));
 
             let end = rest.iter().position(|&byte| byte == 0);
-            let string = end.map(|end| format!("{:?}", Value::Bytes(&rest[..end])));
+            let string = end.map(|end| format!("{:?}", RecordValue::Bytes(&rest[..end])));
             let may_be_null = end.is_some_and(|end| end + WORD > rest.len());
             prop_assert!(value(FetchType::TEXT) == string || (may_be_null && value(FetchType::TEXT).is_none()));
         }

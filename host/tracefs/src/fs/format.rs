@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 pub(crate) struct EventFormat {
     /// The first two bytes of each of its records.
     pub id: u16,
-    fields: Vec<(String, EventField)>,
+    fields: Vec<(String, RecordField)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct EventField {
+pub(crate) struct RecordField {
     pub offset: usize,
     pub size: usize,
     pub signed: bool,
@@ -37,7 +37,7 @@ impl EventFormat {
         })
     }
 
-    pub fn field(&self, name: &str) -> Result<EventField> {
+    pub fn field(&self, name: &str) -> Result<RecordField> {
         let found = self.fields.iter().find(|(known, _)| known == name);
         Ok(found
             .with_context(|| format!("the event has no field `{name}`"))?
@@ -45,7 +45,7 @@ impl EventFormat {
     }
 }
 
-fn parse_field(line: &str) -> Option<(String, EventField)> {
+fn parse_field(line: &str) -> Option<(String, RecordField)> {
     let mut parts = line.trim().strip_prefix("field:")?.split(';');
     let declaration = parts.next()?;
     let mut number = |key: &str| {
@@ -56,7 +56,7 @@ fn parse_field(line: &str) -> Option<(String, EventField)> {
             .parse::<usize>()
             .ok()
     };
-    let field = EventField {
+    let field = RecordField {
         offset: number("offset:")?,
         size: number("size:")?,
         signed: number("signed:")? != 0,
@@ -75,7 +75,7 @@ fn parse_field(line: &str) -> Option<(String, EventField)> {
     Some((named.rsplit([' ', '*']).next()?.into(), field))
 }
 
-impl EventField {
+impl RecordField {
     pub fn bytes(self, record: &[u8]) -> Option<&[u8]> {
         let end = self.offset + self.size;
         match self.storage {

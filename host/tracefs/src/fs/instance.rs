@@ -10,6 +10,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use probebox_system::proc;
+use procfs_core::Meminfo;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::fs::format::EventFormat;
@@ -197,16 +199,12 @@ impl Instance {
     /// Gives each CPU `wanted_kb`, or its share of what the machine can spare if that is less. Instances
     /// that share the room each take one of so many `parts`.
     pub fn resize(&self, wanted_kb: u64, parts: u64) -> Result<()> {
-        let meminfo = mount::read("/proc/meminfo".as_ref())?;
-        let available = number_after(&meminfo, "MemAvailable:").unwrap_or(0);
-        // SAFETY: sysconf only reads its argument.
-        let online = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as u64;
-        let size = share_kb(wanted_kb, available, online) / parts;
+        let size = share_kb(wanted_kb, available_memory() >> 10, online_cpus() as u64) / parts;
         self.write("buffer_size_kb", &size.to_string())
     }
 
     /// While these are open, the instance can neither be removed nor change its tracer.
-    pub fn open_buffers(&self) -> Result<Vec<(u32, RingBuffer<File>)>> {
+    pub fn open_buffers(&self) -> Result<Vec<(u32, RingBuffer<Arc<File>>)>> {
         let page_size = match self.read("buffer_subbuf_size_kb") {
             Ok(kb) => kb.trim().parse::<usize>()? * 1024,
             Err(_) => rustix::param::page_size(),
@@ -219,7 +217,7 @@ impl Instance {
                 .custom_flags(libc::O_NONBLOCK)
                 .open(&path);
             let file = file.with_context(|| format!("cannot open {}", path.display()))?;
-            Ok((cpu, RingBuffer::new(file, page_size)))
+            Ok((cpu, RingBuffer::new(file.into(), page_size)))
         };
         self.cpus.iter().map(open).collect()
     }
@@ -249,6 +247,17 @@ impl Instance {
         };
         Ok(self.stats()?.iter().fold(Stats::default(), add))
     }
+}
+
+/// In bytes.
+pub(crate) fn available_memory() -> u64 {
+    let memory = proc::parse::<Meminfo>("/proc/meminfo");
+    memory.and_then(|it| it.mem_available).unwrap_or(0)
+}
+
+pub(crate) fn online_cpus() -> usize {
+    // SAFETY: sysconf only reads its argument.
+    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize
 }
 
 /// All CPUs together get at most 256 MiB and a sixteenth of the free memory, short of a small minimum.

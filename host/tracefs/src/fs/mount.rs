@@ -25,11 +25,15 @@ pub struct Tracefs {
 /// What a kernel offers besides kprobes and tracepoints.
 #[derive(Clone, Debug)]
 pub struct Features {
+    /// The function tracer.
     pub function_tracer: bool,
+    /// fprobe events.
     pub fprobes: bool,
+    /// Probes in programs.
     pub uprobes: bool,
     /// Probes on tracepoints, which can follow the pointers in their fields.
     pub event_probes: bool,
+    /// Counting in the kernel.
     pub hist_triggers: bool,
     /// Before Linux 5.17 a probe's triggers run for every task, whatever the list of threads says.
     pub(crate) triggers_obey_pid_lists: bool,
@@ -100,10 +104,12 @@ impl Tracefs {
         Ok(Self { path, features })
     }
 
+    /// Where it is mounted.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
+    /// What its kernel offers.
     pub fn features(&self) -> &Features {
         &self.features
     }

@@ -8,11 +8,17 @@ use probebox_diagnostic::{Diagnostic, failed};
 /// What [`Tracefs::open`](crate::Tracefs::open) found in its way.
 #[derive(Debug)]
 pub enum Obstacle {
+    /// Only root may open it.
     NotRoot,
+    /// It is mounted nowhere.
     NotMounted,
+    /// This mount is read-only.
     ReadOnly(PathBuf),
+    /// The kernel's lockdown forbids tracing.
     LockedDown,
+    /// This mount has no kprobe events.
     NoKprobes(PathBuf),
+    /// Its kernel lacks what Linux 5.10 has.
     OldKernel,
 }
 

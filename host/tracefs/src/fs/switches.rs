@@ -34,13 +34,6 @@ pub(crate) struct Writes {
     watches: [Option<i32>; SWITCHES.len()],
 }
 
-#[derive(Default)]
-pub(crate) struct Written {
-    pub any: bool,
-    /// A switch that may have gone off and on again.
-    pub twice: Option<&'static str>,
-}
-
 impl Writes {
     pub fn watch() -> io::Result<Self> {
         let queue = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
@@ -50,8 +43,8 @@ impl Writes {
         Ok(Self { queue, watches })
     }
 
-    /// Those since the last call.
-    pub fn take(&self) -> Written {
+    /// A switch that may have gone off and on again since the last call.
+    pub fn take(&self) -> Option<&'static str> {
         let mut room = [MaybeUninit::uninit(); 512];
         let mut reader = inotify::Reader::new(&self.queue, &mut room);
         let mut counts = [0; SWITCHES.len()];
@@ -61,13 +54,7 @@ impl Writes {
                 counts[switch] += 1;
             }
         }
-        Written {
-            any: counts.iter().any(|&writes| writes > 0),
-            twice: counts
-                .iter()
-                .position(|&writes| writes > 1)
-                .map(|at| SWITCHES[at]),
-        }
+        Some(SWITCHES[counts.iter().position(|&writes| writes > 1)?])
     }
 }
 

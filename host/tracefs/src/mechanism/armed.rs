@@ -1,7 +1,9 @@
 //! All that a run has armed, and the readings of the kernel's counters for it.
 
 use anyhow::Result;
+use cranelift_entity::SecondaryMap;
 use foldhash::HashMap;
+use probebox_probe::ProbeId;
 
 use crate::fs::mount::{self, Tracefs};
 use crate::mechanism::event::{EventKind, EventSite, TraceEvent};
@@ -16,8 +18,8 @@ pub(crate) struct Armed {
     pub tracer: Option<FunctionTracer>,
     /// Recording has stopped, and the counters keep their values from then.
     pub is_frozen: bool,
-    /// By probe, the records that the reader has passed so far.
-    pub seen: Vec<u64>,
+    /// The records that have been decoded so far.
+    pub seen: SecondaryMap<ProbeId, u64>,
 }
 
 impl Armed {

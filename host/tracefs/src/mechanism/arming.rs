@@ -14,29 +14,27 @@ use crate::fs::names::{EventName, WhyNot};
 use crate::mechanism::event::{ADDRESS_FIELD, EventKind, EventSite, ID_FIELD, TraceEvent};
 use crate::mechanism::oversize::{Twin, needs_twin};
 use crate::mechanism::plan::{Plan, Route};
-use crate::read::decoder::{Decoder, Decoding, Demux};
-use crate::read::hit::RecordLayout;
+use crate::read::decoder::{Decoding, Demux, HitDecoder};
+use crate::read::layout::RecordLayout;
 use crate::read::losses::Misses;
 use crate::session::control::Shared;
-use crate::tasks::scope::Scope;
-use probebox_probe::{Half, Place, Probe, ProbeId};
+use crate::tasks::scope::is_exact;
+use probebox_probe::{OnProgress, Operand, Scope, Sink};
+use probebox_probe::{Place, Probe, ProbeId};
 
 pub(crate) struct Arming<'a> {
     pub run: &'a RunLock,
     pub shared: &'a Shared,
-    pub decoder: &'a mut Decoder,
+    pub decoder: &'a mut HitDecoder,
     pub plan: &'a Plan,
-    /// For each of the plan's probes.
-    pub ids: &'a [ProbeId],
     pub scope: &'a Scope,
     pub can_start_tracer: bool,
-    pub can_tally: bool,
+    pub has_triggers: bool,
     /// No two sites are to share an event.
     pub keeps_apart: bool,
     pub now: u64,
-    /// Told how many probes are settled, and of how many. It can leave the rest unarmed.
-    pub progress: &'a mut dyn FnMut(usize, usize) -> ControlFlow<()>,
-    pub outcomes: Vec<Option<Result<ProbeId, WhyNot>>>,
+    pub progress: OnProgress<'a>,
+    pub outcomes: Vec<Option<Result<(), WhyNot>>>,
 }
 
 /// A probe made ready for an event of our own.
@@ -64,7 +62,7 @@ pub(super) fn id_argument(id: ProbeId, sites: usize) -> Vec<NamedFetch> {
 }
 
 impl Arming<'_> {
-    pub fn arm(mut self) -> Vec<Result<ProbeId, WhyNot>> {
+    pub fn arm(mut self) -> Vec<Result<(), WhyNot>> {
         let _ = self.arm_until_cancelled();
         let or_cancelled =
             |it: Option<_>| it.unwrap_or_else(|| Err("arming was interrupted".into()));
@@ -107,33 +105,46 @@ impl Arming<'_> {
     }
 
     pub(super) fn id(&self, index: usize) -> ProbeId {
-        self.ids[index]
+        self.plan.probes[index].id
     }
 
     pub(super) fn records(&self, probe: &Probe) -> bool {
-        !(probe.count_only && self.can_tally && self.scope.is_exact_for(probe))
+        !(probe.only_counts() && self.has_triggers && is_exact(self.scope, probe))
     }
 
+    /// Whether hits that leave equal records may be counted as one. Their task is then known only as of the first.
+    pub(super) fn may_tally(&self, probe: &Probe) -> bool {
+        let Sink::Tally { keys, measure } = &probe.sink else {
+            return false;
+        };
+        let is_in_record = |it: &Operand| {
+            matches!(
+                it,
+                Operand::Read(_) | Operand::Cpu | Operand::Tid | Operand::Stack
+            )
+        };
+        keys.iter().chain(measure).all(is_in_record)
+            && probe.pairing.is_none()
+            && !probe.user_stack
+            && is_exact(self.scope, probe)
+    }
+
+    /// The probe's records have the id `event`, and their fetches begin at `start`.
     pub(super) fn succeed(
         &mut self,
         index: usize,
+        event: u16,
         layout: RecordLayout,
         start: usize,
         records: bool,
     ) {
-        let (probe, id) = (&self.plan.probes[index], self.id(index));
-        self.outcomes[index] = Some(Ok(id));
-        self.decoder.targets[id.index()] = records.then(|| Decoding {
-            layout: Some(layout).filter(|_| !probe.count_only),
-            start,
-            stack: probe.stack,
-            is_unfiltered: false,
-            is_return: probe.half == Some(Half::Return),
-            is_call: probe.counts_as_call(),
-            may_trap: probe.function.is_none() && probe.place.is_in_kernel_code(),
-            in_program: matches!(probe.place, Place::File { .. }),
-            during: self.now..u64::MAX,
-        });
+        let probe = &self.plan.probes[index];
+        self.outcomes[index] = Some(Ok(()));
+        self.decoder.probes[probe.id] =
+            records.then(|| Decoding::new(probe, layout, start, self.now));
+        if records && !self.may_tally(probe) {
+            self.decoder.ordered.insert(event);
+        }
     }
 
     /// Defines the twin of an event, if it needs one.
@@ -161,8 +172,9 @@ impl Arming<'_> {
             (self.shared.tracefs).submit(&line.map_err(anyhow::Error::msg)?)?;
         }
         let others = filter::excluding(&self.decoder.own, true);
-        let counter =
-            |site: &&Prepared| EventSite::new(self.id(site.index), !self.can_tally, others.clone());
+        let counter = |site: &&Prepared| {
+            EventSite::new(self.id(site.index), !self.has_triggers, others.clone())
+        };
         let sites = sites.iter().map(counter).collect();
         Ok(Some(Twin::new(TraceEvent::new(
             instance,
@@ -197,12 +209,12 @@ impl Arming<'_> {
         let records = (sites.iter()).any(|site| self.records(&self.plan.probes[site.index]));
         let twin = self.twin(&kind, sites, heads)?;
         // With no trigger to count the hits that a filter rejects, they would pass for dropped ones.
-        let counts_records = twin.is_some() && !self.can_tally;
+        let counts_records = twin.is_some() && !self.has_triggers;
         let site = |prepared: &&Prepared| {
             let filter = prepared.filter.clone().filter(|_| !counts_records);
             let mut site = EventSite::new(self.id(prepared.index), records, filter);
             let probe = &self.plan.probes[prepared.index];
-            site.half = probe.half;
+            site.pairing = probe.pairing;
             site.misses = Misses::of(probe, self.shared.tracefs.features());
             if let Place::File { offsets, .. } = &probe.place {
                 site.lines = offsets.len();
@@ -211,14 +223,14 @@ impl Arming<'_> {
         };
         let mut event = TraceEvent::new(instance, name, kind, sites.iter().map(site).collect());
         event.twin = twin.map(Box::new);
-        event.arm(self.can_tally, &self.decoder.own)?;
+        event.arm(self.has_triggers, &self.decoder.own)?;
         self.shared.armed().events.push(event);
         self.decoder.demux.insert(format.id, demux);
         if counts_records {
             self.decoder.twinned.insert(format.id, 0);
         }
         for site in sites {
-            self.succeed(site.index, site.layout.clone(), start, records);
+            self.succeed(site.index, format.id, site.layout.clone(), start, records);
         }
         Ok(())
     }

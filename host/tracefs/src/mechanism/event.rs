@@ -14,7 +14,7 @@ use crate::mechanism::hist;
 use crate::mechanism::oversize::Twin;
 use crate::read::decoder::function_at;
 use crate::read::losses::Misses;
-use probebox_probe::{Half, ProbeId};
+use probebox_probe::{Pairing, ProbeId};
 
 /// The field in which a kprobe or a uprobe that shares its event records its probe's id.
 pub(crate) const ID_FIELD: &str = "id";
@@ -63,7 +63,7 @@ pub(crate) struct EventSite {
     pub records: bool,
     pub filter: Option<String>,
     pub is_live: bool,
-    pub half: Option<Half>,
+    pub pairing: Option<Pairing>,
     pub misses: Misses,
     /// How many definitions it took.
     pub lines: usize,
@@ -80,7 +80,7 @@ impl EventSite {
             records,
             filter,
             is_live: true,
-            half: None,
+            pairing: None,
             misses: Misses::Real,
             lines: 1,
             tally: 0..0,
@@ -153,10 +153,10 @@ impl TraceEvent {
     }
 
     /// The first `apply`, with its twin's.
-    pub fn arm(&mut self, can_tally: bool, own: &[u32]) -> Result<()> {
-        self.apply(can_tally, own)?;
+    pub fn arm(&mut self, has_triggers: bool, own: &[u32]) -> Result<()> {
+        self.apply(has_triggers, own)?;
         if let Some(twin) = &mut self.twin {
-            twin.event.apply(can_tally, own)?;
+            twin.event.apply(has_triggers, own)?;
             self.read_tallies()?;
         }
         self.twin.iter_mut().for_each(|twin| twin.zero());
@@ -164,7 +164,7 @@ impl TraceEvent {
     }
 
     /// Makes the event's switch, filter and trigger fit its live sites. Hits by `own` threads are not tallied.
-    pub fn apply(&mut self, can_tally: bool, own: &[u32]) -> Result<()> {
+    pub fn apply(&mut self, has_triggers: bool, own: &[u32]) -> Result<()> {
         let recording = || self.live().filter(|site| site.records);
         let filter = self.wanted_filter();
         let enable = recording().next().is_some();
@@ -172,7 +172,7 @@ impl TraceEvent {
         let hides_hits = filter.is_some() && self.kind.profile().is_none();
         let is_compared = enable && self.twin.is_some();
         let tally =
-            can_tally && (hides_hits || is_compared || self.live().any(|site| !site.records));
+            has_triggers && (hides_hits || is_compared || self.live().any(|site| !site.records));
 
         if enable && filter != self.filter {
             // A filter that the kernel rejects leaves none, which only passes more.

@@ -60,8 +60,8 @@ impl Plan {
             Some((
                 line.to_string(),
                 filter,
-                probe.count_only,
-                (probe.half, probe.is_aside),
+                probe.only_counts(),
+                (probe.pairing.is_some(), probe.counts_as_call()),
             ))
         };
         let mut batches: BTreeMap<_, Vec<usize>> = BTreeMap::new();

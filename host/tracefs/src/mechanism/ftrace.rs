@@ -4,6 +4,7 @@
 //! the tracer is switched on only after its filter has been read back, and is never edited afterwards.
 
 use anyhow::{Result, ensure};
+use probebox_probe::Scope;
 use probebox_probe::{Base, Function, Probe, ProbeId};
 use probebox_system::LoadedModules;
 
@@ -13,7 +14,7 @@ use super::plan::{Plan, Route, entered};
 use crate::fs::instance::{Instance, List};
 use crate::fs::mount::Tracefs;
 use crate::read::decoder::Demux;
-use crate::read::hit::RecordLayout;
+use crate::read::layout::RecordLayout;
 
 /// The tracer cannot filter, which makes it dearer for each hit, though never wrong.
 pub(super) fn suits_tracer(probe: &Probe, is_forced: bool) -> bool {
@@ -26,7 +27,7 @@ pub(super) fn suits_tracer(probe: &Probe, is_forced: bool) -> bool {
 
 /// A record costs the traced code half of what a kprobe's hist trigger does.
 pub(super) fn is_worth_tracing_alone(probe: &Probe) -> bool {
-    probe.count_only && entered(probe).is_some_and(|function| function.module.is_none())
+    probe.only_counts() && entered(probe).is_some_and(|function| function.module.is_none())
 }
 
 impl Plan {
@@ -66,10 +67,19 @@ impl Arming<'_> {
                 .reads
                 .iter()
                 .map(|read| (None, read.shape));
-            self.succeed(index, RecordLayout::Fields(names.collect()), 0, true);
-            if let Some(target) = &mut self.decoder.targets[self.ids[index].index()] {
-                target.is_unfiltered = true;
+            self.succeed(
+                index,
+                format.id,
+                RecordLayout::Fields(names.collect()),
+                0,
+                true,
+            );
+            if let Some(decoding) = &mut self.decoder.probes[self.plan.probes[index].id] {
+                decoding.is_unfiltered = true;
             }
+        }
+        if *self.scope != Scope::Everything {
+            self.decoder.ordered.insert(format.id);
         }
         Ok(())
     }

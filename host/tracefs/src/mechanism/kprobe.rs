@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use anyhow::Result;
-use probebox_probe::{Half, Place, Probe, Read};
+use probebox_probe::{Place, Probe, Read};
 
 use super::armed::ProfileRow;
 use super::arming::{Arming, Prepared, id_argument};
@@ -16,7 +16,7 @@ use crate::define::kernel_fetches::KernelFetches;
 use crate::define::syntax::{DynamicEvent, Probed};
 use crate::fs::mount::Features;
 use crate::fs::names::WhyNot;
-use crate::read::hit::RecordLayout;
+use crate::read::layout::RecordLayout;
 
 /// Sites share an event to spare the kernel its folders, but it enables or deletes all of an event's
 /// sites under one machine-wide lock.
@@ -87,9 +87,9 @@ impl Arming<'_> {
                         file,
                         // Of two probes at one instruction, the later runs first. An entry must see
                         // the stack before a return probe has changed it.
-                        !probe.returns && probe.half != Some(Half::Return),
-                        (probe.half, probe.is_aside),
-                        probe.count_only,
+                        !probe.returns && !probe.ends_call(),
+                        (probe.pairing.is_some(), probe.counts_as_call()),
+                        (probe.only_counts(), self.may_tally(probe)),
                         types,
                         site.filter.clone(),
                         alone,

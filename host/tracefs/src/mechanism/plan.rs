@@ -13,24 +13,29 @@ use crate::define::syntax::{DynamicEvent, FetchArg, Probed, by_path};
 use crate::fs::mount::Features;
 use crate::fs::names::{EventName, WhyNot};
 use crate::mechanism::filter_functions::{FilterFunctions, Listing};
-use probebox_probe::{Base, Function, Place, Probe, Read};
+use probebox_probe::{Base, Description, Function, Place, Probe, Read};
 
 /// Switching on the function tracer, or one fprobe pattern, walks every function in the kernel. That
 /// costs about as much as arming and removing this many kprobes.
 const WORTH_A_BATCH: usize = 16;
 
+/// A way in which the kernel can watch a site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mechanism {
+    /// A patch at any instruction.
     Kprobe,
+    /// A hook at the entries of many functions.
     Fprobe,
     /// The function tracer.
     Ftrace,
+    /// An event that is built into the kernel.
     Tracepoint,
+    /// A breakpoint in a program.
     Uprobe,
 }
 
 impl Mechanism {
-    pub fn as_str(self) -> &'static str {
+    fn as_str(self) -> &'static str {
         match self {
             Self::Kprobe => "kprobe",
             Self::Fprobe => "fprobe",
@@ -47,6 +52,7 @@ impl fmt::Display for Mechanism {
     }
 }
 
+/// What the operator has said about mechanisms.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PlanOptions {
     /// Takes every probe for which it gives the right answer, and kprobes take the rest. It is an error
@@ -83,19 +89,7 @@ pub(crate) enum Route {
     Uprobe,
 }
 
-/// One probe of a plan, for people.
-#[derive(Clone, Debug)]
-pub struct Description {
-    pub mechanism: Mechanism,
-    /// Defines this probe alone in `dynamic_events`, whatever the mechanism: a line for each instruction.
-    pub definition: String,
-    /// For each read, such as `+112(%di):u32`.
-    pub fetch: Vec<String>,
-    /// Why it cannot be armed, if that is already known.
-    pub refusal: Option<String>,
-}
-
-pub fn plan(probes: Vec<Probe>, features: &Features, options: PlanOptions) -> Result<Plan> {
+pub(crate) fn plan(probes: Vec<Probe>, features: &Features, options: PlanOptions) -> Result<Plan> {
     let force = options.force;
     let routes = probes
         .iter()
@@ -182,9 +176,6 @@ pub fn plan(probes: Vec<Probe>, features: &Features, options: PlanOptions) -> Re
 
 /// The route that every kernel has, if the probe can be written down at all.
 fn plain_route(probe: &Probe, features: &Features) -> Result<Route, WhyNot> {
-    if probe.count_only && (probe.stack || probe.filter.is_some() || !probe.reads.is_empty()) {
-        return Err("a probe that only counts can have no values, filter or stack".into());
-    }
     let head = Probed::at(&probe.place, probe.returns)?;
     let is_own_field = |read: &Read| {
         read.derefs.is_empty() && matches!(read.base, Base::Field { .. } | Base::Comm)
@@ -260,7 +251,8 @@ impl Plan {
     }
 
     /// By the probe's index in what was planned.
-    pub fn describe(&self, probe: usize) -> Description {
+    pub(crate) fn describe(&self, probe: usize) -> Result<Description, WhyNot> {
+        self.routes[probe].as_ref().map_err(Clone::clone)?;
         let text = |read: &Read| match (FetchArg::of(read), &read.base) {
             (Ok(fetch), _) => fetch.to_string(),
             (_, Base::Field { name, offset }) => format!("${name}+{offset}"),
@@ -271,12 +263,11 @@ impl Plan {
             (Ok(line), _) => line.to_string(),
             (Err(_), _) => String::new(),
         };
-        Description {
-            mechanism: self.mechanism(probe),
+        Ok(Description {
+            mechanism: self.mechanism(probe).as_str(),
             definition,
             fetch: self.probes[probe].reads.iter().map(text).collect(),
-            refusal: self.routes[probe].as_ref().err().cloned(),
-        }
+        })
     }
 
     fn stand_alone(&self, index: usize) -> Result<DynamicEvent, WhyNot> {

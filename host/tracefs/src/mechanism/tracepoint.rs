@@ -5,10 +5,10 @@ use anyhow::Result;
 use super::arming::Arming;
 use super::event::{EventKind, EventSite, TraceEvent};
 use crate::define::filter;
-use crate::fs::format::{EventField, EventFormat, FieldStorage};
+use crate::fs::format::{EventFormat, FieldStorage, RecordField};
 use crate::fs::names;
 use crate::read::decoder::Demux;
-use crate::read::hit::RecordLayout;
+use crate::read::layout::RecordLayout;
 use probebox_probe::{Base, FetchType, Place, Probe, Read};
 
 impl Arming<'_> {
@@ -38,7 +38,7 @@ impl Arming<'_> {
         // Its trigger may have been counting for another probe.
         let applied = event
             .read_tallies()
-            .and_then(|()| event.apply(self.can_tally, &self.decoder.own));
+            .and_then(|()| event.apply(self.has_triggers, &self.decoder.own));
         if let Err(error) = applied {
             event.sites.pop();
             return Err(error);
@@ -49,7 +49,7 @@ impl Arming<'_> {
         let probes = event.sites.iter().map(|site| site.probe).collect();
         drop(armed);
         self.decoder.demux.insert(format.id, Demux::Shared(probes));
-        self.succeed(index, layout, 0, records);
+        self.succeed(index, format.id, layout, 0, records);
         Ok(())
     }
 }
@@ -67,7 +67,7 @@ fn resolve(probe: &Probe, format: &EventFormat) -> Result<(RecordLayout, Option<
     ))
 }
 
-fn field(read: &Read, format: &EventFormat) -> Result<Option<EventField>> {
+fn field(read: &Read, format: &EventFormat) -> Result<Option<RecordField>> {
     let Base::Field { name, offset } = &read.base else {
         return Ok(None);
     };
@@ -76,7 +76,7 @@ fn field(read: &Read, format: &EventFormat) -> Result<Option<EventField>> {
         skip == 0 || (field.storage == FieldStorage::Inline && skip < field.size),
         "the field `{name}` has no byte {skip}"
     );
-    Ok(Some(EventField {
+    Ok(Some(RecordField {
         offset: field.offset + skip,
         size: field.size - skip,
         ..field

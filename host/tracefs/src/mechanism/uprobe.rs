@@ -7,7 +7,7 @@ use super::arming::Prepared;
 use crate::define::filter;
 use crate::define::user_fetches::UserFetches;
 use crate::fs::names::WhyNot;
-use crate::read::hit::RecordLayout;
+use crate::read::layout::RecordLayout;
 
 use super::armed::ProfileRow;
 

@@ -1,5 +1,4 @@
-//! One CPU's records in order, each joined to its stack. Only a page or two is held here: the backlog
-//! stays in the kernel.
+//! One CPU's records in order, each joined to its stack.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -21,15 +20,15 @@ pub(crate) struct Stacks {
 
 pub(crate) struct Record<'a> {
     pub time: u64,
-    /// Later than `time` if it had to be, to keep the order of delivery.
-    pub ordered_time: u64,
+    /// How many equal records it stands for.
+    pub count: u32,
     pub common: CommonFields,
     pub bytes: &'a [u8],
     /// The stack's own record, or nothing.
     pub stack: &'a [u8],
 }
 
-struct Entry {
+struct ParsedRecord {
     time: u64,
     common: CommonFields,
     bytes: Range<usize>,
@@ -41,7 +40,7 @@ pub(crate) struct RingBuffer<R> {
     pub source: R,
     page_size: usize,
     bytes: Vec<u8>,
-    queue: VecDeque<Entry>,
+    queue: VecDeque<ParsedRecord>,
     pub stacks: Option<Stacks>,
     /// The kernel has no buffer for a CPU that was never online.
     pub is_absent: bool,
@@ -95,7 +94,7 @@ impl<R: Read> RingBuffer<R> {
         let entry = self.queue.pop_front()?;
         Some(Record {
             time: entry.time,
-            ordered_time: entry.time,
+            count: 1,
             common: entry.common,
             bytes: &self.bytes[entry.bytes],
             stack: &self.bytes[entry.stack?],
@@ -144,7 +143,7 @@ impl<R: Read> RingBuffer<R> {
                 }
                 _ => Some(bytes.end..bytes.end),
             };
-            self.queue.push_back(Entry {
+            self.queue.push_back(ParsedRecord {
                 time,
                 common,
                 bytes,

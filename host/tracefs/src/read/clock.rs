@@ -1,12 +1,13 @@
 //! The clock that stamps records.
 
+use probebox_probe::Gaps;
 use probebox_system::monotonic_ns;
 
 use crate::fs::mount;
 
 pub(crate) struct Clock {
     /// How far our `CLOCK_MONOTONIC` is ahead of the kernel's, which it can be in a time namespace.
-    pub offset: i64,
+    offset: i64,
 }
 
 impl Clock {
@@ -21,6 +22,18 @@ impl Clock {
         };
         Self {
             offset: offsets.lines().find_map(monotonic).unwrap_or(0),
+        }
+    }
+
+    /// One of the kernel's times, on our clock.
+    pub fn ours(&self, time: u64) -> u64 {
+        time.saturating_add_signed(self.offset)
+    }
+
+    pub fn our_gaps(&self, Gaps { hits, returns }: Gaps) -> Gaps {
+        Gaps {
+            hits: self.ours(hits),
+            returns: self.ours(returns),
         }
     }
 

@@ -1,33 +1,37 @@
 //! From records to hits: which probe fired, in which task, and whether that task is wanted.
 
-use foldhash::HashMap;
+use cranelift_entity::SecondaryMap;
+use foldhash::{HashMap, HashSet};
+use probebox_probe::{Firing, HitBatch, Place, Probe, ProbeId, Scope};
 
 use crate::WORD;
-use crate::fs::format::{EventField, integer};
+use crate::fs::format::{RecordField, integer};
 use crate::mechanism::filter_functions::SITE_REACH;
 use crate::read::buffer::Record;
-use crate::read::hit::{Context, Hit, RecordLayout};
-use crate::read::merge::Gaps;
-use crate::tasks::scope::Scope;
+use crate::read::clock::Clock;
+use crate::read::layout::RecordLayout;
+use crate::read::merge::{BufferKind, Moment};
+use crate::read::page::CpuContext;
 use crate::tasks::table::Tasks;
-use probebox_probe::ProbeId;
 
 /// How one event's records name their probes.
 pub(crate) enum Demux {
     /// A field holds the probe's id.
-    Numbered(EventField),
+    Numbered(RecordField),
     /// A field holds an address just inside one of these functions, which are sorted.
-    ByAddress(EventField, Vec<(u64, ProbeId)>),
+    ByAddress(RecordField, Vec<(u64, ProbeId)>),
     /// Each record belongs to all of them.
     Shared(Vec<ProbeId>),
 }
 
 /// What to do with one probe's records.
+#[derive(Clone)]
 pub(crate) struct Decoding {
     /// Unset if its hits are only counted.
     pub layout: Option<RecordLayout>,
     /// Where its fetches begin in a record.
     pub start: usize,
+    pub reads: usize,
     pub stack: bool,
     pub may_trap: bool,
     /// The kernel records it for every task, whatever the scope.
@@ -41,19 +45,38 @@ pub(crate) struct Decoding {
     pub during: std::ops::Range<u64>,
 }
 
+impl Decoding {
+    pub fn new(probe: &Probe, layout: RecordLayout, start: usize, since: u64) -> Self {
+        Self {
+            layout: Some(layout).filter(|_| !probe.only_counts()),
+            start,
+            reads: probe.reads.len(),
+            stack: probe.stack,
+            is_unfiltered: false,
+            is_return: probe.ends_call(),
+            is_call: probe.counts_as_call(),
+            may_trap: probe.function.is_none() && probe.place.is_in_kernel_code(),
+            in_program: matches!(probe.place, Place::File { .. }),
+            during: since..u64::MAX,
+        }
+    }
+}
+
 /// Where a stack's record keeps its depth and its first frame.
 #[derive(Clone, Copy)]
 pub(crate) struct StackFormat {
-    pub depth: EventField,
+    pub depth: RecordField,
     pub frames_at: usize,
 }
 
-pub(crate) struct Decoder {
+pub(crate) struct HitDecoder {
     pub demux: HashMap<u16, Demux>,
-    /// By probe; unset for one that was refused or that writes no records.
-    pub targets: Vec<Option<Decoding>>,
-    /// By probe, how many of its records passed.
-    pub seen: Vec<u64>,
+    /// The events of which some probe needs each record.
+    pub ordered: HashSet<u16>,
+    /// Unset for a probe that was refused or that writes no records.
+    pub probes: SecondaryMap<ProbeId, Option<Decoding>>,
+    /// How many of each probe's records passed.
+    pub seen: SecondaryMap<ProbeId, u64>,
     /// Unset until some probe needs to know its tasks.
     pub tasks: Option<Tasks>,
     pub stack_format: Option<StackFormat>,
@@ -67,15 +90,16 @@ pub(crate) struct Decoder {
     scope: Scope,
     /// The idle tasks all have the id 0, and a name for each CPU.
     idle_names: HashMap<u32, String>,
-    frames: Vec<u64>,
+    pub clock: Clock,
 }
 
-impl Decoder {
+impl HitDecoder {
     pub fn new(scope: Scope) -> Self {
         Self {
             demux: HashMap::default(),
-            targets: Vec::new(),
-            seen: Vec::new(),
+            ordered: HashSet::default(),
+            probes: SecondaryMap::new(),
+            seen: SecondaryMap::new(),
             tasks: None,
             stack_format: None,
             own: Vec::new(),
@@ -83,19 +107,25 @@ impl Decoder {
             doubtful: 0,
             scope,
             idle_names: HashMap::default(),
-            frames: Vec::new(),
+            clock: Clock::new(),
         }
     }
 
-    /// Returns how many hits it passed to `each`.
+    /// Returns how many hits it added to the batch.
     #[inline]
-    pub fn hits(
+    pub fn take(
         &mut self,
+        kind: BufferKind,
         cpu: u32,
         record: &Record,
-        gaps: Gaps,
-        each: &mut impl FnMut(&Hit),
+        moment: &Moment,
+        batch: &mut HitBatch,
     ) -> usize {
+        if kind == BufferKind::Tasks {
+            (self.tasks.as_mut()).and_then(|tasks| tasks.apply(record, moment.task_gap));
+            return 0;
+        }
+        let count = u64::from(record.count);
         let mut one = [ProbeId(0)];
         let Some(probes) = self
             .demux
@@ -106,8 +136,8 @@ impl Decoder {
         };
         let tid = record.common.tid;
         if let Some(records) = self.twinned.get_mut(&record.common.event) {
-            let in_task = Context::of(record.common.flags, true) == Context::Task;
-            *records += u64::from(!in_task || self.own.binary_search(&tid).is_err());
+            let in_task = CpuContext::of(record.common.flags, true) == CpuContext::Task;
+            *records += count * u64::from(!in_task || self.own.binary_search(&tid).is_err());
         }
         let (pid, comm, is_inside) = match &mut self.tasks {
             None => (tid, "", Some(true)),
@@ -116,15 +146,15 @@ impl Decoder {
                 let name = name.or_insert_with(|| format!("swapper/{cpu}"));
                 (0, name.as_str(), Some(self.scope == Scope::Everything))
             }
-            Some(tasks) => tasks.identify(tid, record.time, gaps.tasks),
+            Some(tasks) => tasks.identify(tid, record.time, moment.task_gap),
         };
         let is_own = self.own.binary_search(&pid).is_ok();
         let mut delivered = 0;
         for &probe in probes {
-            let Some(Some(target)) = self.targets.get(probe.index()) else {
+            let Some(decoding) = &self.probes[probe] else {
                 continue;
             };
-            let is_inside = if target.is_return {
+            let is_inside = if decoding.is_return {
                 Some(true)
             } else {
                 is_inside
@@ -132,43 +162,43 @@ impl Decoder {
             if is_inside == Some(false) {
                 continue;
             }
-            let context = match target.in_program {
-                true => Context::Task,
-                false => Context::of(record.common.flags, target.may_trap),
+            let context = match decoding.in_program {
+                true => CpuContext::Task,
+                false => CpuContext::of(record.common.flags, decoding.may_trap),
             };
-            if (is_own && context == Context::Task) || !target.during.contains(&record.time) {
+            if (is_own && context == CpuContext::Task) || !decoding.during.contains(&record.time) {
                 continue;
             }
             // Where the kernel has applied the scope, its word will do.
             if is_inside.is_none()
-                && (target.is_unfiltered || matches!(self.scope, Scope::Cgroup(_)))
+                && (decoding.is_unfiltered || matches!(self.scope, Scope::Cgroup(_)))
             {
-                self.doubtful += u64::from(target.is_call);
+                self.doubtful += count * u64::from(decoding.is_call);
                 continue;
             }
-            self.seen[probe.index()] += 1;
-            let Some(layout) = &target.layout else {
+            self.seen[probe] += count;
+            let Some(layout) = &decoding.layout else {
                 continue;
             };
-            self.frames.clear();
-            if let Some(format) = self.stack_format.filter(|_| target.stack) {
-                self.frames.extend(format.frames(record.stack));
-            }
-            each(&Hit {
+            let firing = Firing {
                 probe,
-                time_ns: record.ordered_time,
-                stamp_ns: record.time,
-                gaps,
+                count: record.count,
+                time_ns: self.clock.ours(moment.time),
+                stamp_ns: self.clock.ours(record.time),
+                gaps: self.clock.our_gaps(moment.gaps),
                 cpu,
                 pid,
                 tid,
+            };
+            let format = self.stack_format.filter(|_| decoding.stack);
+            batch.push(
+                firing,
                 comm,
-                context,
-                stack: &self.frames,
-                record: record.bytes,
-                start: target.start,
-                layout,
-            });
+                format.into_iter().flat_map(|it| it.frames(record.stack)),
+                layout.user_stack(record.bytes, decoding.start),
+                (0..decoding.reads)
+                    .map(|read| layout.value(record.bytes, decoding.start, read, comm)),
+            );
             delivered += 1;
         }
         delivered

@@ -1,69 +1,82 @@
 //! Many CPUs' records on one timeline.
+//!
+//! A heap of the CPUs would make each record dearer the more there are. So the records up to some time
+//! are gathered from all of them, and put in order by a radix sort.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::io::{self, Read};
+use std::sync::Arc;
 
-use crate::read::buffer::{Record, RingBuffer};
+use probebox_probe::{Gaps, Progress};
 
-/// How far a read got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Progress {
-    /// No later read delivers a hit from before this time.
-    pub up_to_ns: u64,
-    /// It stopped at its limit, so reading again at once is worthwhile.
-    pub more: bool,
+use crate::read::buffer::Record;
+use crate::read::queue::{Chunk, SharedQueue};
+
+/// What a buffer holds. Among records of the same time, they come in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum BufferKind {
+    Tasks,
+    Hits,
+    Returns,
 }
 
-/// What a buffer holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Source {
-    Tasks,
-    Hits { cpu: u32 },
-    Returns { cpu: u32 },
+/// One buffer's way into the merge.
+struct Lane<R> {
+    kind: BufferKind,
+    cpu: u32,
+    queue: Arc<SharedQueue<R>>,
+    chunk: Chunk,
+    /// The first record of the chunk that has not been gathered.
+    next: usize,
+    /// Records up to the horizon may follow the chunk.
+    has_more: bool,
+}
+
+/// Where the timeline is, at a record.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Moment {
+    /// The latest time that was delivered or promised. It can be after the record's own.
+    pub time: u64,
+    pub gaps: Gaps,
+    /// When the latest gap in the events of tasks ended, or 0.
+    pub task_gap: u64,
 }
 
 pub(crate) struct Merge<R> {
-    pub buffers: Vec<(Source, RingBuffer<R>)>,
-    /// The latest time that was delivered or promised.
-    floor: u64,
-    pub gaps: Gaps,
-}
-
-/// When the latest run of lost records of each kind ended, on any CPU; or 0.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Gaps {
-    pub hits: u64,
-    /// Of paired calls.
-    pub returns: u64,
-    pub(crate) tasks: u64,
-}
-
-impl Gaps {
-    /// On a clock that is `offset` ahead.
-    pub(crate) fn shifted(self, offset: i64) -> Self {
-        let shift = |time: u64| {
-            if time == 0 {
-                0
-            } else {
-                time.saturating_add_signed(offset)
-            }
-        };
-        Self {
-            hits: shift(self.hits),
-            returns: shift(self.returns),
-            tasks: shift(self.tasks),
-        }
-    }
+    lanes: Vec<Lane<R>>,
+    /// The time up to which records are being delivered, and the lanes that may still have some.
+    horizon: u64,
+    open: Vec<usize>,
+    /// Each record's time, lane and place in the lane's chunk, in order.
+    gathered: Vec<(u64, u32, u32)>,
+    delivered: usize,
+    pub moment: Moment,
 }
 
 impl<R: Read> Merge<R> {
     pub fn new() -> Self {
         Self {
-            buffers: Vec::new(),
-            floor: 0,
-            gaps: Gaps::default(),
+            lanes: Vec::new(),
+            horizon: 0,
+            open: Vec::new(),
+            gathered: Vec::new(),
+            delivered: 0,
+            moment: Moment::default(),
         }
+    }
+
+    pub fn add(&mut self, kind: BufferKind, cpu: u32, queue: Arc<SharedQueue<R>>) {
+        self.lanes.push(Lane {
+            kind,
+            cpu,
+            queue,
+            chunk: Chunk::default(),
+            next: 0,
+            has_more: true,
+        });
+    }
+
+    pub fn queues(&self, kind: BufferKind) -> impl Iterator<Item = &SharedQueue<R>> {
+        (self.lanes.iter().filter(move |lane| lane.kind == kind)).map(|lane| &*lane.queue)
     }
 
     /// Passes on the records up to `now` until `each` has counted `limit` hits; all of them if `is_last`.
@@ -76,52 +89,78 @@ impl<R: Read> Merge<R> {
         now: u64,
         is_last: bool,
         limit: usize,
-        mut each: impl FnMut(Source, &Record, Gaps) -> usize,
+        mut each: impl FnMut(BufferKind, u32, &Record, &Moment) -> usize,
     ) -> io::Result<Progress> {
-        let horizon = if is_last { u64::MAX } else { now };
-        let mut heads = BinaryHeap::new();
-        for index in 0..self.buffers.len() {
-            heads.extend(self.peek(index, horizon)?);
-        }
-        let mut delivered = 0;
-        while let Some(Reverse((_, index))) = heads.peek().copied() {
-            if delivered >= limit {
-                return Ok(Progress {
-                    up_to_ns: self.floor,
-                    more: true,
-                });
+        // An earlier read's horizon is reached first, so that idle CPUs are not asked for every batch.
+        let mut horizon = Some(if is_last { u64::MAX } else { now });
+        let mut hits = 0;
+        let more = loop {
+            if let Some(&(time, lane, index)) = self.gathered.get(self.delivered) {
+                if hits >= limit {
+                    break true;
+                }
+                let lane = &self.lanes[lane as usize];
+                self.moment.time = self.moment.time.max(time);
+                if let Some(record) = lane.chunk.get(index as usize) {
+                    hits += each(lane.kind, lane.cpu, &record, &self.moment);
+                }
+                self.delivered += 1;
+            } else if !self.open.is_empty() {
+                self.gather()?;
+            } else if let Some(horizon) = horizon.take() {
+                self.horizon = horizon;
+                self.lanes.iter_mut().for_each(|lane| lane.has_more = true);
+                self.open.extend(0..self.lanes.len());
+                self.open.sort_by_key(|&lane| self.lanes[lane].kind);
+            } else {
+                self.moment.time = self.moment.time.max(now);
+                break false;
             }
-            let (source, buffer) = &mut self.buffers[index];
-            if let Some(mut record) = buffer.take() {
-                self.floor = self.floor.max(record.time);
-                record.ordered_time = self.floor;
-                delivered += each(*source, &record, self.gaps);
-            }
-            match (self.peek(index, horizon)?, heads.peek_mut()) {
-                (Some(next), Some(mut head)) => *head = next,
-                (_, head) => drop(head.map(std::collections::binary_heap::PeekMut::pop)),
-            }
-        }
-        self.floor = self.floor.max(now);
+        };
         Ok(Progress {
-            up_to_ns: self.floor,
-            more: false,
+            up_to_ns: self.moment.time,
+            more,
         })
     }
 
-    #[inline]
-    fn peek(&mut self, index: usize, horizon: u64) -> io::Result<Option<Reverse<(u64, usize)>>> {
-        let (source, buffer) = &mut self.buffers[index];
-        let time = buffer.peek(horizon)?;
-        let gap = match source {
-            Source::Hits { .. } => &mut self.gaps.hits,
-            Source::Returns { .. } => &mut self.gaps.returns,
-            Source::Tasks => &mut self.gaps.tasks,
-        };
-        *gap = buffer.gap_until.max(*gap);
-        Ok(time
-            .filter(|&time| time <= horizon)
-            .map(|time| Reverse((time, index))))
+    /// Orders the records up to the earliest time at which a lane needs another chunk.
+    fn gather(&mut self) -> io::Result<()> {
+        let mut until = self.horizon;
+        for &index in &self.open {
+            let lane = &mut self.lanes[index];
+            if lane.chunk.get(lane.next).is_none() {
+                (lane.chunk, lane.has_more) = lane.queue.lock().take(self.horizon)?;
+                lane.next = 0;
+                let gap = match lane.kind {
+                    BufferKind::Tasks => &mut self.moment.task_gap,
+                    BufferKind::Hits => &mut self.moment.gaps.hits,
+                    BufferKind::Returns => &mut self.moment.gaps.returns,
+                };
+                *gap = lane.chunk.gap_until.max(*gap);
+            }
+            if lane.has_more {
+                until = until.min(lane.chunk.latest);
+            }
+        }
+        self.gathered.clear();
+        self.delivered = 0;
+        self.open.retain(|&index| {
+            let (lane, mut latest) = (&mut self.lanes[index], 0);
+            for time in lane.chunk.times_from(lane.next) {
+                if time > until {
+                    return time <= self.horizon;
+                }
+                // One CPU's records keep their order, even if its clock steps back.
+                latest = time.max(latest);
+                self.gathered.push((latest, index as u32, lane.next as u32));
+                lane.next += 1;
+            }
+            lane.has_more
+        });
+        if !self.gathered.is_sorted_by_key(|&(time, ..)| time) {
+            radsort::sort_by_key(&mut self.gathered, |&(time, ..)| time);
+        }
+        Ok(())
     }
 }
 
@@ -132,8 +171,9 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::read::buffer::Stacks;
+    use crate::read::buffer::{RingBuffer, Stacks};
     use crate::read::page::tests::{Item, encode};
+    use crate::read::queue::Tallied;
 
     const EVENT: u8 = 9;
     const STACK: u8 = 4;
@@ -153,19 +193,21 @@ mod tests {
     }
 
     fn merge(cpus: u32, has_stacks: bool) -> Merge<Pages> {
-        let buffer = |cpu| {
+        let mut merge = Merge::new();
+        for cpu in 0..cpus {
             let mut buffer = RingBuffer::new(Pages::default(), 4096);
             buffer.stacks = has_stacks.then_some(Stacks {
                 since: 0,
                 stack_event: STACK.into(),
                 function_event: None,
             });
-            (Source::Hits { cpu }, buffer)
-        };
-        Merge {
-            buffers: (0..cpus).map(buffer).collect(),
-            ..Merge::new()
+            merge.add(
+                BufferKind::Hits,
+                cpu,
+                SharedQueue::new(buffer, &Arc::default()),
+            );
         }
+        merge
     }
 
     /// Each record is a time, an event and a mark by which to know it again.
@@ -180,18 +222,24 @@ mod tests {
             follows_gap,
             &records.iter().map(item).collect::<Vec<_>>(),
         );
-        merge.buffers[cpu].1.source.0.push_back(page);
+        merge.lanes[cpu]
+            .queue
+            .lock()
+            .buffer
+            .source
+            .0
+            .push_back(page);
     }
 
     /// Each record's time, its mark, its stack's mark and the end of the gap before it.
     fn read(merge: &mut Merge<Pages>, now: u64, limit: usize) -> Vec<(u64, u8, Option<u8>, u64)> {
         let mut seen = Vec::new();
-        let mut note = |_, record: &Record, gaps: Gaps| {
+        let mut note = |_, _, record: &Record, moment: &Moment| {
             seen.push((
-                record.ordered_time,
+                moment.time,
                 record.bytes[11],
                 record.stack.last().copied(),
-                gaps.hits,
+                moment.gaps.hits,
             ));
             1
         };
@@ -245,17 +293,60 @@ mod tests {
             &[(7, STACK, 2), (8, EVENT, 3), (9, STACK, 3)],
         );
         assert_eq!(read(&mut merge, 9, 9), [(8, 3, Some(3), 7)]);
-        assert_eq!(merge.buffers[0].1.halves, 2);
+        assert_eq!(merge.lanes[0].queue.lock().buffer.halves, 2);
+    }
+
+    #[test]
+    fn a_gap_is_not_told_before_the_records_that_were_queued_ahead_of_it() {
+        let mut merge = merge(2, false);
+        write(&mut merge, 0, false, &[(1, EVENT, 1), (3, EVENT, 3)]);
+        write(&mut merge, 1, false, &[(2, EVENT, 2), (4, EVENT, 4)]);
+        write(&mut merge, 0, true, &[(8, EVENT, 8)]);
+        merge.lanes[0].queue.lock().fill(9, 0).unwrap();
+        let gaps = Vec::from_iter(read(&mut merge, 9, 9).iter().map(|it| it.3));
+        assert_eq!(gaps, [0, 0, 0, 8, 8]);
+    }
+
+    #[test]
+    fn equal_records_of_a_tally_come_as_one_unless_they_are_from_before_it() {
+        let mut merge = merge(1, false);
+        merge.lanes[0].queue.lock().tallied = Tallied {
+            events: [EVENT.into()].into(),
+            since: 2,
+        };
+        let marks = [
+            (EVENT, 7),
+            (EVENT, 7),
+            (EVENT, 8),
+            (1, 7),
+            (1, 7),
+            (EVENT, 7),
+            (EVENT, 7),
+        ];
+        let records = Vec::from_iter(
+            (1..)
+                .zip(marks)
+                .map(|(time, (event, mark))| (time, event, mark)),
+        );
+        write(&mut merge, 0, false, &records);
+        let mut seen = Vec::new();
+        let note = |_, _, record: &Record, _: &Moment| {
+            seen.push((record.time, record.count));
+            1
+        };
+        merge.read(9, false, 9, note).unwrap();
+        assert_eq!(seen, [(1, 1), (2, 3), (3, 1), (4, 1), (5, 1)]);
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(ProptestConfig { cases: 64, ..crate::seeded() })]
 
         #[test]
         fn records_come_in_order_however_they_are_paged_and_read(
-            cpus in prop::collection::vec(0..3usize, 0..200),
+            cpus in prop::collection::vec(prop_oneof![Just(0), 0..3usize], 0..4000),
+            read_ahead in 0..4000u64,
             per_page in 1..30usize,
-            step in 1..100usize,
+            step in 1..5000usize,
             limit in 1..20usize,
         ) {
             let mut merge = merge(3, false);
@@ -264,7 +355,8 @@ mod tests {
                 let records: Vec<_> = times.map(|time| (time as u64, EVENT, time as u8)).collect();
                 records.chunks(per_page).for_each(|page| write(&mut merge, cpu, false, page));
             }
-            let seen: Vec<_> = (0..300).step_by(step).flat_map(|now| read(&mut merge, now, limit)).collect();
+            while merge.lanes[0].queue.lock().fill(read_ahead, 0).unwrap() {}
+            let seen: Vec<_> = (0..9000).step_by(step).flat_map(|now| read(&mut merge, now, limit)).collect();
             prop_assert_eq!(seen, (0..cpus.len()).map(|time| (time as u64, time as u8, None, 0)).collect::<Vec<_>>());
         }
     }

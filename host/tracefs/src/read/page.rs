@@ -97,6 +97,35 @@ impl CommonFields {
     }
 }
 
+/// What the CPU was doing. In an interrupt, the task is whichever one was interrupted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CpuContext {
+    Task,
+    SoftIrq,
+    HardIrq,
+    Nmi,
+}
+
+impl CpuContext {
+    pub const HARD_IRQ: u8 = 0x08;
+    pub const SOFT_IRQ: u8 = 0x10;
+    pub const NMI: u8 = 0x40;
+
+    /// From a record's flags. A probe that `may_trap` is a breakpoint until the kernel optimises it,
+    /// and x86 handles a breakpoint as if it were an NMI.
+    pub fn of(mut flags: u8, may_trap: bool) -> Self {
+        if may_trap && flags & Self::NMI != 0 {
+            flags &= !(Self::NMI | Self::HARD_IRQ);
+        }
+        match flags {
+            _ if flags & Self::NMI != 0 => Self::Nmi,
+            _ if flags & Self::HARD_IRQ != 0 => Self::HardIrq,
+            _ if flags & Self::SOFT_IRQ != 0 => Self::SoftIrq,
+            _ => Self::Task,
+        }
+    }
+}
+
 #[cfg(test)]
 pub(crate) mod tests {
     use proptest::prelude::*;

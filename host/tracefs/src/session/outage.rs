@@ -6,17 +6,10 @@ use std::os::fd::{AsFd, BorrowedFd};
 use crate::fs::switches::{Writes, switched_off};
 use crate::mechanism::armed::Armed;
 use crate::mechanism::plan::Route;
-use probebox_probe::{Place, Probe, ProbeId};
+use probebox_probe::{Outage, Place, Probe, ProbeId};
 use probebox_system::LoadedModules;
 
 const INTERVAL_NS: u64 = 100_000_000;
-
-/// Probes that did not fire for a while, and so lack an unknown number of hits.
-#[derive(Debug)]
-pub struct Outage {
-    pub probes: Vec<ProbeId>,
-    pub why: String,
-}
 
 #[derive(Default)]
 pub(crate) struct Outages {
@@ -25,20 +18,20 @@ pub(crate) struct Outages {
     in_code: Vec<ProbeId>,
     writes: Option<Writes>,
     /// By module, the probes that do not come back when it is loaded again.
-    tied: BTreeMap<String, Vec<(ProbeId, Probe)>>,
+    tied: BTreeMap<String, Vec<Probe>>,
     /// Unset until some probe may depend on them.
     modules: Option<LoadedModules>,
     next_look: u64,
 }
 
 /// A module that has gone, with the probes that were tied to it.
-pub(crate) type Unloaded = (String, Vec<(ProbeId, Probe)>);
+pub(crate) type Unloaded = (String, Vec<Probe>);
 
 impl Outages {
     /// Takes note of what an armed probe depends on.
-    pub fn watch(&mut self, id: ProbeId, probe: &Probe, route: &Route) {
+    pub fn watch(&mut self, probe: &Probe, route: &Route) {
         if probe.place.is_in_kernel_code() {
-            self.watch_switches(id);
+            self.watch_switches(probe.id);
         }
         let is_by_address = matches!(route, Route::Ftrace(_) | Route::Fprobe { .. })
             || matches!(probe.place, Place::Address(_));
@@ -48,7 +41,7 @@ impl Outages {
             self.modules.get_or_insert_with(LoadedModules::now);
         }
         if let Some(module) = module {
-            (self.tied.entry(module).or_default()).push((id, probe.clone()));
+            (self.tied.entry(module).or_default()).push(probe.clone());
         }
     }
 
@@ -83,7 +76,7 @@ impl Outages {
     pub fn forget(&mut self, is_removed: impl Fn(ProbeId) -> bool) {
         self.in_code.retain(|&probe| !is_removed(probe));
         for probes in self.tied.values_mut() {
-            probes.retain(|&(probe, _)| !is_removed(probe));
+            probes.retain(|probe| !is_removed(probe.id));
         }
     }
 
@@ -92,15 +85,19 @@ impl Outages {
         self.writes.as_ref().map(AsFd::as_fd)
     }
 
+    pub fn look_soon(&mut self) {
+        self.next_look = 0;
+    }
+
     /// Looks at the switches and the modules, if it is time to. `None` says that no module has changed.
     pub fn look(&mut self, now: u64, is_last: bool) -> Option<Vec<Unloaded>> {
-        let rewritten = self.writes.as_ref().map(Writes::take).unwrap_or_default();
-        if !(rewritten.any || is_last || now >= self.next_look) {
+        if !is_last && now < self.next_look {
             return None;
         }
+        let rewritten = self.writes.as_ref().and_then(Writes::take);
         self.next_look = now + INTERVAL_NS;
         if !self.in_code.is_empty()
-            && let Some(switch) = switched_off().or(rewritten.twice)
+            && let Some(switch) = switched_off().or(rewritten)
         {
             let why =
                 format!("{switch} was switched during the run, and no hit is seen while it is 0");

@@ -4,52 +4,54 @@ use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 
-use super::Session;
+use super::TracefsSession;
 use crate::cleanup::run::InstanceRole;
 use crate::fs::instance::Instance;
 use crate::mechanism::oversize::needs_twin;
 use crate::mechanism::plan::{Plan, Route};
 use crate::read::buffer::Stacks;
 use crate::read::decoder::StackFormat;
-use crate::read::merge::Source;
-use crate::tasks::scope::Scope;
+use crate::read::merge::BufferKind;
+use crate::read::queue::Tallied;
+use crate::tasks::scope::is_exact;
 use probebox_probe::Probe;
+use probebox_probe::Scope;
 
 /// For each CPU: room for some 400,000 hits with a few values, or 300,000 that are only counted.
 const STREAM_BUFFER_KB: u64 = 32 << 10;
 pub(super) const COUNT_BUFFER_KB: u64 = 9 << 10;
 
-impl Session {
+impl TracefsSession {
     /// Sets up what the plan's probes need, and says whether the function tracer is among it.
     pub(super) fn prepare_for(&mut self, plan: &Plan) -> Result<bool> {
         let any = |test: &dyn Fn(&Probe) -> bool| plan.probes.iter().any(test);
-        let streams = any(&|probe| !probe.count_only);
+        let streams = any(&|probe| !probe.only_counts());
         let has_returns = any(&|probe| !probe.counts_as_call());
         let is_traced = |route: &_| matches!(route, Ok(Route::Ftrace(_)));
         // The kernel changes an instance's tracer only while nothing has its buffers open.
         let starts_tracer = !self.is_started
             && plan.routes.iter().any(is_traced)
             && self.stacks.is_none()
-            && self.control.0.armed().tracer.is_none();
+            && self.shared.armed().tracer.is_none();
         let scope = &self.watch.scope;
         let checks_scope = *scope != Scope::Everything
-            && (starts_tracer || !self.can_tally() || any(&|probe| !scope.is_exact_for(probe)));
+            && (starts_tracer || !self.has_triggers() || any(&|probe| !is_exact(scope, probe)));
 
         // The kernel drops what is written during a resize, and counts none of it.
-        let is_recording = self.is_started && self.decoder.targets.iter().any(Option::is_some);
+        let is_recording = self.is_started && self.decoder.probes.values().any(Option::is_some);
         if streams && !self.has_streamed && !is_recording {
             self.instance()
                 .resize(STREAM_BUFFER_KB, 1 + u64::from(has_returns))?;
             self.has_streamed = true;
         }
-        let shared = self.control.0.clone();
+        let shared = self.shared.clone();
         if has_returns && shared.instances.returns.get().is_none() {
             let instance = self.add_instance(InstanceRole::Returns, STREAM_BUFFER_KB)?;
-            self.open_buffers(&instance, |cpu| Source::Returns { cpu })?;
+            self.open_buffers(&instance, BufferKind::Returns)?;
             let _ = shared.instances.returns.set(instance);
         }
         if any(&|probe| needs_twin(probe, shared.tracefs.features()))
-            && !self.can_tally()
+            && !self.has_triggers()
             && shared.instances.twins.get().is_none()
         {
             let _ = shared
@@ -65,7 +67,7 @@ impl Session {
         if (streams || checks_scope) && self.decoder.tasks.is_none() {
             let (tasks, instance) = self.watch.follow_tasks(&self.guard.run)?;
             self.decoder.tasks = Some(tasks);
-            self.open_buffers(&instance, |_| Source::Tasks)?;
+            self.open_buffers(&instance, BufferKind::Tasks)?;
         }
         if any(&|probe| probe.stack) {
             self.record_stacks()?;
@@ -81,16 +83,15 @@ impl Session {
         Ok(instance)
     }
 
-    pub(super) fn open_buffers(
-        &mut self,
-        instance: &Instance,
-        source: fn(u32) -> Source,
-    ) -> Result<()> {
-        let opened = instance.open_buffers()?.into_iter();
-        (self.merge.buffers).extend(opened.map(|(cpu, buffer)| (source(cpu), buffer)));
-        // Among records of the same time, the first buffer's come first.
-        self.merge.buffers.sort_by_key(|(source, _)| *source);
-        self.expect_stacks();
+    pub(super) fn open_buffers(&mut self, instance: &Instance, kind: BufferKind) -> Result<()> {
+        for (cpu, mut buffer) in instance.open_buffers()? {
+            buffer.stacks = self.stacks.filter(|_| kind == BufferKind::Hits);
+            (self.merge).add(
+                kind,
+                cpu,
+                self.readers.add(cpu, buffer, Tallied::default())?,
+            );
+        }
         Ok(())
     }
 
@@ -112,20 +113,12 @@ impl Session {
         self.lost_before_stacks = Some(self.instance().totals()?.lost);
         self.instance().set_option("stacktrace")?;
         self.stacks = Some(Stacks {
-            since: self.clock.now(),
+            since: self.now(),
             stack_event: format.id,
             function_event,
         });
-        self.control.0.has_stacks.store(true, Ordering::Relaxed);
-        self.expect_stacks();
+        self.shared.has_stacks.store(true, Ordering::Relaxed);
+        (self.merge.queues(BufferKind::Hits)).for_each(|it| it.lock().buffer.stacks = self.stacks);
         Ok(())
-    }
-
-    fn expect_stacks(&mut self) {
-        for (source, buffer) in &mut self.merge.buffers {
-            buffer.stacks = self
-                .stacks
-                .filter(|_| matches!(source, Source::Hits { .. }));
-        }
     }
 }

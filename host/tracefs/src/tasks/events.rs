@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use crate::cleanup::run::RunLock;
 use crate::define::syntax::{DynamicEvent, FetchArg, NamedFetch, Probed};
-use crate::fs::format::{EventField, until_nul};
+use crate::fs::format::{RecordField, until_nul};
 use crate::fs::instance::Instance;
 use crate::read::buffer::Record;
 use probebox_probe::Probe;
@@ -57,13 +57,13 @@ pub(crate) enum TaskEvent<'a> {
 /// Each with the fields that it needs.
 #[derive(Clone, Copy)]
 enum TaskFields {
-    Born([EventField; 3]),
-    Renamed(Option<EventField>, EventField),
+    Born([RecordField; 3]),
+    Renamed(Option<RecordField>, RecordField),
     Exited,
-    Freed(EventField),
-    CgroupMade([EventField; 3]),
-    Moved([EventField; 3]),
-    Placing(EventField),
+    Freed(RecordField),
+    CgroupMade([RecordField; 3]),
+    Moved([RecordField; 3]),
+    Placing(RecordField),
 }
 
 pub(crate) struct TaskEvents {
@@ -137,7 +137,7 @@ impl TaskEvents {
         &mut self,
         group: &str,
         name: &str,
-        layout: impl Fn(&dyn Fn(&str) -> Result<EventField>) -> Result<TaskFields>,
+        layout: impl Fn(&dyn Fn(&str) -> Result<RecordField>) -> Result<TaskFields>,
     ) -> Result<()> {
         let (event, format) = self.instance.builtin(group, name)?;
         self.layouts
@@ -146,8 +146,8 @@ impl TaskEvents {
     }
 
     pub fn decode<'a>(&self, record: &Record<'a>) -> Option<TaskEvent<'a>> {
-        let number = |field: EventField| Some(field.integer(record.bytes)? as u32);
-        let text = |field: EventField| field.bytes(record.bytes).map(until_nul);
+        let number = |field: RecordField| Some(field.integer(record.bytes)? as u32);
+        let text = |field: RecordField| field.bytes(record.bytes).map(until_nul);
         let name = |field| Some(String::from_utf8_lossy(text(field)?).into());
         Some(match *self.layouts.get(&record.common.event)? {
             TaskFields::Born([tid, comm, flags]) => {

@@ -12,7 +12,7 @@ use procfs_core::process::{Stat, StatFlags};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use crate::cleanup::run::{InstanceRole, RunLock};
-use crate::fs::format::EventField;
+use crate::fs::format::RecordField;
 use crate::fs::instance::Instance;
 
 /// A live thread.
@@ -29,7 +29,7 @@ pub(crate) enum Pids {
     Nested {
         instance: Instance,
         event: u16,
-        subject: EventField,
+        subject: RecordField,
     },
 }
 
@@ -97,7 +97,7 @@ fn renumber(
     threads: Vec<ProcThread>,
     instance: &Instance,
     event: u16,
-    subject: EventField,
+    subject: RecordField,
 ) -> Result<Vec<ProcThread>> {
     // With this capability, a write would also become the lowest score that the process may set.
     let mut sets = capabilities(None)?;

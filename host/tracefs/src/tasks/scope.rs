@@ -1,12 +1,11 @@
-//! Whose hits are wanted, and the kernel's lists of those threads.
+//! The kernel's lists of the threads whose hits are wanted.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use anyhow::Result;
 
 use crate::fs::instance::{Instance, List};
-use probebox_probe::{Place, Probe};
+use probebox_probe::{Place, Probe, Scope};
 
 /// Families of functions that the scheduler never calls. Any other might be, so leaving one out costs
 /// only set-up time.
@@ -21,31 +20,17 @@ const OUTSIDE_SCHEDULER: [&str; 8] = [
     "nf_",
 ];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Scope {
-    Everything,
-    /// Its threads, and the children that it has from now on.
-    Process(u32),
-    /// The threads in this folder of the cgroup file system, and below it.
-    Cgroup(PathBuf),
-}
-
-impl Scope {
-    /// Whether the kernel's lists pass this scope's hits and no others, so that it can count them itself.
-    pub(crate) fn is_exact_for(&self, probe: &Probe) -> bool {
-        match self {
-            Self::Everything => true,
-            // While one of its threads is being woken or switched to, the list passes the running task.
-            Self::Process(_) => match &probe.place {
-                Place::Tracepoint { group, .. } => group.ends_with("syscalls"),
-                Place::File { .. } => true,
-                _ => OUTSIDE_SCHEDULER
-                    .iter()
-                    .any(|prefix| probe.name.starts_with(prefix)),
-            },
-            // A thread can join at any moment, so no list can be ready for it.
-            Self::Cgroup(_) => false,
-        }
+/// Whether the kernel's lists pass the scope's hits and no others, so that none needs a check of its own.
+pub(crate) fn is_exact(scope: &Scope, probe: &Probe) -> bool {
+    match (scope, &probe.place) {
+        (Scope::Everything, _) | (Scope::Process(_), Place::File { .. }) => true,
+        // While one of its threads is being woken or switched to, the list passes the running task.
+        (Scope::Process(_), Place::Tracepoint { group, .. }) => group.ends_with("syscalls"),
+        (Scope::Process(_), _) => OUTSIDE_SCHEDULER
+            .iter()
+            .any(|it| probe.name.starts_with(it)),
+        // A thread can join at any moment, so no list can be ready for it.
+        (Scope::Cgroup(_), _) => false,
     }
 }
 

@@ -9,10 +9,11 @@ use crate::fs::instance::Instance;
 use crate::tasks::cgroup::Cgroup;
 use crate::tasks::events::TaskEvents;
 use crate::tasks::pids::Pids;
-use crate::tasks::scope::{self, Scope};
+use crate::tasks::scope;
 use crate::tasks::table::{ScopeMembers, Tasks};
 use probebox_diagnostic::failed;
 use probebox_probe::Probe;
+use probebox_probe::Scope;
 
 pub(crate) struct TaskWatch {
     pub scope: Scope,

@@ -3,12 +3,14 @@
 use foldhash::HashMap;
 
 use super::Collector;
-use crate::event::batch::Batch;
-use crate::event::pairing::Call;
+use crate::event::batch::EventBatch;
+use crate::event::pairing::OpenCall;
 use crate::event::router::Router;
+use crate::ids::AttachmentId;
 use crate::request::check::Checked;
+use crate::request::probes::ProbeTable;
 
-/// Those of one tap.
+/// Those of one attachment.
 #[derive(Default)]
 pub(super) struct Unpaired {
     /// Records were lost while they ran.
@@ -18,7 +20,7 @@ pub(super) struct Unpaired {
     /// They ended without returning, by an exception or with their thread.
     pub left: u64,
     /// At the end, the oldest first.
-    running: Vec<Call<Batch>>,
+    running: Vec<OpenCall<EventBatch>>,
 }
 
 impl Unpaired {
@@ -42,13 +44,11 @@ pub(crate) struct Ending<'a> {
     pub time_ns: u64,
     /// When returns were last lost, or 0.
     pub returns_gap: u64,
-    /// By tap, the calls that the kernel has counted as missed, though their entry was seen.
-    pub missed_returns: HashMap<u32, u64>,
+    /// The calls that the kernel has counted as missed, though their entry was seen.
+    pub missed_returns: HashMap<AttachmentId, u64>,
     /// Those may be other tasks' calls.
     pub is_scoped: bool,
     pub is_alive: &'a dyn Fn(u32) -> bool,
-    /// Whether a tap sees the same calls as an earlier one, which accounts for them.
-    pub is_second: &'a dyn Fn(u32) -> bool,
 }
 
 /// What became of the calls that gave no event.
@@ -59,21 +59,27 @@ pub(crate) struct Settled {
 }
 
 impl Collector<'_> {
-    pub(super) fn unpaired_of(&mut self, call: &Call<Batch>) -> &mut Unpaired {
-        self.unpaired.entry(call.frame.tap).or_default()
+    pub(super) fn unpaired_of(&mut self, call: &OpenCall<EventBatch>) -> &mut Unpaired {
+        self.unpaired.entry(call.frame.attachment).or_default()
     }
 
     /// Adds a call that has not returned to the batch, as an event at its entry.
-    fn push_open(&mut self, call: &Call<Batch>, checked: &Checked, end_ns: u64, batch: &mut Batch) {
+    fn push_open(
+        &mut self,
+        call: &OpenCall<EventBatch>,
+        checked: &Checked,
+        end_ns: u64,
+        batch: &mut EventBatch,
+    ) {
         let entry = call.saved.row(0);
         batch.begin(entry.head(), entry.comm());
-        self.push_call(call, checked, None, end_ns, batch);
+        self.builder.push_call(call, checked, None, end_ns, batch);
     }
 
     /// Whether a call without a return counts as unfinished. If it is lost instead, it is counted here.
     pub(super) fn is_unfinished(
         &mut self,
-        call: &Call<Batch>,
+        call: &OpenCall<EventBatch>,
         checked: &Checked,
         returns_gap: u64,
         end_ns: u64,
@@ -96,12 +102,12 @@ impl Collector<'_> {
     /// Accounts for the calls that are open at the end of a run, and lists those that are still running.
     pub fn settle(
         &mut self,
-        checked: &[Checked],
+        probes: &ProbeTable,
         end: &Ending<'_>,
         router: &mut Router,
     ) -> Settled {
-        for (call, is_inside) in self.pairing.take_open() {
-            let checked = &checked[call.frame.tap as usize];
+        for (call, is_inside) in self.calls.take_open() {
+            let checked = probes.checked(call.frame.attachment);
             let is_running = is_inside
                 && checked.exit().is_some()
                 && (end.is_alive)(call.saved.row(0).head().tid);
@@ -111,16 +117,16 @@ impl Collector<'_> {
             }
         }
         let mut settled = Settled {
-            lost: self.pairing.dropped,
+            lost: self.calls.dropped,
             unfinished: 0,
         };
         let mut running = Vec::new();
-        for (tap, mut calls) in std::mem::take(&mut self.unpaired) {
+        for (attachment, mut calls) in std::mem::take(&mut self.unpaired) {
             calls.leave_out_missed(
-                end.missed_returns.get(&tap).copied().unwrap_or(0),
+                end.missed_returns.get(&attachment).copied().unwrap_or(0),
                 end.is_scoped,
             );
-            if !(end.is_second)(tap) {
+            if !probes.is_second(attachment) {
                 settled.lost += calls.lost + calls.unreported;
                 settled.unfinished += calls.left + calls.running.len() as u64;
             }
@@ -130,7 +136,7 @@ impl Collector<'_> {
         for call in running {
             self.push_open(
                 &call,
-                &checked[call.frame.tap as usize],
+                probes.checked(call.frame.attachment),
                 end.time_ns,
                 &mut router.batch,
             );

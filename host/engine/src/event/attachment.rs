@@ -1,21 +1,22 @@
-//! Taps, each one probe at one site, and the names by which recipes reach their events' fields.
+//! Attachments, each one request at one site, and the names by which recipes reach their events' fields.
 
 use std::sync::Arc;
 
-use crate::event::batch::{Datum, Kind, Row};
+use crate::event::batch::{Datum, DatumKind, EventRow};
+use crate::ids::{RequestId, SiteId};
 
 pub(crate) const CALLERS: &str = "$callers";
 pub(crate) const DURATION: &str = "$duration";
 pub(crate) const DEPTH: &str = "$depth";
 
 #[derive(Clone, Debug)]
-pub(crate) struct Tap {
-    pub probe: u32,
-    pub site: u32,
+pub(crate) struct Attachment {
+    pub request: RequestId,
+    pub site: SiteId,
     pub function: String,
     pub module: String,
     pub returns: bool,
-    /// One for each slot of this tap's events.
+    /// One for each slot of this attachment's events.
     pub fields: Vec<Field>,
 }
 
@@ -28,7 +29,7 @@ pub(crate) struct Field {
     pub shown: bool,
 }
 
-/// Where in a tap's events a named field is.
+/// Where in an attachment's events a named field is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Selector {
     Time,
@@ -60,35 +61,27 @@ impl Selector {
             _ => return None,
         })
     }
-
-    /// Whether all events of one tap agree in this field.
-    pub fn is_fixed(self) -> bool {
-        matches!(
-            self,
-            Self::Probe | Self::Site | Self::Function | Self::Module | Self::Absent
-        )
-    }
 }
 
-impl Tap {
+impl Attachment {
     pub fn selector(&self, name: &str) -> Selector {
         let slot = || self.fields.iter().position(|field| *field.name == *name);
         Selector::common(name).unwrap_or_else(|| slot().map_or(Selector::Absent, Selector::Slot))
     }
 
     #[inline(always)]
-    pub fn get<'a>(&'a self, row: Row<'a>, selector: Selector) -> Datum<'a> {
-        let unsigned = |number: u32| Datum::number(Kind::Unsigned, number.into());
+    pub fn get<'a>(&'a self, row: EventRow<'a>, selector: Selector) -> Datum<'a> {
+        let unsigned = |number: u32| Datum::number(DatumKind::Unsigned, number.into());
         match selector {
-            Selector::Time => Datum::number(Kind::Unsigned, row.head().time_ns),
+            Selector::Time => Datum::number(DatumKind::Unsigned, row.head().time_ns),
             Selector::Cpu => unsigned(row.head().cpu),
             Selector::Pid => unsigned(row.head().pid),
             Selector::Tid => unsigned(row.head().tid),
-            Selector::Comm => Datum::text(Kind::Text, row.comm()),
-            Selector::Probe => unsigned(self.probe),
-            Selector::Site => unsigned(self.site),
-            Selector::Function => Datum::text(Kind::Text, &self.function),
-            Selector::Module => Datum::text(Kind::Text, &self.module),
+            Selector::Comm => Datum::text(DatumKind::Text, row.comm()),
+            Selector::Probe => unsigned(self.request.0),
+            Selector::Site => unsigned(self.site.0),
+            Selector::Function => Datum::text(DatumKind::Text, &self.function),
+            Selector::Module => Datum::text(DatumKind::Text, &self.module),
             Selector::Slot(index) => row.datum(index),
             Selector::Absent => Datum::NULL,
         }

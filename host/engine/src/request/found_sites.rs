@@ -10,13 +10,14 @@ use probebox_policy::module_of_file;
 use probebox_process::Targets;
 use probebox_sandbox::protocol::{self as wit, Answer, Lookup, PAGE, SiteQuery};
 
+use crate::ids::SiteId;
 use crate::report::SiteInfo;
 
 const MAX_SITES: usize = 500_000;
 const MAX_QUERIES: usize = 16_384;
 const MAX_QUERY_BYTES: usize = 16_384;
 
-pub(crate) struct Catalog<'a> {
+pub(crate) struct FoundSites<'a> {
     pub targets: Targets<'a>,
     /// What the operator should know about the searches so far.
     pub notes: Vec<String>,
@@ -25,7 +26,7 @@ pub(crate) struct Catalog<'a> {
     found: HashMap<SiteQuery, Range<usize>>,
 }
 
-impl<'a> Catalog<'a> {
+impl<'a> FoundSites<'a> {
     pub fn new(targets: Targets<'a>, args: &'a [String]) -> Self {
         Self {
             targets,
@@ -36,7 +37,7 @@ impl<'a> Catalog<'a> {
         }
     }
 
-    pub fn site(&self, id: u32) -> Result<&Site> {
+    pub fn site(&self, SiteId(id): SiteId) -> Result<&Site> {
         let site = self.sites.get(id as usize);
         site.ok_or_else(|| invalid(format!("there is no site with the id {id}")).into())
     }
@@ -67,7 +68,7 @@ impl<'a> Catalog<'a> {
             Lookup::Sources(ids) => {
                 let sites = ids
                     .iter()
-                    .map(|&id| self.site(id))
+                    .map(|&id| self.site(SiteId(id)))
                     .collect::<Result<Vec<_>>>()?;
                 let sources = targets.sources(&sites)?.into_iter();
                 Answer::Sources(
@@ -85,7 +86,7 @@ impl<'a> Catalog<'a> {
                 };
                 Answer::Variables(
                     targets
-                        .variables(self.site(*id)?)?
+                        .variables(self.site(SiteId(*id))?)?
                         .into_iter()
                         .map(convert)
                         .collect(),
@@ -256,6 +257,7 @@ fn shown_to_recipe(id: u32, site: &Site) -> wit::Site {
 }
 
 impl SiteInfo {
+    /// How a site is shown.
     pub fn new(site: &Site, source: Option<debuginfo::SourceLine>) -> Self {
         Self {
             function: site.function.clone(),

@@ -1,48 +1,29 @@
-//! A tracefs session with what surrounds it: the traced command, the watchdog and the clock.
+//! A back end's session with what surrounds it: the traced command, the watchdog and the clock.
 
 use std::ops::ControlFlow;
-use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use probebox_policy::Budgets;
-use probebox_probe::ProbeId;
-use probebox_tracefs::{Hit, Plan, Session, Tracefs, monotonic_ns};
+use probebox_probe::{HitBatch, Scope, Session};
+use probebox_system::monotonic_ns;
 
-use crate::backend::Step;
-use crate::live::opening::Opening;
-use crate::live::operator::Command;
+use crate::live::Tracing;
+use crate::live::operator::TracedCommand;
+use crate::live::pending::PendingSession;
 use crate::live::watchdog::{Watch, Watchdog};
+use crate::mode::Step;
 use crate::report::{Phase, Report, Stopped};
 
 const BATCH: usize = 4096;
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
-/// How a run is carried out.
-pub struct Tracing<'a> {
-    pub tracefs: &'a Tracefs,
-    pub subject: Subject,
-    /// The user and group behind the run, if that is not root itself.
-    pub operator: Option<(u32, u32)>,
-    pub duration: Option<Duration>,
-    /// Where to keep a recording.
-    pub record: Option<PathBuf>,
-}
-
-/// Whose hits count.
-pub enum Subject {
-    Everything,
-    /// The command and its children.
-    Command,
-    Process(u32),
-    Cgroup(PathBuf),
-}
-
 /// The fields drop in this order: the probes go while the watchdog still answers signals.
-pub(crate) struct Capture {
-    pub session: Session,
+pub(crate) struct LiveSession<S> {
+    pub session: S,
+    pub scope: Scope,
     pub watchdog: Watchdog,
-    pub command: Option<Box<dyn Command>>,
+    pub command: Option<Box<dyn TracedCommand>>,
     /// The kernel's time when recording began.
     pub zero_ns: u64,
     /// How far the run has got.
@@ -51,12 +32,16 @@ pub(crate) struct Capture {
     idle: bool,
 }
 
-impl Capture {
-    pub fn open(mut opening: Opening, tracing: &Tracing<'_>, budgets: &Budgets) -> Result<Self> {
-        let mut stops = opening.interrupts.listen()?;
-        let session = opening.creating.wait()?;
-        stops.extend(opening.processes);
-        stops.push((session.janitor_fd().try_clone_to_owned()?, Stopped::Failed));
+impl<S: Session> LiveSession<S> {
+    pub fn open(
+        mut pending: PendingSession<S>,
+        tracing: &Tracing,
+        budgets: &Budgets,
+    ) -> Result<Self> {
+        let mut stops = pending.interrupts.listen()?;
+        let session = pending.creating.wait()?;
+        stops.extend(pending.processes);
+        stops.push((session.lifeline().try_clone_to_owned()?, Stopped::Failed));
         let limits = [
             (tracing.duration, Stopped::Duration),
             (budgets.max_run_time, Stopped::MaxRunTime),
@@ -67,15 +52,16 @@ impl Capture {
             .min_by_key(|(limit, _)| *limit);
         let watch = Watch {
             control: session.control(),
-            interrupts: opening.interrupts,
+            interrupts: pending.interrupts,
             stops,
             time_limit,
             max_rate: budgets.max_rate,
         };
         Ok(Self {
             session,
+            scope: pending.scope,
             watchdog: Watchdog::start(watch)?,
-            command: opening.command,
+            command: pending.command,
             zero_ns: 0,
             now: 0,
             idle: false,
@@ -89,9 +75,9 @@ impl Capture {
     /// Gives up early if the run is stopped meanwhile.
     pub fn arm(
         &mut self,
-        plan: Plan,
+        plan: S::Plan,
         progress: &mut dyn FnMut(Phase),
-    ) -> Result<Vec<Result<ProbeId, String>>> {
+    ) -> Result<Vec<Result<(), String>>> {
         let state = &self.watchdog.state;
         self.session.arm(plan, &mut |done, total| {
             progress(Phase::Arming { done, total });
@@ -113,19 +99,19 @@ impl Capture {
         Ok(wall_clock.as_nanos() as u64)
     }
 
-    pub fn step(&mut self, until: u64, each: impl FnMut(&Hit<'_>)) -> Result<Step> {
+    pub fn step(&mut self, until: u64, batch: &mut HitBatch) -> Result<Step> {
         if let (Some(command), None) = (&mut self.command, self.watchdog.state.stopped.get()) {
             command.release()?;
         }
         if self.idle {
             let wait = Duration::from_nanos(until.saturating_sub(self.now))
                 .clamp(Duration::from_millis(1), LONGEST_WAIT);
-            self.session.wait(wait, &[self.watchdog.stopped_fd()])?;
+            self.session.wait(wait, self.watchdog.stopped_fd())?;
         }
         // Taken before the read, which is then sure to reach the very end.
         let state = &self.watchdog.state;
         let stopped = state.stopped.get().copied();
-        let progress = self.session.read(BATCH, each)?;
+        let progress = self.session.read(BATCH, batch)?;
         self.idle = !progress.more;
         let ran = stopped
             .zip(state.started.get())

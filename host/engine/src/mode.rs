@@ -8,27 +8,27 @@ use probebox_output::Group;
 use probebox_sandbox::protocol::{Answer, Lookup};
 
 use crate::error::Reply;
-use crate::event::batch::Batch;
 use crate::event::router::Router;
+use crate::ids::RequestId;
 use crate::report::{Planned, Report, RunInfo, SiteInfo, Stopped, Summary};
-use crate::request::spec::Spec;
+use crate::request::spec::ParsedRequest;
 
-/// The world behind a recipe's imports.
-pub(crate) trait Backend {
+/// What answers a recipe's imports.
+pub(crate) trait Mode {
     fn lookup(&mut self, lookup: &Lookup) -> Result<Answer>;
 
-    /// Adds the probe to `router`, to be armed by the next `commit`.
-    fn attach(&mut self, spec: &Spec, router: &mut Router) -> Reply<()>;
+    /// Adds the request to `router`, to be armed by the next `commit`.
+    fn attach(&mut self, spec: &ParsedRequest, router: &mut Router) -> Reply<()>;
 
-    /// Called before `router` forgets the probe.
-    fn remove(&mut self, probe: u32, router: &mut Router) -> Result<()>;
+    /// Called before `router` forgets the request.
+    fn remove(&mut self, request: RequestId, router: &mut Router) -> Result<()>;
 
     /// What a tally has gained since it was last asked.
-    fn gained(&mut self, probe: u32, router: &mut Router) -> Result<Vec<Group>>;
+    fn gained(&mut self, request: RequestId, router: &mut Router) -> Result<Vec<Group>>;
 
-    /// The oldest calls of a paired probe that were running when the run ended. It gives them once.
-    fn unfinished(&mut self, _probe: u32, _router: &mut Router) -> Result<Batch> {
-        Ok(Batch::default())
+    /// Has `router` keep a paired request's calls that were running when the run ended. It is asked once.
+    fn find_unfinished(&mut self, _: RequestId, _: &mut Router) -> Result<()> {
+        Ok(())
     }
 
     /// What the operator has not been told yet.
@@ -42,8 +42,8 @@ pub(crate) trait Backend {
     }
 }
 
-/// A backend that has events to give.
-pub(crate) trait Source: Backend {
+/// A mode that has events to give.
+pub(crate) trait EventSource: Mode {
     /// Arms the probes that `start` asked for, and starts recording.
     fn begin(&mut self, router: &mut Router, report: &mut dyn Report) -> Result<RunInfo>;
 

@@ -1,0 +1,56 @@
+//! Reads files of made-up pages as a run reads the kernel's buffers, for `tests/bench`.
+
+use std::fs::File;
+
+use anyhow::Result;
+use probebox_probe::{HitBatch, Place, Probe, Scope};
+
+use crate::read::buffer::RingBuffer;
+use crate::read::decoder::{Decoding, Demux, HitDecoder};
+use crate::read::layout::RecordLayout;
+use crate::read::merge::{BufferKind, Merge};
+use crate::read::queue::Tallied;
+use crate::read::readers::Readers;
+
+/// Passes on the hits of `event` in these files of 4 KiB pages, one for each CPU.
+pub fn read_files(
+    files: Vec<File>,
+    event: u16,
+    is_tally: bool,
+    mut each: impl FnMut(&HitBatch),
+) -> Result<()> {
+    let (readers, mut merge) = (Readers::start(files.len())?, Merge::new());
+    let (mut decoder, probe) = (
+        HitDecoder::new(Scope::Everything),
+        Probe::new("", Place::Address(0)),
+    );
+    decoder.demux.insert(event, Demux::Shared(vec![probe.id]));
+    decoder.probes[probe.id] = Some(Decoding::new(
+        &probe,
+        RecordLayout::Fields(Vec::new()),
+        0,
+        0,
+    ));
+    for (cpu, file) in (0..).zip(files) {
+        let tallied = Tallied {
+            events: is_tally.then_some(event).into_iter().collect(),
+            since: 0,
+        };
+        merge.add(
+            BufferKind::Hits,
+            cpu,
+            readers.add(cpu, RingBuffer::new(file.into(), 4096), tallied)?,
+        );
+    }
+    let (mut batch, mut more) = (HitBatch::default(), true);
+    while more {
+        batch.clear();
+        more = merge
+            .read(0, true, 4096, |kind, cpu, record, moment| {
+                decoder.take(kind, cpu, record, moment, &mut batch)
+            })?
+            .more;
+        each(&batch);
+    }
+    Ok(())
+}
