@@ -2,6 +2,7 @@
 
 mod commands;
 mod counting;
+mod cpus;
 mod events;
 mod languages;
 mod measure;
@@ -49,6 +50,7 @@ const GROUPS: &[Group] = &[
     events::REPLAY,
     scale::SITES,
     scale::HITS,
+    cpus::GROUP,
     commands::GROUP,
     replays::GROUP,
     languages::GROUP,

@@ -14,6 +14,8 @@ pub mod persistent;
 mod read;
 mod session;
 mod tasks;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 pub use backend::TracefsBackend;
 pub use cleanup::janitor::janitor_main;
@@ -23,8 +25,6 @@ pub use fs::mount::{Features, Tracefs};
 pub use fs::obstacle::Obstacle;
 pub use fs::switches::switched_off;
 pub use mechanism::plan::{Mechanism, Plan, PlanOptions};
-#[cfg(feature = "bench")]
-pub use read::synthetic::read_files;
 pub use session::TracefsSession;
 
 /// The argument on which the binary must call [`janitor_main`].

@@ -1,5 +1,8 @@
 //! Every mechanism, under every scope, counts a seeded workload exactly.
 
+use probebox_tests::guest::steps::trace;
+use probebox_tests::guest::{Guest, policy};
+
 use super::*;
 
 /// The words of a run, and how many of its sites each call passes.
@@ -13,6 +16,7 @@ fn jobs() -> Vec<(String, u64)> {
             4,
         ),
         (format!("trace --filter len>0 {TEE} {tracepoint}"), 2),
+        (format!("count --by len {TEE} {tracepoint}"), 2),
         (format!("latency {TEE} {LIBC}:tee"), 2),
     ];
     if has_fprobes() {
@@ -156,4 +160,43 @@ fn aliases_of_one_function() {
         hits(if has_fprobes() { "fprobe" } else { "auto" }),
         by_kprobes
     );
+}
+
+#[test]
+fn a_recipe_that_stalls_for_longer_than_the_kernels_buffers_last() {
+    let recipe = Guest::starting(trace("do_sys_openat2", &["filename:ustring"])).build();
+    let patient = policy("[budgets]\nmax-call-time = '300s'");
+    let gate = Gate::closed();
+    // Each record takes a page, and a CPU's buffer has 8,192 pages at most.
+    let (opens, last) = (
+        12_000,
+        std::thread::available_parallelism().unwrap().get() - 1,
+    );
+    let flood = |cpu| {
+        format!(
+            "taskset -c {cpu} workload opens {opens} {}",
+            "/".repeat(3000)
+        )
+    };
+    let mut subject = gate.spawn(&format!(
+        "{}; {}; echo done; exec sleep 1000",
+        flood(0),
+        flood(last)
+    ));
+    let grants = "--allow probe=* --allow values --allow user-memory";
+    let run = run(&format!(
+        "-p {} {grants} --policy {}",
+        subject.pid(),
+        patient.path()
+    ));
+    let run = run.args([&recipe]).spawn().armed();
+    let worker = run.child("__worker");
+    sh(&format!("kill -STOP {worker}"));
+    gate.open();
+    wait_until_quiet(&mut subject);
+    sh(&format!("kill -CONT {worker}"));
+    let output = run.stop();
+    let [hits, lost, missed] = account(&output);
+    // The loader makes a few more.
+    assert!(hits >= 2 * opens && [lost, missed] == [0, 0], "{output}");
 }

@@ -142,11 +142,7 @@ fn what_a_recipe_leaves_unread_is_not_lost() {
         .armed();
     run.signal(Signal::STOP);
     gate.open();
-    let call = format!("/proc/{}/syscall", subject.pid());
-    let asleep = format!("{} ", libc::SYS_clock_nanosleep);
-    subject.wait_for("it has gone quiet", |it| {
-        !it.stdout().is_empty() && read(&call).starts_with(&asleep)
-    });
+    wait_until_quiet(&mut subject);
     run.signal(Signal::CONT);
     let output = run.wait().exited(0);
     assert_eq!(account(&output)[1..], [0, 0], "{output}");

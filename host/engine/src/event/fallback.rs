@@ -122,9 +122,9 @@ impl Fallbacks {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ids::SiteId;
     use crate::event::attachment::Field;
     use crate::event::batch::{Datum, EventHead};
+    use crate::ids::SiteId;
 
     #[test]
     fn a_null_is_filled_by_the_first_hit_of_the_same_thread_during_the_call() {

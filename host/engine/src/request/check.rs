@@ -396,3 +396,16 @@ impl<'a> Checker<'a> {
         }?)
     }
 }
+
+#[cfg(test)]
+impl Checked {
+    /// As if the policy had allowed it.
+    pub fn assumed(site: Site, exit: Option<Site>, slots: Vec<(Field, FieldOrigin)>) -> Self {
+        Self {
+            site,
+            exit,
+            file: None,
+            slots,
+        }
+    }
+}

@@ -8,4 +8,6 @@ mod prefilter;
 pub mod probes;
 pub mod resolver;
 pub mod spec;
+#[cfg(test)]
+mod tests;
 mod usage;

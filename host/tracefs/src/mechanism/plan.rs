@@ -277,3 +277,106 @@ impl Plan {
         crate::persistent::line(probe, &EventName::persistent(&probe.name, number))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use probebox_probe::{FetchType, Sink};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn entry() -> Probe {
+        let function = Function {
+            names: vec!["f".into()],
+            module: None,
+            address: None,
+        };
+        let place = Place::Code {
+            module: None,
+            anchor: "f".into(),
+            offset: 0,
+        };
+        Probe {
+            function: Some(function),
+            ..Probe::new("f", place)
+        }
+    }
+
+    fn mechanisms(
+        probes: &[Probe],
+        force: Option<Mechanism>,
+        for_process: bool,
+    ) -> Result<Vec<Mechanism>> {
+        let plan = plan(
+            probes.into(),
+            &Features::assumed(),
+            PlanOptions { force, for_process },
+        )?;
+        Ok((0..probes.len()).map(|it| plan.mechanism(it)).collect())
+    }
+
+    #[test]
+    fn the_function_tracer_takes_many_entries_or_a_plain_count_of_the_whole_machine() {
+        let first =
+            |probes: &[Probe], for_process| mechanisms(probes, None, for_process).unwrap()[0];
+        assert_eq!(first(&vec![entry(); 15], false), Mechanism::Kprobe);
+        assert_eq!(first(&vec![entry(); 16], true), Mechanism::Ftrace);
+        let count = [Probe {
+            sink: Sink::COUNT,
+            ..entry()
+        }];
+        assert_eq!(first(&count, false), Mechanism::Ftrace);
+        assert_eq!(first(&count, true), Mechanism::Kprobe);
+    }
+
+    fn probe() -> impl Strategy<Value = Probe> {
+        let seldom = || prop::bool::weighted(0.1);
+        ([seldom(), seldom(), seldom()], prop::bool::weighted(0.02)).prop_map(
+            |([returns, reads, is_inside], stack)| {
+                let read = Read {
+                    name: "value".into(),
+                    base: Base::Register("di"),
+                    derefs: Vec::new(),
+                    shape: FetchType::POINTER,
+                    user_too: false,
+                };
+                let function = entry().function.filter(|_| !is_inside);
+                Probe {
+                    returns,
+                    stack,
+                    function,
+                    reads: Vec::from_iter(reads.then_some(read)),
+                    ..entry()
+                }
+            },
+        )
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn no_probe_gets_a_mechanism_that_cannot_answer_it(
+            probes in prop::collection::vec(probe(), 1..40),
+            force in prop::sample::select(&[None, Some(Mechanism::Kprobe), Some(Mechanism::Fprobe), Some(Mechanism::Ftrace)]),
+            for_process: bool,
+        ) {
+            let suits = |probe: &Probe, mechanism| {
+                let is_entry = probe.function.is_some() && !probe.returns;
+                match mechanism {
+                    Mechanism::Ftrace => is_entry && probe.reads.is_empty() && probes.iter().all(|it| !it.stack),
+                    Mechanism::Fprobe => is_entry,
+                    other => other == Mechanism::Kprobe,
+                }
+            };
+            let Ok(chosen) = mechanisms(&probes, force, for_process) else {
+                prop_assert!(probes.iter().all(|probe| !suits(probe, force.unwrap())));
+                return Ok(());
+            };
+            for (probe, mechanism) in probes.iter().zip(chosen) {
+                prop_assert!(suits(probe, mechanism));
+                prop_assert!(force.is_none_or(|it| mechanism == it || mechanism == Mechanism::Kprobe && !suits(probe, it)));
+            }
+        }
+    }
+}

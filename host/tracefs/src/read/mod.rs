@@ -12,5 +12,3 @@ pub mod merge;
 pub mod page;
 pub mod queue;
 pub mod readers;
-#[cfg(feature = "bench")]
-pub mod synthetic;

@@ -1,10 +1,11 @@
-//! Reads files of made-up pages as a run reads the kernel's buffers, for `tests/bench`.
+//! Entry points for the benchmark and for other crates' tests.
 
 use std::fs::File;
 
 use anyhow::Result;
 use probebox_probe::{HitBatch, Place, Probe, Scope};
 
+use crate::define::filter;
 use crate::read::buffer::RingBuffer;
 use crate::read::decoder::{Decoding, Demux, HitDecoder};
 use crate::read::layout::RecordLayout;
@@ -12,7 +13,12 @@ use crate::read::merge::{BufferKind, Merge};
 use crate::read::queue::Tallied;
 use crate::read::readers::Readers;
 
-/// Passes on the hits of `event` in these files of 4 KiB pages, one for each CPU.
+/// The probe's filter in the kernel's syntax, in which its reads are `a0`, `a1` and so on.
+pub fn kernel_filter(probe: &Probe) -> Option<String> {
+    filter::text(probe, &|read| Some(format!("a{read}")))
+}
+
+/// Reads files of 4 KiB pages, one for each CPU, as a run reads the kernel's buffers.
 pub fn read_files(
     files: Vec<File>,
     event: u16,
