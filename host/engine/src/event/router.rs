@@ -24,14 +24,14 @@ pub(crate) struct Router {
     pub batch: EventBatch,
     /// The hits that some request wanted. Whoever routes them counts them, since one can make several events.
     pub hits: u64,
-    attachments: PrimaryMap<AttachmentId, (Attachment, Selectors)>,
+    attachments: PrimaryMap<AttachmentId, (Attachment, FieldSelectors)>,
     requests: PrimaryMap<RequestId, RequestState>,
     tally_bytes: usize,
     fallbacks: Fallbacks,
 }
 
 /// Where an attachment's events have the fields that its request names.
-struct Selectors {
+struct FieldSelectors {
     condition: Vec<Selector>,
     keys: Vec<Selector>,
     measure: Option<Selector>,
@@ -65,7 +65,7 @@ impl Router {
         let tally = spec.request.tally.as_ref();
         for it in attachments {
             let select = |names: &[String]| names.iter().map(|name| it.selector(name)).collect();
-            let selectors = Selectors {
+            let selectors = FieldSelectors {
                 condition: select(spec.tested()),
                 keys: select(tally.map_or(&[], |tally| &tally.keys)),
                 measure: tally.and_then(|tally| Some(it.selector(tally.measure.as_ref()?))),

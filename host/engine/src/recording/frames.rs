@@ -6,6 +6,7 @@
 use std::io::{self, Read, Write};
 
 use anyhow::{Context, Result, bail, ensure};
+use probebox_diagnostic::failed;
 
 const MAGIC: &[u8; 12] = b"probebox-rec";
 const VERSION: u32 = 1;
@@ -45,12 +46,12 @@ fn word(bytes: &[u8], index: usize) -> u32 {
 pub(super) fn read_header(input: &mut impl Read) -> Result<()> {
     let header = read_whole(input, MAGIC.len() + 4)?.filter(|header| header.starts_with(MAGIC));
     let header = header.context(
-        "it is not a probebox recording\nhelp: make one with `probebox run --record FILE`",
+        failed("it is not a probebox recording").help("make one with `probebox run --record FILE`"),
     )?;
     match word(&header[MAGIC.len()..], 0) {
         VERSION => Ok(()),
         other => bail!(
-            "it has format {other}, and this probebox reads format {VERSION}\nhelp: upgrade probebox"
+            failed(format!("it has format {other}, and this probebox reads format {VERSION}")).help("upgrade probebox")
         ),
     }
 }

@@ -1,6 +1,6 @@
 //! Checks that filters and measures suit the types of their fields, and do no sums on tokens.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use probebox_debuginfo::{AddressRisk, FetchType, ValueFormat};
 use probebox_diagnostic::invalid;
 use probebox_policy::{Grants, Need};
@@ -68,10 +68,7 @@ fn check_number(name: &str, sites: &[Checked], grants: Option<&Grants>) -> Resul
         || fits_somewhere(name, sites, is_number),
         |common| !is_text(common),
     ) {
-        return Err(invalid(format!(
-            "`{name}` is not a number\nhelp: compare it with quoted text"
-        ))
-        .into());
+bail!(invalid(format!("`{name}` is not a number")).help("compare it with quoted text"));
     }
     let is_token = |checked: &Checked| {
         matches!(
@@ -143,16 +140,12 @@ fn check_text(name: &str, comparison: &Comparison, sites: &[Checked]) -> Result<
         let example = names()
             .find(|case| case.contains(text.trim_matches('*')))
             .or(names().next());
-        let help = example.map(|case| format!("\nhelp: give a whole name, such as `{case}`"));
-        return Err(invalid(format!(
-            "`{name}` can never be `{text}`{}",
-            help.unwrap_or_default()
-        ))
-        .into());
+        let help = example.map(|case| format!("give a whole name, such as `{case}`"));
+        bail!(invalid(format!("`{name}` can never be `{text}`")).helps(help));
     }
-    Err(invalid(match wanted {
-        Some(text) => format!("`{name}` can never be `{text}`\nhelp: compare it with a number, or a name that its type has; if it points at text, write `{name}:string`"),
-        None => format!("`{name}` is a number, which `~` cannot match\nhelp: if it points at text, write `{name}:string`"),
+    let as_text = format!("if it points at text, write `{name}:string`");
+    bail!(match wanted {
+        Some(text) => invalid(format!("`{name}` can never be `{text}`")).help(format!("compare it with a number, or a name that its type has; {as_text}")),
+        None => invalid(format!("`{name}` is a number, which `~` cannot match")).help(as_text),
     })
-    .into())
 }
