@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use iced_x86::{Mnemonic, OpKind, Register};
+
 use crate::Arch;
 use crate::dwarf::Instance;
 use crate::image::Image;
 use crate::types::extend;
-use crate::x86::{self, Effect};
+use crate::x86::{self, Effect, Instruction};
 
 /// A function past this size is not followed.
 const MAX_INSTRUCTIONS: usize = 1 << 18;
@@ -49,22 +51,43 @@ pub(super) struct Paths {
 }
 
 /// The length of the instruction at an address, its effect, and its work.
-fn decode(code: &'static [u8], pc: u64, arch: Arch) -> Option<(usize, Effect, Work)> {
+fn decode(code: &[u8], pc: u64, arch: Arch) -> Option<(usize, Effect, Work)> {
     match arch {
-        Arch::X86_64 => x86::decode(code).map(|it| {
-            let work = match it {
-                _ if it.is_packed_arithmetic() => Work::Packed,
-                _ if it.is_store() => Work::Store,
-                _ => Work::Other,
-            };
-            (it.length, it.effect(pc), work)
-        }),
+        Arch::X86_64 => {
+            let instruction = x86::decode(code, pc).next()?;
+            Some((
+                instruction.len(),
+                Effect::of(&instruction),
+                x86_64_work(&instruction),
+            ))
+        }
         Arch::Arm64 => Some((
             4,
             arm64_effect(u32::from_le_bytes(*code.first_chunk()?), pc),
             Work::Other,
         )),
         Arch::Arm | Arch::Ppc64le => None,
+    }
+}
+
+fn x86_64_work(instruction: &Instruction) -> Work {
+    /// How the mnemonics start. The other packed instructions move data, or clear a register.
+    const ARITHMETIC: &str =
+        "addp subp mulp divp minp maxp padd psub pmul pmadd pmin pmax pavg psad psl psr pand por";
+    if instruction.op0_register().is_vector_register() {
+        let name = format!("{:?}", instruction.mnemonic()).to_ascii_lowercase();
+        if (ARITHMETIC.split(' ')).any(|start| name.trim_start_matches('v').starts_with(start)) {
+            return Work::Packed;
+        }
+    }
+    let in_frame = matches!(
+        (instruction.memory_base(), instruction.memory_index()),
+        (Register::RSP, _) | (Register::RBP, Register::None)
+    );
+    match (instruction.mnemonic(), instruction.op1_kind()) {
+        _ if instruction.op0_kind() != OpKind::Memory || in_frame => Work::Other,
+        (Mnemonic::Mov, _) | (Mnemonic::Add, OpKind::Register) => Work::Store,
+        _ => Work::Other,
     }
 }
 
@@ -308,9 +331,8 @@ mod tests {
 
         #[test]
         fn an_instruction_lies_within_any_bytes_that_decode(bytes: Vec<u8>, pc in 0..1_u64 << 62) {
-            let bytes = &*bytes.leak();
-            for arch in [Arch::X86_64, Arch::Arm64] {
-                let length = decode(bytes, pc, arch).map(|(length, ..)| length);
+                        for arch in [Arch::X86_64, Arch::Arm64] {
+                let length = decode(&bytes, pc, arch).map(|(length, ..)| length);
                 prop_assert!(length.is_none_or(|length| (1..=bytes.len()).contains(&length)));
             }
         }

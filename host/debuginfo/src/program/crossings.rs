@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::Program;
 use crate::image::Image;
-use crate::x86::Effect;
+use crate::x86::{Effect, Instruction};
 use crate::{frames, try_once};
 
 pub(super) struct Crossing {
@@ -38,8 +38,9 @@ impl Program {
             });
             let is_start = |to| ranges.binary_search_by_key(&to, |code| code.start).is_ok();
             let leaving = |code: &Range<u64>| {
-                let crossing = |(from, instruction): (u64, crate::x86::Instruction)| {
-                    let to = match instruction.effect(from) {
+                let crossing = |instruction: Instruction| {
+                    let from = instruction.ip();
+                    let to = match Effect::of(&instruction) {
                         Effect::Call(to) => to.filter(|to| !is_start(*to)),
                         effect => effect.target(),
                     }?;

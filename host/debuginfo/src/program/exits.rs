@@ -5,15 +5,15 @@ use std::ops::Range;
 
 use anyhow::Result;
 use foldhash::HashSet;
+use iced_x86::{Mnemonic, OpKind, Register};
 
 use super::flow::Flow;
 use super::linking::Binding;
-use super::placement::objection;
 use super::{Program, extent, names};
 use crate::SiteKind;
 use crate::frames;
 use crate::image::Image;
-use crate::x86::{Effect, Instruction};
+use crate::x86::{self, Effect, Instruction};
 
 /// Of the function and all that it jumps to.
 const MAX_PARTS: usize = 256;
@@ -115,7 +115,7 @@ impl Walk<'_> {
         match step.effect {
             Effect::Return => {
                 let instruction = flow.step_at(pc).and(self.program.instruction(pc));
-                if instruction.is_none_or(|it| objection(&it).is_some()) {
+                if instruction.is_none_or(|it| self.program.objection(&it).is_some()) {
                     return Err(doubt(UNCLEAR));
                 }
                 // It goes to an address that the function has pushed.
@@ -155,11 +155,11 @@ impl Walk<'_> {
             return self.go(next, from);
         }
         let padding = next..next + MAX_PADDING;
-        for (pc, instruction) in self.program.sweep(&padding) {
-            if extent(self.image, pc)?.is_some() {
-                return self.go(pc, from);
+        for instruction in self.program.sweep(&padding) {
+            if extent(self.image, instruction.ip())?.is_some() {
+                return self.go(instruction.ip(), from);
             }
-            if !instruction.is_nop() {
+            if !x86::is_nop(&instruction) {
                 break;
             }
         }
@@ -284,7 +284,8 @@ impl Walk<'_> {
             return Ok(false);
         };
         // A table of addresses, at a fixed one.
-        if let Some(table) = jump.indexed_table() {
+        if jump.memory_base() == Register::None && jump.memory_index_scale() == 8 {
+            let table = jump.memory_displacement64();
             let first = self.image.bytes_at(table).and_then(|it| it.first_chunk());
             let first = first.map(|bytes| u64::from_le_bytes(*bytes));
             return Ok(first.is_some_and(|to| to != flow.code.start && flow.code.contains(&to)));
@@ -292,20 +293,21 @@ impl Walk<'_> {
         // The jump's register is a sum: of a distance that is loaded with its sign from a table, or of
         // an address in this very code.
         let before: Vec<_> = (flow.steps.range(..pc).rev().take(8))
-            .filter_map(|(&at, step)| Some((step.end(at), self.program.instruction(at)?)))
+            .filter_map(|(&at, _)| self.program.instruction(at))
             .collect();
-        let target = jump.register_operand();
-        let adds = |(_, it): &(u64, Instruction)| match (it.map, it.opcode) {
-            (0, 0x01) => target.is_some() && it.register_operand() == target,
-            (0, 0x8d) => Some(it.register()) == target && it.has_index(),
-            _ => false,
+        let adds = |it: &Instruction| {
+            let is_sum = match it.mnemonic() {
+                Mnemonic::Add => {
+                    (it.op0_kind(), it.op1_kind()) == (OpKind::Register, OpKind::Register)
+                }
+                mnemonic => mnemonic == Mnemonic::Lea && it.memory_index() != Register::None,
+            };
+            is_sum && it.op0_register().full_register() == jump.op0_register()
         };
-        let loads = |(next, it): &(u64, Instruction)| match (it.map, it.opcode) {
-            (0, 0x63) => it.register_operand().is_none(),
-            (0, 0x8d) => it
-                .relative_operand(*next)
-                .is_some_and(|to| flow.code.contains(&to)),
-            code => code == (0, 0x98),
+        let loads = |it: &Instruction| match it.mnemonic() {
+            Mnemonic::Movsxd => it.op1_kind() == OpKind::Memory,
+            Mnemonic::Lea => x86::relative_operand(it).is_some_and(|to| flow.code.contains(&to)),
+            mnemonic => mnemonic == Mnemonic::Cdqe,
         };
         Ok(before.iter().any(adds) && before.iter().any(loads))
     }

@@ -28,26 +28,14 @@ pub(super) struct Flow {
 
 impl Program {
     pub(super) fn instruction(&self, pc: u64) -> Option<Instruction> {
-        x86::decode(self.code(pc)?).filter(Instruction::is_known)
+        x86::decode(self.code(pc)?, pc).next()
     }
 
     /// The instructions of a range, taken one after another until one does not decode.
-    pub(super) fn sweep(&self, code: &Range<u64>) -> impl Iterator<Item = (u64, Instruction)> {
-        let (mut pc, end) = (
-            code.start,
-            code.end.min(code.start.saturating_add(MAX_BYTES)),
-        );
-        std::iter::from_fn(move || {
-            let found = (pc, self.instruction(pc).filter(|_| pc < end)?);
-            pc += found.1.length as u64;
-            Some(found)
-        })
-    }
-
-    /// Where the direct jumps of a range lead.
-    pub(super) fn jump_targets(&self, code: &Range<u64>) -> impl Iterator<Item = u64> {
-        self.sweep(code)
-            .filter_map(|(pc, instruction)| instruction.effect(pc).target())
+    pub(super) fn sweep(&self, code: &Range<u64>) -> impl Iterator<Item = Instruction> {
+        let end = code.end.min(code.start.saturating_add(MAX_BYTES));
+        let bytes = self.code(code.start).unwrap_or_default();
+        x86::decode(bytes, code.start).take_while(move |it| it.ip() < end)
     }
 }
 
@@ -75,7 +63,7 @@ impl Flow {
                 self.is_whole = false;
                 continue;
             };
-            let step = Step::new(pc, &instruction, true);
+            let step = Step::new(&instruction, true);
             self.steps.insert(pc, step);
             pending.extend(step.effect.target());
             pending.extend(step.effect.goes_on().then_some(step.end(pc)));
@@ -93,7 +81,7 @@ impl Flow {
         for gap in gaps.into_iter().filter(|gap| !gap.is_empty()) {
             let steps: Vec<_> = program
                 .sweep(&gap)
-                .map(|(pc, instruction)| (pc, Step::new(pc, &instruction, false)))
+                .map(|it| (it.ip(), Step::new(&it, false)))
                 .collect();
             match steps.last() {
                 Some((pc, last)) if last.end(*pc) == gap.end => self.steps.extend(steps),
@@ -113,12 +101,12 @@ impl Flow {
 }
 
 impl Step {
-    fn new(pc: u64, instruction: &Instruction, reached: bool) -> Self {
+    fn new(instruction: &Instruction, reached: bool) -> Self {
         Self {
-            length: instruction.length as u8,
-            effect: instruction.effect(pc),
+            length: instruction.len() as u8,
+            effect: Effect::of(instruction),
             reached,
-            is_padding: instruction.is_nop(),
+            is_padding: x86::is_nop(instruction),
         }
     }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{File, Program, file, indirect};
 use crate::elf::Elf;
 use crate::image::Image;
-use crate::x86::{Effect, Instruction};
+use crate::x86::{self, Effect};
 
 /// How a program or a library finds its libraries.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -128,7 +128,7 @@ impl Program {
     /// That of the indirect jump or call at `pc`, if it goes through such a word.
     pub(super) fn binding(&self, image: &Image, pc: u64) -> Option<Binding> {
         let (binary, instruction) = (image.binary()?, self.instruction(pc)?);
-        let word = instruction.relative_operand(pc + instruction.length as u64)?;
+        let word = x86::relative_operand(&instruction)?;
         let all = self.relocations.get_or_init(|| relocations(file(binary)));
         let chosen_by = |resolver| {
             indirect::choices(binary, self, resolver).map_or(Binding::Unknown, Binding::Own)
@@ -154,7 +154,9 @@ impl Program {
         }
         // `endbr64` may come first, and mold loads the stub's number.
         let code = address..address.saturating_add(16);
-        let is_jump = |(pc, it): &(u64, Instruction)| it.effect(*pc) != Effect::Next;
-        self.binding(image, self.sweep(&code).find(is_jump)?.0)
+        let jump = self
+            .sweep(&code)
+            .find(|it| Effect::of(it) != Effect::Next)?;
+        self.binding(image, jump.ip())
     }
 }

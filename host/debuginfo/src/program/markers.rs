@@ -6,7 +6,7 @@ use object::read::elf::SectionHeader;
 use super::{Program, file};
 use crate::elf::{Elf, damaged, little_endian};
 use crate::image::Image;
-use crate::{Placement, SiteKind, Skip, SkipReason, try_once};
+use crate::{Placement, SiteKind, Skip, SkipReason, try_once, x86};
 
 const NT_STAPSDT: u32 = 3;
 
@@ -34,7 +34,7 @@ impl Program {
         image: &Image,
         marker: &Marker,
     ) -> Result<Result<Placement, Skip>> {
-        let is_nop = |pc: &u64| self.instruction(*pc).is_some_and(|it| it.is_nop());
+        let is_nop = |pc: &u64| self.instruction(*pc).is_some_and(|it| x86::is_nop(&it));
         let pc = self.inner(image, SiteKind::Marker, marker.address)?;
         let pc = pc.and_then(|pc| {
             let why = "its note points at something other than a no-op";

@@ -71,13 +71,15 @@ impl Program {
             to == method.address || is_thunk || image.symbols.starting_at(to).iter().any(is_clone)
         };
         let is_bound = |binding| matches!(binding, Some(Binding::Own(to)) if to.iter().copied().any(is_method));
-        for (pc, instruction) in self.sweep(&thunk.range()) {
-            let effect = instruction.effect(pc);
+        for instruction in self.sweep(&thunk.range()) {
+            let effect = Effect::of(&instruction);
             let reaches = match effect {
                 Effect::Jump(to) | Effect::Call(Some(to)) => {
                     is_method(to) || is_bound(self.stub(image, to))
                 }
-                Effect::IndirectJump | Effect::Call(None) => is_bound(self.binding(image, pc)),
+                Effect::IndirectJump | Effect::Call(None) => {
+                    is_bound(self.binding(image, instruction.ip()))
+                }
                 _ => false,
             };
             if reaches || !matches!(effect, Effect::Next | Effect::Call(_)) {

@@ -1,5 +1,7 @@
 //! Whether an address inside a function is an instruction that a probe may replace.
 
+use iced_x86::{Mnemonic, OpKind, Register};
+
 use super::Tables;
 use crate::elf::little_endian;
 use crate::image::Image;
@@ -38,12 +40,7 @@ pub(super) fn objection(
         Arch::X86_64 if tables.is_inside_alternative(pc) => {
             "it is inside code that the kernel replaces at boot"
         }
-        Arch::X86_64 => match x86::at(code?, offset) {
-            None => MIDDLE,
-            Some(x86::Class::Trap) => TRAP,
-            Some(x86::Class::Special) => SPECIAL,
-            Some(x86::Class::Plain) => return None,
-        },
+        Arch::X86_64 => x86_64(code?, offset)?,
         Arch::Arm64 | Arch::Arm if is_ftrace_site => "it is the instruction that ftrace rewrites",
         Arch::Arm if symbol.thumb => thumb(code?, offset)?,
         _ if !offset.is_multiple_of(4) => MIDDLE,
@@ -56,6 +53,23 @@ pub(super) fn objection(
 
 fn word(code: &[u8], offset: usize) -> Option<u32> {
     Some(little_endian(code.get(offset..offset + 4)?) as u32)
+}
+
+fn x86_64(code: &[u8], offset: usize) -> Option<&'static str> {
+    use Mnemonic::*;
+    let next = x86::decode(code, 0).find(|it| it.ip() >= offset as u64);
+    let Some(it) = next.filter(|it| it.ip() == offset as u64) else {
+        return Some(MIDDLE);
+    };
+    match it.mnemonic() {
+        Int | Int1 | Int3 | Ud0 | Ud1 | Ud2 => Some(TRAP),
+        // In a kernel, a call through a global is a paravirtual hook, which boot makes direct.
+        _ if it.is_call_near_indirect() && it.is_ip_rel_memory_operand() => None,
+        Call | Jmp if it.op0_kind() == OpKind::Memory => Some(SPECIAL),
+        Mov if it.op0_register() == Register::SS => Some(SPECIAL),
+        Iret | Iretd | Iretq => Some(SPECIAL),
+        _ => None,
+    }
 }
 
 fn arm64(code: &[u8], offset: usize) -> Option<&'static str> {
@@ -132,5 +146,21 @@ fn ppc64(code: &[u8], offset: usize) -> Option<&'static str> {
         (17, _) | (19, 18 | 50 | 274) | (31, 146 | 178) => Some(SPECIAL),
         (31, 20 | 52 | 84 | 116 | 276 | 150 | 182 | 214 | 694 | 726) => Some(ATOMIC),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_offset_is_an_instruction_only_at_its_first_byte() {
+        // mov $1, %eax; ud2; call *8(%rax)
+        let code = &[0xb8, 1, 0, 0, 0, 0x0f, 0x0b, 0xff, 0x50, 0x08];
+        let found = (0..12).map(|offset| (offset, x86_64(code, offset)));
+        assert_eq!(
+            Vec::from_iter(found.filter(|(_, why)| *why != Some(MIDDLE))),
+            [(0, None), (5, Some(TRAP)), (7, Some(SPECIAL))]
+        );
     }
 }
