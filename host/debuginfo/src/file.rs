@@ -145,6 +145,16 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     text.with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// The names in a folder, in order; none if it cannot be read.
+pub(crate) fn names_in(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
+    names.sort();
+    names
+}
+
 pub(crate) fn text_of(file: File) -> Result<String> {
     const MAX_TEXT: u64 = 256 << 20;
     let mut bytes = Vec::new();

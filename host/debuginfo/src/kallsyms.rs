@@ -4,9 +4,8 @@ use foldhash::HashSet;
 
 use crate::Arch;
 use crate::elf::Section;
-use crate::image::KERNEL;
 use crate::namesakes::Namesakes;
-use crate::symbols::{Flavour, Symbol, Symbols, is_noise};
+use crate::symbols::{Flavour, KERNEL, Symbol, Symbols, is_noise};
 
 /// Stands in for hidden addresses, keeping only the order of the list.
 const HIDDEN_STEP: u64 = 64;

@@ -2,26 +2,38 @@
 //!
 //! A [`Target`] is a kernel with its modules, or one program. It turns a [`Query`] into [`Site`]s, each of which
 //! either says where to put the probe or why there can be none.
+//!
+//! The modules form layers. Each uses only those that are listed before it.
+//!
+//! 1. Plain data and syntax: `address`, `arch`, `options`, `error`, `namesakes`, `demangle`, `x86`, `place`, `placement`.
+//! 2. Files and the running kernel: `file`, `elf`, `symbols`, `kallsyms`, `live`, `locate`.
+//! 3. Debug formats: `dwarf`, and `types` from DWARF or BTF.
+//! 4. One kernel, module or program: `image`, a `site` in it, and for a `program` where a uprobe goes.
+//! 5. All of them together: `target`, the `catalog` of its types, and where a `kprobe` goes.
+//! 6. The questions, which are methods of [`Target`]: `values` at a site, and `find` for sites.
+//!
+//! An address that is a bare `u64` is an image address, as `image` explains, unless its comment says otherwise.
 
-mod anchor;
 mod arch;
+mod catalog;
+mod demangle;
 mod dwarf;
 mod elf;
 mod error;
 mod file;
 mod find;
-mod frames;
 mod glob;
 mod image;
 mod kallsyms;
+mod kprobe;
 mod live;
 mod locate;
 mod namesakes;
+mod options;
 mod place;
+mod placement;
 mod program;
-mod rules;
 mod site;
-mod symbolizer;
 mod symbols;
 mod target;
 mod types;
@@ -29,15 +41,16 @@ mod values;
 mod x86;
 
 pub use arch::Arch;
-pub use find::as_user;
+pub use dwarf::SourceLine;
+pub use find::{FunctionLines, as_user};
 pub use locate::Opener;
+pub use options::TargetOptions;
 pub use place::{PlaceSpec, Query, split_definition};
+pub use placement::{FtraceEntry, Placement, SiteKind, Skip, SkipReason};
 pub use program::Linking;
-pub use site::{
-    Found, FtraceEntry, FunctionLines, Placement, Site, SiteKind, Skip, SkipReason, SourceLine,
-    SymbolOffset, Unwind,
-};
-pub use target::{Target, TargetOptions};
+pub use site::{Found, Site};
+pub use symbols::SymbolOffset;
+pub use target::{Target, Unwind};
 #[cfg(feature = "fuzzing")]
 pub use types::fuzzing;
 pub use values::{

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::dwarf::DieId;
+use crate::dwarf::{Debug, Die, DieId};
 use crate::image::Image;
+use crate::symbols::Symbol;
+use crate::{Placement, SiteKind, Skip};
 
 /// One point in the code that a place stands for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,123 +86,46 @@ pub(crate) struct Code {
     pub line: Option<u32>,
 }
 
-/// How a site relates to its function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum SiteKind {
-    Entry,
-    /// The entry of a specialised copy, such as `f.isra.0`, whose parameters may differ.
-    Clone,
-    /// The entry of a tail that the compiler split off.
-    Part,
-    /// The start of the unlikely blocks, which are jumped to and never called.
-    Cold,
-    Inline,
-    Line,
-    Offset,
-    Tracepoint,
-    /// A USDT marker in a program.
-    Marker,
-}
-
-impl SiteKind {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Entry => "entry",
-            Self::Clone => "clone",
-            Self::Part => "part",
-            Self::Cold => "cold",
-            Self::Inline => "inline",
-            Self::Line => "line",
-            Self::Offset => "offset",
-            Self::Tracepoint => "tracepoint",
-            Self::Marker => "marker",
+impl Code {
+    /// The instruction at `pc`, taken as part of the body of `symbol`.
+    pub fn at(image: &Arc<Image>, symbol: &Symbol, pc: u64) -> Self {
+        Self {
+            image: image.clone(),
+            pc,
+            start: symbol.address,
+            at_entry: false,
+            die: None,
+            line: None,
         }
     }
-}
 
-/// A site in terms that the kernel resolves to exactly one address.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Placement {
-    /// `offset` bytes past a symbol whose name is unique.
-    Code {
-        module: Option<String>,
-        anchor: String,
-        offset: u64,
-        /// Present at the entry of a loaded function that has an ftrace site.
-        entry: Option<FtraceEntry>,
-    },
-    /// A run-time address, for code that no unique symbol precedes.
-    Address(u64),
-    Tracepoint {
-        group: String,
-        name: String,
-    },
-    /// Instructions in a program, by their offsets in its file. Only a return has more than one.
-    File {
-        offsets: Vec<u64>,
-        /// The file offset of a marker's counter of listeners.
-        semaphore: Option<u64>,
-        /// Of a return whose instructions also end calls of other functions: the offset of this
-        /// function's entry. A hit counts only if a call entered there at the same stack pointer.
-        entry: Option<u64>,
-    },
-}
-
-impl Placement {
-    /// How many instructions one site in a program may have.
-    pub const MAX_OFFSETS: usize = 1024;
-}
-
-/// What the mechanisms that attach to whole functions need to know.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct FtraceEntry {
-    /// The run-time address of the symbol, unless it is hidden or the target is not running.
-    pub address: Option<u64>,
-}
-
-/// Why a site cannot be probed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Skip {
-    pub reason: SkipReason,
-    pub detail: String,
-}
-
-impl Skip {
-    pub(crate) fn new(reason: SkipReason, detail: impl Into<String>) -> Self {
-        let detail = detail.into();
-        Self { reason, detail }
+    /// The function whose body it is in.
+    pub fn body<'a>(&self, debug: &'a Debug) -> Result<Option<Die<'a>>> {
+        // On arm64 the DWARF of a function starts after the instructions that ftrace patches.
+        let symbol = self.image.symbols.containing(self.start);
+        let later = [8, 12]
+            .map(|offset| self.start.wrapping_add(offset))
+            .into_iter();
+        let later = later.filter(|at| symbol.is_some_and(|symbol| symbol.range().contains(at)));
+        let mut addresses = [self.pc].into_iter().chain(later);
+        (addresses.find_map(|address| debug.function_at(address).transpose())).transpose()
     }
-}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum SkipReason {
-    Blacklisted,
-    Notrace,
-    Init,
-    Exit,
-    NoInstance,
-    NoReturn,
-    Livepatched,
-    /// The kernel patches this instruction itself, or cannot step over it.
-    Instruction,
-    /// Nothing that the kernel understands tells this function from another of its name, or nothing
-    /// tells which instructions count a line.
-    Ambiguous,
-}
+    /// The inlined copy or the body that it stands for.
+    pub fn instance<'a>(&self, debug: &'a Debug) -> Result<Option<Die<'a>>> {
+        (self.die).map_or_else(|| self.body(debug), |id| debug.die(id).map(Some))
+    }
 
-impl SkipReason {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Blacklisted => "blacklisted",
-            Self::Notrace => "notrace",
-            Self::Init => "init",
-            Self::Exit => "exit",
-            Self::NoInstance => "no-instance",
-            Self::NoReturn => "no-return",
-            Self::Livepatched => "livepatched",
-            Self::Instruction => "instruction",
-            Self::Ambiguous => "ambiguous",
-        }
+    /// Outermost first. At an entry they end with the function entered; elsewhere with its innermost block.
+    pub fn scopes<'a>(&self, debug: &'a Debug) -> Result<Vec<Die<'a>>> {
+        let Some(body) = self.body(debug)? else {
+            return Ok(Vec::new());
+        };
+        let is_entry = self.at_entry || self.die.is_some() && self.line.is_none();
+        body.scopes(
+            self.die.unwrap_or(body.id()),
+            (!is_entry).then_some(self.pc),
+        )
     }
 }
 
@@ -209,50 +135,4 @@ pub struct Found {
     pub sites: Vec<Site>,
     /// What the user should know about the answer, such as that inlined copies cannot be seen.
     pub notes: Vec<String>,
-}
-
-/// A position in the source.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SourceLine {
-    /// Relative to the build's top folder, where the debug info allows.
-    pub file: String,
-    pub line: u32,
-}
-
-/// The lines of one function.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FunctionLines {
-    pub function: String,
-    pub module: String,
-    pub file: String,
-    /// The line of the declaration, from which `FUNC:N` counts.
-    pub first: u32,
-    pub last: u32,
-    /// The lines that have code, in order.
-    pub probeable: Vec<u32>,
-}
-
-/// A run-time address in terms of symbols.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SymbolOffset {
-    pub symbol: String,
-    pub offset: u64,
-    /// `vmlinux`, a module's name, or a program's path.
-    pub module: String,
-}
-
-/// How to get from one frame of a program's stack to its caller's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Unwind {
-    Unknown,
-    Outermost,
-    Caller {
-        /// Whether `cfa` counts from the frame pointer, or else from the stack pointer.
-        from_bp: bool,
-        /// The caller's stack pointer, from which the other two count.
-        cfa: i64,
-        return_address: i64,
-        /// Where the caller's frame pointer is saved, unless it is unchanged.
-        bp: Option<i64>,
-    },
 }

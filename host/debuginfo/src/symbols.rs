@@ -7,12 +7,16 @@ use anyhow::{Context, Result};
 use foldhash::HashMap;
 use object::read::elf::{ElfFile, FileHeader, Sym};
 use object::{Object, ObjectSection, elf};
+use serde::{Deserialize, Serialize};
 
+use crate::demangle::{self, Parts};
 use crate::elf::{Elf, damaged};
 use crate::file::unpack_xz;
 use crate::namesakes::{Namesakes, base_name};
-use crate::program::names::{self, Parts};
 use crate::{Arch, SiteKind};
+
+/// The name of the kernel's own image, among those of its modules.
+pub(crate) const KERNEL: &str = "vmlinux";
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Symbol {
@@ -28,6 +32,15 @@ pub(crate) struct Symbol {
     pub typed: bool,
     pub thumb: bool,
     pub flavour: Flavour,
+}
+
+/// A run-time address in terms of symbols.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SymbolOffset {
+    pub symbol: String,
+    pub offset: u64,
+    /// `vmlinux`, a module's name, or a program's path.
+    pub module: String,
 }
 
 /// Whose symbol it is, which decides how its name is read.
@@ -84,7 +97,7 @@ impl Symbol {
         } else {
             ""
         };
-        (names::plain(parts.stem) + version).into()
+        (demangle::plain(parts.stem) + version).into()
     }
 
     /// The same, but a fragment goes by its own name.
@@ -100,7 +113,7 @@ impl Symbol {
         let mut all = vec![self.name.to_owned(), self.base().to_owned()];
         if self.flavour != Flavour::Kernel {
             all.extend([self.shown().to_owned(), self.function().into_owned()]);
-            all.extend(names::spellings(self.base()));
+            all.extend(demangle::spellings(self.base()));
         }
         all
     }

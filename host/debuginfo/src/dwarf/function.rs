@@ -7,7 +7,6 @@ use gimli::{AttributeValue, constants as dw};
 
 use super::die::MAX_ORIGINS;
 use super::{Debug, Die, DieId, Named};
-use crate::site::Code;
 
 /// Deeper nesting comes only from corrupt files, and would take quadratic time.
 const MAX_DEPTH: usize = 1000;
@@ -36,22 +35,6 @@ impl Debug {
         Ok((!is_dropped).then_some(die))
     }
 
-    /// The function whose body a site is in.
-    pub fn body_of(&self, code: &Code) -> Result<Option<Die<'_>>> {
-        // On arm64 the DWARF of a function starts after the instructions that ftrace patches.
-        let symbol = code.image.symbols.containing(code.start);
-        let later = [8, 12]
-            .map(|offset| code.start.wrapping_add(offset))
-            .into_iter();
-        let later =
-            later.filter(|address| symbol.is_some_and(|symbol| symbol.range().contains(address)));
-        [code.pc]
-            .into_iter()
-            .chain(later)
-            .find_map(|address| self.function_at(address).transpose())
-            .transpose()
-    }
-
     /// The one definition of a name, if it has no body: gcc gives none to a function that is
     /// identical to another, although it keeps its code.
     pub fn folded(&self, name: &str) -> Result<Option<Die<'_>>> {
@@ -65,35 +48,20 @@ impl Debug {
             .all(|instance| instance.inlined)
             .then_some(definition))
     }
+}
 
-    /// The inlined copy or the body that a site stands for.
-    pub fn instance_of(&self, code: &Code) -> Result<Option<Die<'_>>> {
-        code.die
-            .map_or_else(|| self.body_of(code), |id| self.die(id).map(Some))
-    }
-
-    /// The scopes of a site, outermost first: the body, then lexical blocks and inlined copies.
-    ///
-    /// At an entry they end with the function entered; elsewhere with its innermost block.
-    /// There are none for code without DWARF.
-    pub fn scopes(&self, code: &Code) -> Result<Vec<Die<'_>>> {
-        let Some(body) = self.body_of(code)? else {
-            return Ok(Vec::new());
-        };
-        let mut scopes = body.path_to(code.die.unwrap_or(body.id()))?;
-        if code.at_entry || (code.die.is_some() && code.line.is_none()) {
-            return Ok(scopes);
-        }
-        while let Some(scope) = scopes.last().filter(|_| scopes.len() < MAX_DEPTH)
-            && let Some(blocks) = scope.block_at(code.pc, 0)?
+impl<'a> Die<'a> {
+    /// This body, then the lexical blocks and inlined copies down to `inner`, then its blocks around `pc`.
+    pub fn scopes(self, inner: DieId, pc: Option<u64>) -> Result<Vec<Self>> {
+        let mut scopes = self.path_to(inner)?;
+        while let Some((scope, pc)) = scopes.last().zip(pc).filter(|_| scopes.len() < MAX_DEPTH)
+            && let Some(blocks) = scope.block_at(pc, 0)?
         {
             scopes.extend(blocks);
         }
         Ok(scopes)
     }
-}
 
-impl<'a> Die<'a> {
     /// The entry that describes the function as it is written.
     pub fn definition(self) -> Result<Self> {
         let mut die = self;

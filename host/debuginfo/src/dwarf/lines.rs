@@ -7,11 +7,20 @@ use anyhow::Result;
 use gimli::{Section as _, constants as dw};
 use memchr::memmem;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::{Debug, Die, DieId, Instance, Part};
 use crate::elf::little_endian;
 use crate::glob::Glob;
-use crate::{SourceLine, try_once};
+use crate::try_once;
+
+/// A position in the source.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceLine {
+    /// Relative to the build's top folder, where the debug info allows.
+    pub file: String,
+    pub line: u32,
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Row {

@@ -21,6 +21,7 @@ use rayon::prelude::*;
 pub(crate) use die::{Die, DieId};
 pub(crate) use function::Instance;
 use index::Index;
+pub use lines::SourceLine;
 pub(crate) use lines::{Extent, Row};
 pub(crate) use outline::Language;
 

@@ -6,9 +6,9 @@ use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
 use super::filter::Filter;
+use crate::demangle::is_mangled;
 use crate::dwarf::{Debug, Die};
 use crate::image::Image;
-use crate::program::names::is_mangled;
 use crate::site::Code;
 use crate::symbols::Symbol;
 use crate::{Found, Site, Target};
@@ -94,10 +94,7 @@ impl Target {
 
 fn callees(debug: &Debug, code: &Code) -> Result<Vec<Callee>> {
     let mut found = Vec::new();
-    for callee in debug
-        .instance_of(code)?
-        .map_or(Ok(Vec::new()), Die::callees)?
-    {
+    for callee in code.instance(debug)?.map_or(Ok(Vec::new()), Die::callees)? {
         // A call to a clone names the clone; any other names the definition, or a declaration.
         let bodies = match callee.ranges()?.first() {
             Some(range) => vec![range.start],

@@ -8,10 +8,10 @@ use rayon::prelude::*;
 
 use super::passes::points;
 use super::{Names, Search, Spot, copies};
+use crate::demangle::{Parts, is_mangled};
 use crate::dwarf::{Debug, Die, DieId, Named};
 use crate::glob::Glob;
 use crate::image::{Image, Origin};
-use crate::program::names::{Parts, is_mangled};
 use crate::program::thunks;
 use crate::symbols::Symbol;
 use crate::{Site, SiteKind, Skip, SkipReason};
@@ -21,7 +21,7 @@ const MAX_PADDING: u64 = 16;
 
 impl Search<'_> {
     pub(super) fn entries(&self, image: &Arc<Image>) -> Result<Vec<Site>> {
-        let mut sites = self.unresolved(image);
+        let mut sites = self.unresolved();
         let mut parts = Vec::new();
         for symbol in self.symbols(image) {
             match symbol.kind() {
@@ -61,7 +61,7 @@ impl Search<'_> {
         for part in parts {
             let mut site = self.target.entry_site(image, part)?;
             let own_definition = |debug: &Debug, code| {
-                let definition = debug.body_of(code)?.map(Die::definition).transpose()?;
+                let definition = code.body(debug)?.map(Die::definition).transpose()?;
                 let names = definition
                     .map(|it| self.names_of(it))
                     .transpose()?
@@ -84,13 +84,13 @@ impl Search<'_> {
     }
 
     fn symbols<'a>(&self, image: &'a Image) -> Vec<&'a Symbol> {
-        if let Some(name) = self.name.exact().filter(|_| image.program.is_none()) {
+        if let Some(name) = self.name.exact().filter(|_| !image.is_program()) {
             return image.symbols.related(name, |it| self.name.covers(it));
         }
         let all = image.symbols.functions.par_iter().with_min_len(4096);
         let mut found: Vec<_> = all.filter(|symbol| self.name.covers(symbol)).collect();
         // A linker may fold thousands of functions into one, whose site then lists them all.
-        if image.program.is_some() {
+        if image.is_program() {
             found.dedup_by_key(|symbol| symbol.address);
         }
         found
@@ -137,16 +137,12 @@ impl Search<'_> {
     /// The DWARF definitions whose name matches.
     pub(super) fn definitions(&self, debug: &Debug) -> Result<Vec<DieId>> {
         let mut found = self.indexed_definitions(debug)?;
-        let Some(image) = &self.target.program else {
+        let Some(program) = &self.target.program else {
             return Ok(found);
         };
         found.extend(self.aliased.iter().map(|(id, _)| *id));
-        if image.symbols.functions.iter().any(|it| is_mangled(it.name))
-            || image
-                .program
-                .as_ref()
-                .is_some_and(|it| it.has_mangled_names)
-        {
+        let mut functions = program.image.symbols.functions.iter();
+        if program.has_mangled_names || functions.any(|it| is_mangled(it.name)) {
             let words = &self.name.words.own;
             if words.is_empty() {
                 found.extend(debug.nested_definitions()?);
@@ -215,7 +211,7 @@ impl Search<'_> {
                 }
                 continue;
             }
-            let spot = if image.program.is_some()
+            let spot = if image.is_program()
                 && (is_mangled(symbol.name) || Parts::of(symbol.name).is_old_version())
             {
                 // Such a symbol says for itself whether it is wanted.

@@ -45,12 +45,12 @@ impl Search<'_> {
         let Some(debug) = image.debug() else {
             return Ok(Some(String::new()));
         };
-        let Some(name) = self.name.exact().filter(|_| image.program.is_some()) else {
+        let Some(name) = self.name.exact().filter(|_| image.is_program()) else {
             return Ok(None);
         };
         for code in sites.iter().filter_map(|site| site.code.as_ref()) {
             let is_thunk = thunks::method_of(image, code.start).is_some();
-            if !is_thunk && debug.reading(|| debug.body_of(code))?.is_none() {
+            if !is_thunk && debug.reading(|| code.body(debug))?.is_none() {
                 return Ok(Some(format!(" for {name}")));
             }
         }
@@ -61,8 +61,8 @@ impl Search<'_> {
         if wants_lines && let Some(error) = self.explain_no_line()? {
             return Ok(error);
         }
-        if let Some(image) = &self.target.program {
-            return Ok(self.explain_no_function(image));
+        if let Some(program) = &self.target.program {
+            return Ok(self.explain_no_function(&program.image));
         }
         let pattern = self.place.function.as_deref().unwrap_or("*");
         let scope = match (&self.place.module, self.target.is_live()) {

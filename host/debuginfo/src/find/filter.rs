@@ -6,8 +6,8 @@ use rayon::prelude::*;
 
 use super::Search;
 use crate::glob::Glob;
-use crate::image::KERNEL;
 use crate::place::Point;
+use crate::symbols::KERNEL;
 use crate::{Query, Site, SiteKind, Target};
 
 /// Queries come from recipes, so the work that one can ask for is bounded.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use probebox_diagnostic::{invalid, not_found};
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::passes::{self, Passes};
 use super::{Names, Search, Spot, copies};
@@ -15,10 +16,23 @@ use crate::image::Image;
 use crate::place::{Point, What};
 use crate::program::thunks;
 use crate::symbols::Symbol;
-use crate::{FunctionLines, Query, Site, SiteKind, Target};
+use crate::{Query, Site, SiteKind, Target};
 
 const IN_THUNK: &str =
     "the compiler has copied the function into this thunk, and recorded no lines for the copy";
+
+/// The lines of one function.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FunctionLines {
+    pub function: String,
+    pub module: String,
+    pub file: String,
+    /// The line of the declaration, from which `FUNC:N` counts.
+    pub first: u32,
+    pub last: u32,
+    /// The lines that have code, in order.
+    pub probeable: Vec<u32>,
+}
 
 impl Target {
     /// The lines of each function that a place names or is in.

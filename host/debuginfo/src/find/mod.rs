@@ -21,14 +21,16 @@ use probebox_diagnostic::{DiagnosticKind, invalid, not_found};
 use rayon::prelude::*;
 
 use crate::dwarf::DieId;
-use crate::image::{Image, KERNEL, Origin};
+use crate::image::{Image, Origin};
 use crate::kallsyms::Line;
 use crate::namesakes::base_name;
 use crate::place::{CodePlace, Point, What};
+use crate::program::Program;
 use crate::site::Code;
-use crate::symbols::Symbol;
+use crate::symbols::{KERNEL, Symbol};
 use crate::{Found, Placement, Query, Site, SiteKind, Skip, SkipReason, Target};
 use filter::Filter;
+pub use lines::FunctionLines;
 pub use source::as_user;
 use wanted::{Names, Wanted};
 
@@ -129,8 +131,8 @@ impl Target {
             None => (names, Vec::new()),
             Some(_) => (aliases.to_vec(), names),
         };
-        let placement = match &image.program {
-            Some(program) => program.placement(image, kind, pc, at_entry)?,
+        let placement = match &self.program {
+            Some(program) => program.placement(kind, pc, at_entry)?,
             None => self.placement(image, symbol, pc, at_entry)?,
         };
         let objection = objection.map(|why| Skip::new(SkipReason::Ambiguous, why));
@@ -221,7 +223,7 @@ impl<'a> Search<'a> {
             )));
         }
         let place = match &target.program {
-            Some(image) => program::with_version(image, place),
+            Some(program) => program::with_version(program, place),
             None => place.clone(),
         };
         let name = place.function.as_deref().unwrap_or("*");
@@ -236,7 +238,7 @@ impl<'a> Search<'a> {
             images: Vec::new(),
             aliased: Vec::new(),
         };
-        if let Some(image) = &target.program {
+        if let Some(Program { image, .. }) = &target.program {
             search.images.push(image.clone());
             if let Some(debug) = image.debug().filter(|_| search.needs_dwarf()) {
                 debug.prepare()?;

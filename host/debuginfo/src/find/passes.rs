@@ -116,7 +116,7 @@ impl<'a> Passes<'a> {
 
     /// Kernels are built without vector instructions.
     fn is_vectorised(&self, line: u32) -> Result<bool> {
-        let may_be = self.is_optimised && self.image.program.is_some();
+        let may_be = self.is_optimised && self.image.is_program();
         let Some(paths) = may_be.then(|| self.paths()).flatten() else {
             return Ok(false);
         };

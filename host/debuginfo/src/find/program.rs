@@ -1,36 +1,34 @@
 //! What only a program has: markers, symbol versions, IFUNCs and names in namespaces.
 
-use std::sync::Arc;
-
 use anyhow::{Result, bail};
 use probebox_diagnostic::{invalid, not_found};
 
 use super::Search;
+use crate::demangle::{self, Parts};
 use crate::error::{clauses, did_you_mean};
 use crate::glob::Glob;
 use crate::image::Image;
 use crate::place::{CodePlace, Point, is_source_file};
-use crate::program::names::{self, Parts};
+use crate::program::Program;
 use crate::site::Code;
 use crate::{Found, Site, SiteKind, Skip, SkipReason, Target};
 
 impl Target {
     pub(super) fn marker_sites(&self, provider: &str, name: &str) -> Result<Found> {
-        let found = self.program.as_ref();
-        let Some((image, program)) = found.and_then(|it| Some((it, it.program.as_ref()?))) else {
+        let Some(program @ Program { image, .. }) = &self.program else {
             bail!(invalid(
                 "only a program has USDT markers\nhelp: the kernel's are tracepoint:GROUP:NAME"
             ));
         };
         let (providers, names) = (Glob::new(provider)?, Glob::new(name)?);
         let mut sites = Vec::new();
-        for marker in program.markers(image)? {
+        for marker in program.markers()? {
             if !providers.matches(marker.provider) || !names.matches(marker.name) {
                 continue;
             }
             let pc = marker.address;
             let function = format!("usdt:{}:{}", marker.provider, marker.name);
-            let placement = program.marker_placement(image, marker)?;
+            let placement = program.marker_placement(marker)?;
             let mut site =
                 Site::without_code(function, image.name.clone(), SiteKind::Marker, placement);
             let symbol = image.symbols.containing(pc);
@@ -53,7 +51,7 @@ impl Target {
                 ..site
             });
         }
-        if program.markers(image)?.is_empty() {
+        if program.markers()?.is_empty() {
             bail!(not_found(format!(
                 "{} has no USDT markers\nhelp: probe its functions, or build it with sys/sdt.h",
                 image.name
@@ -73,11 +71,12 @@ impl Target {
 }
 
 /// The place, with what follows `@` as part of the name if it is a version rather than a file.
-pub(super) fn with_version(image: &Image, place: &CodePlace) -> CodePlace {
+pub(super) fn with_version(program: &Program, place: &CodePlace) -> CodePlace {
+    let image = &program.image;
     let (Some(function), Some(after)) = (&place.function, &place.file) else {
         return place.clone();
     };
-    let mut versions = image.symbols.functions.iter().chain(&image.unresolved);
+    let mut versions = image.symbols.functions.iter().chain(&program.unresolved);
     let is_version = after.starts_with('@')
         || !is_source_file(after) && image.debug().is_none()
         || versions.any(|it| Parts::of(it.name).version.trim_start_matches('@') == after);
@@ -97,8 +96,11 @@ pub(super) fn with_version(image: &Image, place: &CodePlace) -> CodePlace {
 
 impl Search<'_> {
     /// A skip for each IFUNC whose implementations are not known.
-    pub(super) fn unresolved(&self, image: &Arc<Image>) -> Vec<Site> {
-        let mut wanted: Vec<_> = image
+    pub(super) fn unresolved(&self) -> Vec<Site> {
+        let Some(program @ Program { image, .. }) = &self.target.program else {
+            return Vec::new();
+        };
+        let mut wanted: Vec<_> = program
             .unresolved
             .iter()
             .filter(|it| self.name.is(it))
@@ -139,7 +141,7 @@ impl Search<'_> {
     /// The same name in a namespace, with other parameters or in another version; or else a near one.
     fn suggestion(&self, image: &Image, wanted: &str) -> Option<String> {
         let leaf = |name: &str| {
-            let name = names::without_arguments(name.split(['(', '@']).next().unwrap_or(name));
+            let name = demangle::without_arguments(name.split(['(', '@']).next().unwrap_or(name));
             name.rsplit("::").next().unwrap_or("").to_owned()
         };
         let wanted_leaf = leaf(self.name.exact()?);
@@ -147,7 +149,7 @@ impl Search<'_> {
         for symbol in &image.symbols.functions {
             let name = symbol.function().into_owned();
             if leaf(&name) == wanted_leaf && !name.contains('{') {
-                let signature = names::signatures(symbol.base()).pop();
+                let signature = demangle::signatures(symbol.base()).pop();
                 namesakes.push(format!("`{}`", signature.as_ref().unwrap_or(&name)));
             }
             all.push(name);

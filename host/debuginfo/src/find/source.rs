@@ -34,7 +34,7 @@ impl Target {
     /// The text of a file that [`Target::lines`] or [`Target::sources`] named, read as the invoking user.
     pub fn source_text(&self, file: &str) -> Result<String> {
         // Each unit of a program may have been built in a folder of its own.
-        if let Some(debug) = self.program.as_ref().and_then(|image| image.debug()) {
+        if let Some(debug) = self.program.as_ref().and_then(|it| it.image.debug()) {
             let mut folders = debug.reading(|| debug.build_folders())?.into_iter();
             if let Some(text) = folders.find_map(|folder| self.source_in(file, &folder).ok()) {
                 return Ok(text);
@@ -98,7 +98,7 @@ fn each_instance<T: Send>(
         let Some(debug) = code.image.debug() else {
             return Ok(None);
         };
-        debug.reading(|| match debug.instance_of(code)? {
+        debug.reading(|| match code.instance(debug)? {
             Some(die) => ask(site, code, die),
             None => debug
                 .folded(&site.function)?

@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use super::words::Words;
+use crate::demangle::{self, Parts, is_mangled};
 use crate::dwarf::{Die, Language};
 use crate::glob::Glob;
-use crate::program::names::{self, Parts, is_mangled};
 use crate::symbols::{Flavour, Symbol};
 
 /// What a site is called.
@@ -134,10 +134,10 @@ impl Wanted {
         if !is_mangled(stem) || is_mangled(&self.text) {
             return matches(stem);
         }
-        let plain = names::plain(stem);
+        let plain = demangle::plain(stem);
         matches(&plain)
-            || matches(&names::without_arguments(&plain))
-            || self.text.contains('(') && names::signatures(stem).iter().any(|it| matches(it))
+            || matches(&demangle::without_arguments(&plain))
+            || self.text.contains('(') && demangle::signatures(stem).iter().any(|it| matches(it))
     }
 
     /// The names of a function that the DWARF defines, if one of them is wanted.
@@ -157,11 +157,11 @@ impl Wanted {
         }
         if let Some(stem) = die.linkage_name()?.filter(|it| is_mangled(it)) {
             return Ok((self.words.may_be_in(stem) && self.has_stem(stem, ""))
-                .then(|| names(names::spellings(stem))));
+                .then(|| names(demangle::spellings(stem))));
         }
         // gcc records no symbol for a function that only its own file sees.
         let mut all = vec![die.qualified_name()?];
-        all.push(names::without_arguments(&all[0]));
+        all.push(demangle::without_arguments(&all[0]));
         all.dedup();
         Ok(all.iter().any(|it| self.matches(it)).then(|| names(all)))
     }

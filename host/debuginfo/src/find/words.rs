@@ -2,7 +2,7 @@
 
 use memchr::memmem::Finder;
 
-use crate::program::names::without_arguments;
+use crate::demangle::without_arguments;
 
 const OPERATOR: &str = "operator";
 /// The mangling has short forms for these, within `std`.
@@ -70,7 +70,7 @@ impl Words {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::program::names::spellings;
+    use crate::demangle::spellings;
 
     #[test]
     fn no_spelling_rules_out_its_own_function() {

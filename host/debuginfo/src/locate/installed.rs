@@ -7,8 +7,7 @@ use anyhow::{Result, bail};
 use probebox_diagnostic::not_found;
 
 use super::Locator;
-use crate::file::read_text;
-use crate::live::names_in;
+use crate::file::{names_in, read_text};
 
 pub(super) const PACKED: [&str; 3] = [".xz", ".zst", ".gz"];
 pub(super) const MODULE_FOLDERS: [&str; 4] = [

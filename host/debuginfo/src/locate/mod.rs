@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail};
 use object::Object;
@@ -180,8 +180,21 @@ impl Locator {
         )
     }
 
+    /// The binary itself if it has DWARF, or else its debug file; and why others are not used.
+    pub fn dwarf_of(
+        &self,
+        binary: &Arc<Elf>,
+        module: Option<&str>,
+    ) -> Result<(Option<Arc<Elf>>, Vec<String>)> {
+        if binary.has_dwarf() {
+            return Ok((Some(binary.clone()), Vec::new()));
+        }
+        let search = self.debug_file(binary, module)?;
+        Ok((search.found.map(Arc::new), search.refused))
+    }
+
     /// The separate debug file of a stripped binary.
-    pub fn debug_file(&self, binary: &Elf, module: Option<&str>) -> Result<Search> {
+    fn debug_file(&self, binary: &Elf, module: Option<&str>) -> Result<Search> {
         let link = binary
             .object
             .gnu_debuglink()

@@ -6,9 +6,8 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::Program;
-use crate::image::Image;
+use crate::try_once;
 use crate::x86::{Effect, Instruction};
-use crate::{frames, try_once};
 
 pub(super) struct Crossing {
     pub from: u64,
@@ -26,10 +25,10 @@ impl Crossings {
 }
 
 impl Program {
-    pub(super) fn crossings(&self, image: &Image) -> Result<&Crossings> {
+    pub(super) fn crossings(&self) -> Result<&Crossings> {
         try_once(&self.crossings, || {
-            let mut ranges = frames::described(image)?;
-            ranges.extend(image.symbols.functions.iter().map(|it| it.range()));
+            let mut ranges = self.image.code_with_frames()?;
+            ranges.extend(self.image.symbols.functions.iter().map(|it| it.range()));
             ranges.sort_unstable_by_key(|code| (code.start, !code.end));
             // What lies within other code is decoded with that.
             ranges.dedup_by(|next, kept| {

@@ -9,11 +9,10 @@ use iced_x86::{Mnemonic, OpKind, Register};
 
 use super::flow::Flow;
 use super::linking::Binding;
-use super::{Program, extent, names};
-use crate::SiteKind;
-use crate::frames;
+use super::{Program, extent};
 use crate::image::Image;
 use crate::x86::{self, Effect, Instruction};
+use crate::{SiteKind, demangle};
 
 /// Of the function and all that it jumps to.
 const MAX_PARTS: usize = 256;
@@ -47,10 +46,10 @@ fn doubt(why: impl Into<String>) -> anyhow::Error {
 
 impl Exits {
     /// Those of the function at `start`, or why they are not known.
-    pub fn of(program: &Program, image: &Image, start: u64) -> Result<Result<Self, String>> {
+    pub fn of(program: &Program, start: u64) -> Result<Result<Self, String>> {
         let walk = Walk {
             program,
-            image,
+            image: &program.image,
             start,
             parts: Vec::new(),
             pending: Vec::new(),
@@ -124,7 +123,7 @@ impl Walk<'_> {
                 }
                 self.exits.insert(pc);
             }
-            Effect::IndirectJump => match self.program.binding(self.image, pc) {
+            Effect::IndirectJump => match self.program.binding(pc) {
                 Some(binding) => self.follow_binding(binding, part)?,
                 None if self.is_switch(flow, pc)? => {
                     self.with_hidden_paths.insert(self.parts[part].body);
@@ -171,7 +170,7 @@ impl Walk<'_> {
             from
         } else if to == self.start {
             return Err(doubt(CYCLE));
-        } else if let Some(binding) = self.program.stub(self.image, to) {
+        } else if let Some(binding) = self.program.stub(to) {
             return self.follow_binding(binding, from);
         } else {
             self.part_at(to, Some(self.parts[from].body))?
@@ -184,7 +183,7 @@ impl Walk<'_> {
         let choices = match binding {
             Binding::Own(choices) => choices,
             Binding::Imported(name) => {
-                let name = names::plain(name);
+                let name = demangle::plain(name);
                 return Err(doubt(format!(
                     "it may leave by a jump to `{name}`, which returns in another file"
                 )));
@@ -213,7 +212,11 @@ impl Walk<'_> {
             Some(body) if self.is_fragment(&code, body)? => body,
             _ => index,
         };
-        if frames::rules_at(self.image, code.start, 8)?.is_some_and(|it| it.has_handlers) {
+        if self
+            .image
+            .frame_rules(code.start)?
+            .is_some_and(|it| it.has_handlers)
+        {
             self.with_hidden_paths.insert(body);
         }
         self.parts.push(Part {
@@ -235,7 +238,7 @@ impl Walk<'_> {
         self.pending.extend(steps.map(|(&pc, _)| (pc, index)));
         // Only a jump table may lead to the unlikely part, whose frame is described next.
         let (start, is_body) = (part.flow.code.start, part.body == index);
-        let next = frames::rules_at(self.image, start, 8)?.and_then(|rules| rules.next);
+        let next = self.image.frame_rules(start)?.and_then(|rules| rules.next);
         let Some(next) = next.filter(|next| is_body && self.is_in_text(*next)) else {
             return Ok(());
         };
@@ -253,14 +256,13 @@ impl Walk<'_> {
 
     /// Whether anything but the return address is known to be on the function's stack.
     fn has_frame(&self, pc: u64) -> Result<bool> {
-        let rules = frames::rules_at(self.image, pc, 8)?;
+        let rules = self.image.frame_rules(pc)?;
         Ok(rules.is_some_and(|rules| rules.frame != Some((gimli::X86_64::RSP, 8))))
     }
 
     /// Stubs are in a section of their own.
     fn is_in_text(&self, address: u64) -> bool {
-        let binary = self.image.binary();
-        binary.is_some_and(|it| super::symbols::section_at(it, address, true).is_some())
+        super::symbols::section_at(&self.program.binary, address, true).is_some()
     }
 
     fn is_fragment(&self, code: &Range<u64>, body: usize) -> Result<bool> {
@@ -323,7 +325,7 @@ impl Walk<'_> {
         if has_inner_function || !self.exits.iter().all(is_own) {
             return Ok(true);
         }
-        let crossings = self.program.crossings(self.image)?;
+        let crossings = self.program.crossings()?;
         let mut inward = own.iter().flat_map(|code| crossings.leading_into(code));
         Ok(inward.any(|it| it.to != self.start && !is_own(&it.from)))
     }

@@ -6,7 +6,6 @@ use foldhash::HashSet;
 use iced_x86::{ConditionCode, FlowControl, Mnemonic, OpKind};
 
 use super::Program;
-use crate::elf::Elf;
 use crate::x86::{self, Effect, Instruction};
 
 /// A resolver tests a few bits. Anything longer is doing something else.
@@ -17,7 +16,7 @@ const MAX_CHOICES: usize = 64;
 type Registers = [Option<u64>; 16];
 
 /// The addresses that the resolver at `start` chooses among, unless it may return some other.
-pub(super) fn choices(binary: &Elf, program: &Program, start: u64) -> Option<BTreeSet<u64>> {
+pub(super) fn choices(program: &Program, start: u64) -> Option<BTreeSet<u64>> {
     let (mut found, mut seen) = (BTreeSet::new(), HashSet::default());
     let mut pending: Vec<(u64, Registers)> = vec![(start, [None; 16])];
     while let Some((pc, mut registers)) = pending.pop() {
@@ -47,7 +46,7 @@ pub(super) fn choices(binary: &Elf, program: &Program, start: u64) -> Option<BTr
                 if is_conditional_move(&instruction) {
                     pending.push((next, registers));
                 }
-                step(binary, program, &instruction, &mut registers);
+                step(program, &instruction, &mut registers);
             }
         }
         pending.push((next, registers));
@@ -60,7 +59,7 @@ fn is_conditional_move(instruction: &Instruction) -> bool {
 }
 
 /// Applies an instruction, as far as it moves addresses about. A conditional move is taken.
-fn step(binary: &Elf, program: &Program, instruction: &Instruction, registers: &mut Registers) {
+fn step(program: &Program, instruction: &Instruction, registers: &mut Registers) {
     let (to, from) = (instruction.op0_register(), instruction.op1_register());
     let relative = x86::relative_operand(instruction);
     let value = match (instruction.mnemonic(), instruction.op1_kind()) {
@@ -68,7 +67,7 @@ fn step(binary: &Elf, program: &Program, instruction: &Instruction, registers: &
         (mnemonic, _) if mnemonic != Mnemonic::Mov && !is_conditional_move(instruction) => None,
         (_, OpKind::Register) if from.is_gpr() => registers[from.full_register().number()],
         (_, OpKind::Memory) => {
-            let mut slots = program.slots(binary).iter();
+            let mut slots = program.slots().iter();
             let loaded = slots.find(|it| Some(it.address) == relative);
             loaded.map(|it| it.symbol.start)
         }

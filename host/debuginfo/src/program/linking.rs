@@ -9,8 +9,6 @@ use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, Relocatio
 use serde::{Deserialize, Serialize};
 
 use super::{File, Program, file, indirect};
-use crate::elf::Elf;
-use crate::image::Image;
 use crate::x86::{self, Effect};
 
 /// How a program or a library finds its libraries.
@@ -55,9 +53,9 @@ pub(super) struct Slot {
 }
 
 impl Program {
-    pub(super) fn slots(&self, binary: &Elf) -> &[Slot] {
+    pub(super) fn slots(&self) -> &[Slot] {
         self.slots.get_or_init(|| {
-            let file = file(binary);
+            let file = file(&self.binary);
             let slot = |(address, relocation): (u64, object::Relocation)| {
                 let r_type = elf::R_X86_64_GLOB_DAT;
                 let RelocationTarget::Symbol(index) = relocation.target() else {
@@ -79,8 +77,8 @@ impl Program {
     /// The slot through which the code reaches a global, and how far into that the address is.
     ///
     /// A program that uses a library's global has the live copy of it, and the library's own is stale.
-    pub fn slot_of(&self, binary: &Elf, address: u64) -> Option<(u64, u64)> {
-        let mut slots = self.slots(binary).iter();
+    pub fn slot_of(&self, address: u64) -> Option<(u64, u64)> {
+        let mut slots = self.slots().iter();
         let slot = slots.find(|slot| slot.symbol.contains(&address))?;
         Some((slot.address, address - slot.symbol.start))
     }
@@ -126,13 +124,12 @@ fn relocations(file: &File) -> HashMap<u64, Relocation> {
 
 impl Program {
     /// That of the indirect jump or call at `pc`, if it goes through such a word.
-    pub(super) fn binding(&self, image: &Image, pc: u64) -> Option<Binding> {
-        let (binary, instruction) = (image.binary()?, self.instruction(pc)?);
+    pub(super) fn binding(&self, pc: u64) -> Option<Binding> {
+        let (binary, instruction) = (&*self.binary, self.instruction(pc)?);
         let word = x86::relative_operand(&instruction)?;
         let all = self.relocations.get_or_init(|| relocations(file(binary)));
-        let chosen_by = |resolver| {
-            indirect::choices(binary, self, resolver).map_or(Binding::Unknown, Binding::Own)
-        };
+        let chosen_by =
+            |resolver| indirect::choices(self, resolver).map_or(Binding::Unknown, Binding::Own);
         let symbol = match *all.get(&word)? {
             Relocation::Indirect(resolver) => return Some(chosen_by(resolver)),
             Relocation::Symbol(index) => file(binary)
@@ -148,8 +145,8 @@ impl Program {
     }
 
     /// That of the linker's stub at an address, if one is there.
-    pub(super) fn stub(&self, image: &Image, address: u64) -> Option<Binding> {
-        if super::symbols::section_at(image.binary()?, address, true).is_some() {
+    pub(super) fn stub(&self, address: u64) -> Option<Binding> {
+        if super::symbols::section_at(&self.binary, address, true).is_some() {
             return None;
         }
         // `endbr64` may come first, and mold loads the stub's number.
@@ -157,6 +154,6 @@ impl Program {
         let jump = self
             .sweep(&code)
             .find(|it| Effect::of(it) != Effect::Next)?;
-        self.binding(image, jump.ip())
+        self.binding(jump.ip())
     }
 }

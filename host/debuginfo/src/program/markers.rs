@@ -5,7 +5,6 @@ use object::read::elf::SectionHeader;
 
 use super::{Program, file};
 use crate::elf::{Elf, damaged, little_endian};
-use crate::image::Image;
 use crate::{Placement, SiteKind, Skip, SkipReason, try_once, x86};
 
 const NT_STAPSDT: u32 = 3;
@@ -22,20 +21,15 @@ pub(crate) struct Marker {
 
 impl Program {
     /// In the order of their addresses.
-    pub fn markers(&self, image: &Image) -> Result<&[Marker]> {
-        let read = || image.binary().map_or(Ok(Vec::new()), read);
-        let markers = try_once(&self.markers, read)
-            .with_context(|| format!("cannot use the markers of {}", image.name))?;
+    pub fn markers(&self) -> Result<&[Marker]> {
+        let markers = try_once(&self.markers, || read(&self.binary))
+            .with_context(|| format!("cannot use the markers of {}", self.image.name))?;
         Ok(markers)
     }
 
-    pub fn marker_placement(
-        &self,
-        image: &Image,
-        marker: &Marker,
-    ) -> Result<Result<Placement, Skip>> {
+    pub fn marker_placement(&self, marker: &Marker) -> Result<Result<Placement, Skip>> {
         let is_nop = |pc: &u64| self.instruction(*pc).is_some_and(|it| x86::is_nop(&it));
-        let pc = self.inner(image, SiteKind::Marker, marker.address)?;
+        let pc = self.inner(SiteKind::Marker, marker.address)?;
         let pc = pc.and_then(|pc| {
             let why = "its note points at something other than a no-op";
             Some(pc).filter(is_nop).ok_or(why)

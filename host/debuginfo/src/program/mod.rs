@@ -5,11 +5,10 @@ mod exits;
 mod flow;
 mod indirect;
 mod linking;
-pub(crate) mod markers;
-pub(crate) mod names;
+mod markers;
 mod placement;
 mod returns;
-pub(crate) mod symbols;
+mod symbols;
 pub(crate) mod thunks;
 
 use std::ops::Range;
@@ -22,16 +21,22 @@ use object::{Object, ObjectKind, ObjectSymbol, elf};
 
 pub use linking::Linking;
 
-use crate::Arch;
+use crate::dwarf::Debug;
 use crate::elf::{Elf, damaged};
-use crate::frames;
-use crate::image::Image;
+use crate::image::{Image, Origin};
+use crate::locate::Locator;
+use crate::symbols::Symbol;
+use crate::{Arch, demangle};
 
 type File = ElfFile64<'static, object::Endianness>;
 
 const PAGE: u64 = 4096;
 
 pub(crate) struct Program {
+    pub image: Arc<Image>,
+    binary: Arc<Elf>,
+    /// The IFUNCs whose implementations are not known.
+    pub unresolved: Vec<Symbol>,
     segments: Vec<Segment>,
     pub linking: Linking,
     pub is_go: bool,
@@ -55,7 +60,7 @@ struct Segment {
 
 impl Program {
     /// Refuses a file that no process maps as x86-64 code.
-    pub fn new(binary: &Elf) -> Result<Self> {
+    pub fn new(path: &str, binary: Arc<Elf>, locator: &Arc<Locator>) -> Result<Self> {
         ensure!(
             matches!(
                 binary.object.kind(),
@@ -91,19 +96,26 @@ impl Program {
             }
         }
         let mut symbols = file.dynamic_symbols().chain(file.symbols());
-        Ok(Self {
+        let mut program = Self {
             segments,
             linking: Linking::read(file).map_err(damaged)?,
+            image: Arc::new(read_image(path, &binary, locator)?),
+            binary: binary.clone(),
+            unresolved: Vec::new(),
             is_go: [".go.buildinfo", ".gopclntab", ".note.go.buildid"]
                 .into_iter()
                 .any(has_bytes),
-            has_mangled_names: symbols.any(|symbol| symbol.name().is_ok_and(names::is_mangled)),
+            has_mangled_names: symbols.any(|symbol| symbol.name().is_ok_and(demangle::is_mangled)),
             slots: OnceLock::new(),
             relocations: OnceLock::new(),
             crossings: OnceLock::new(),
             markers: OnceLock::new(),
             flows: Mutex::default(),
-        })
+        };
+        let (symbols, unresolved) = symbols::resolve_indirect(&program)?;
+        let image = Arc::get_mut(&mut program.image).expect("no site shares it yet");
+        (image.symbols, program.unresolved) = (symbols, unresolved);
+        Ok(program)
     }
 
     fn segment(&self, address: u64, flag: u32) -> Option<&Segment> {
@@ -123,6 +135,11 @@ impl Program {
     pub fn file_offset(&self, address: u64) -> Option<u64> {
         let segment = self.segment(address, elf::PF_X)?;
         Some(address - segment.address + segment.offset)
+    }
+
+    /// An address in the code, less its offset in the file.
+    pub fn bias(&self, address: u64) -> Option<u64> {
+        Some(address.wrapping_sub(self.file_offset(address)?))
     }
 
     /// The address of the code at an offset in the file.
@@ -159,6 +176,16 @@ impl Program {
     }
 }
 
+fn read_image(path: &str, binary: &Arc<Elf>, locator: &Arc<Locator>) -> Result<Image> {
+    let (debug_file, refused) = locator.dwarf_of(binary, None)?;
+    let symbols = symbols::read(binary, debug_file.as_deref())?;
+    let (origin, sections) = (Origin::File(binary.clone()), binary.sections.clone());
+    let mut image = Image::new(path, origin, sections, symbols, refused);
+    let dwarf = debug_file.filter(|it| it.has_dwarf());
+    image.debug = dwarf.map(|file| Debug::new(file, locator.clone(), None));
+    Ok(image)
+}
+
 pub(crate) const NOT_X86_64: &str = "it is a 32-bit program or one for another processor, and only x86-64 programs can be probed\n\
      help: give an x86-64 build, on an x86-64 machine";
 
@@ -168,7 +195,7 @@ fn extent(image: &Image, address: u64) -> Result<Option<Range<u64>>> {
     if let Some(symbol) = symbol.filter(|symbol| symbol.size > 0) {
         return Ok(Some(symbol.range()));
     }
-    let described = frames::rules_at(image, address, 8)?.map(|rules| rules.code);
+    let described = image.frame_rules(address)?.map(|rules| rules.code);
     Ok(match symbol {
         Some(symbol) => described
             .filter(|code| code.start == address)

@@ -7,7 +7,6 @@ use iced_x86::{EncodingKind, Mnemonic, OpKind, Register};
 
 use super::flow::Flow;
 use super::{Program, extent};
-use crate::image::Image;
 use crate::x86::{self, Effect, Instruction};
 use crate::{Placement, SiteKind, Skip, SkipReason};
 
@@ -22,14 +21,13 @@ impl Program {
     /// The placement of a site of that kind at `pc`.
     pub fn placement(
         &self,
-        image: &Image,
         kind: SiteKind,
         pc: u64,
         at_entry: bool,
     ) -> Result<Result<Placement, Skip>> {
         let pc = match at_entry && kind != SiteKind::Offset {
-            true => self.entry(image, pc)?,
-            false => self.inner(image, kind, pc)?,
+            true => self.entry(pc)?,
+            false => self.inner(kind, pc)?,
         };
         Ok(self.place(pc))
     }
@@ -45,8 +43,8 @@ impl Program {
 
     /// The first instruction that runs once in each call and can be probed, with the caller's
     /// registers and stack still in place.
-    pub(super) fn entry(&self, image: &Image, start: u64) -> Result<Result<u64, &'static str>> {
-        let Some(code) = extent(image, start)? else {
+    pub(super) fn entry(&self, start: u64) -> Result<Result<u64, &'static str>> {
+        let Some(code) = extent(&self.image, start)? else {
             return Ok(Err(NO_CODE));
         };
         let near: Vec<_> = self
@@ -77,13 +75,9 @@ impl Program {
     }
 
     /// A line table, an inlined copy or a note vouches that its address is code. An offset does not.
-    pub(super) fn inner(
-        &self,
-        image: &Image,
-        kind: SiteKind,
-        pc: u64,
-    ) -> Result<Result<u64, &'static str>> {
-        let (Some(code), Some(instruction)) = (extent(image, pc)?, self.instruction(pc)) else {
+    pub(super) fn inner(&self, kind: SiteKind, pc: u64) -> Result<Result<u64, &'static str>> {
+        let (Some(code), Some(instruction)) = (extent(&self.image, pc)?, self.instruction(pc))
+        else {
             return Ok(Err(MIDDLE));
         };
         let flows = || self.flows.lock().unwrap_or_else(PoisonError::into_inner);

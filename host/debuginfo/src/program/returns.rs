@@ -7,31 +7,24 @@ use anyhow::Result;
 
 use super::Program;
 use super::exits::Exits;
-use crate::image::Image;
-use crate::site::Code;
 use crate::{Placement, Skip, SkipReason};
 
 impl Program {
-    /// The placement of the return from the function that `code` enters.
-    pub fn return_placement(&self, image: &Image, code: &Code) -> Result<Result<Placement, Skip>> {
+    /// The placement of the return from the function at `start`.
+    pub fn return_placement(&self, start: u64) -> Result<Result<Placement, Skip>> {
         let found = match self.is_go {
             true => Err(
                 "a Go program moves its stacks, so a return cannot be matched with its call".into(),
             ),
-            false => match Exits::of(self, image, code.start)? {
-                Ok(exits) => self.place_exits(image, code.start, &exits)?,
+            false => match Exits::of(self, start)? {
+                Ok(exits) => self.place_exits(start, &exits)?,
                 Err(why) => Err(why),
             },
         };
         Ok(found.map_err(|why| Skip::new(SkipReason::NoReturn, why)))
     }
 
-    fn place_exits(
-        &self,
-        image: &Image,
-        start: u64,
-        exits: &Exits,
-    ) -> Result<Result<Placement, String>> {
+    fn place_exits(&self, start: u64, exits: &Exits) -> Result<Result<Placement, String>> {
         match exits.addresses.len() {
             0 => return Ok(Err("it never returns".into())),
             1..=Placement::MAX_OFFSETS => {}
@@ -42,19 +35,14 @@ impl Program {
             }
         }
         // Globals are found by their distance from the probe, which must be the same in the file.
-        let bias = |pc: u64| Some(pc.wrapping_sub(self.file_offset(pc)?));
         if exits
             .addresses
             .iter()
-            .any(|exit| bias(*exit) != bias(start))
+            .any(|exit| self.bias(*exit) != self.bias(start))
         {
             return Ok(Err("it returns from another segment of the file".into()));
         }
-        let entry = match exits
-            .are_shared
-            .then(|| self.entry(image, start))
-            .transpose()?
-        {
+        let entry = match exits.are_shared.then(|| self.entry(start)).transpose()? {
             Some(Err(why)) => {
                 return Ok(Err(format!(
                     "it shares a return instruction with another function, and its entry cannot be probed to tell them apart: {why}"

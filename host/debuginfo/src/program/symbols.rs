@@ -4,15 +4,14 @@ use anyhow::{Context, Result};
 use foldhash::HashSet;
 use object::{Object, ObjectSymbol, SymbolFlags, elf};
 
-use super::names::Parts;
 use super::{Program, extent, file, indirect};
 use crate::SiteKind;
+use crate::demangle::Parts;
 use crate::elf::{Elf, damaged};
-use crate::image::Image;
 use crate::symbols::{Flavour, Symbol, Symbols, is_noise, mini_debug_info};
 
 /// The symbols, with each IFUNC still at its resolver.
-pub(crate) fn read(binary: &Elf, debug: Option<&Elf>) -> Result<Symbols> {
+pub(super) fn read(binary: &Elf, debug: Option<&Elf>) -> Result<Symbols> {
     let mut symbols = Symbols::default();
     let versions = versions(binary).map_err(damaged)?;
     let mut versions = versions.into_iter();
@@ -133,18 +132,19 @@ fn sort(symbols: &mut Symbols) {
 
 /// Puts each name on the code that its calls run: an IFUNC's on its implementations, and a method's also on
 /// the thunks that hold its body. Returns the IFUNCs that have no implementations too.
-pub(crate) fn resolve_indirect(image: &Image, program: &Program) -> Result<(Symbols, Vec<Symbol>)> {
+pub(super) fn resolve_indirect(program: &Program) -> Result<(Symbols, Vec<Symbol>)> {
+    let (image, binary) = (&program.image, &program.binary);
     let (mut symbols, mut unresolved) = (Symbols::default(), Vec::new());
     symbols.data = image.symbols.data.clone();
     let same_address = |one: &Symbol, next: &Symbol| one.address == next.address;
     for aliases in image.symbols.functions.chunk_by(same_address) {
         let indirect = aliases.iter().filter(|it| it.flavour == Flavour::Indirect);
-        let (Some(binary), Some(resolver)) = (image.binary(), indirect.clone().next()) else {
+        let Some(resolver) = indirect.clone().next() else {
             symbols.functions.extend(aliases);
             continue;
         };
         let mut bodies = Vec::new();
-        for address in indirect::choices(binary, program, resolver.address).unwrap_or_default() {
+        for address in indirect::choices(program, resolver.address).unwrap_or_default() {
             let code = extent(image, address)?.filter(|code| code.start == address);
             bodies.push(code.zip(section_at(binary, address, true)));
         }
@@ -166,7 +166,7 @@ pub(crate) fn resolve_indirect(image: &Image, program: &Program) -> Result<(Symb
                 }));
         }
     }
-    symbols.functions.extend(program.copies_in_thunks(image));
+    symbols.functions.extend(program.copies_in_thunks());
     sort(&mut symbols);
     Ok((symbols, unresolved))
 }

@@ -5,8 +5,8 @@
 
 use super::Program;
 use super::linking::Binding;
-use super::names::Parts;
 use crate::SiteKind;
+use crate::demangle::Parts;
 use crate::image::Image;
 use crate::symbols::Symbol;
 use crate::x86::Effect;
@@ -44,15 +44,15 @@ pub(crate) fn method_of(image: &Image, start: u64) -> Option<&Symbol> {
 
 impl Program {
     /// For each thunk that holds its method's body, a symbol that gives it the method's name.
-    pub(super) fn copies_in_thunks(&self, image: &Image) -> Vec<Symbol> {
+    pub(super) fn copies_in_thunks(&self) -> Vec<Symbol> {
         let copy = |thunk: &Symbol| {
-            let method = method_of(image, thunk.address)?;
-            (!self.forwards(image, thunk, method)).then_some(Symbol {
+            let method = method_of(&self.image, thunk.address)?;
+            (!self.forwards(thunk, method)).then_some(Symbol {
                 name: method.name,
                 ..*thunk
             })
         };
-        let functions = image.symbols.functions.iter();
+        let functions = self.image.symbols.functions.iter();
         let mut found: Vec<_> = functions
             .filter(|it| it.name.starts_with("_ZT"))
             .filter_map(copy)
@@ -62,23 +62,25 @@ impl Program {
     }
 
     /// Whether it reaches the method before it decides anything. A copied body may call itself later.
-    fn forwards(&self, image: &Image, thunk: &Symbol, method: &Symbol) -> bool {
+    fn forwards(&self, thunk: &Symbol, method: &Symbol) -> bool {
         let is_method = |to: u64| {
             let is_clone = |it: &Symbol| it.base() == method.base() && !it.is_fragment();
             // Another thunk either goes on to the method or counts as it.
             let is_thunk = to != thunk.address
-                && method_of(image, to).is_some_and(|it| it.address == method.address);
-            to == method.address || is_thunk || image.symbols.starting_at(to).iter().any(is_clone)
+                && method_of(&self.image, to).is_some_and(|it| it.address == method.address);
+            to == method.address
+                || is_thunk
+                || self.image.symbols.starting_at(to).iter().any(is_clone)
         };
         let is_bound = |binding| matches!(binding, Some(Binding::Own(to)) if to.iter().copied().any(is_method));
         for instruction in self.sweep(&thunk.range()) {
             let effect = Effect::of(&instruction);
             let reaches = match effect {
                 Effect::Jump(to) | Effect::Call(Some(to)) => {
-                    is_method(to) || is_bound(self.stub(image, to))
+                    is_method(to) || is_bound(self.stub(to))
                 }
                 Effect::IndirectJump | Effect::Call(None) => {
-                    is_bound(self.binding(image, instruction.ip()))
+                    is_bound(self.binding(instruction.ip()))
                 }
                 _ => false,
             };

@@ -12,9 +12,10 @@ use crate::Target;
 use crate::dwarf::Cached;
 use crate::elf::Elf;
 use crate::error::{clauses, did_you_mean};
-use crate::image::{Image, KERNEL};
+use crate::image::Image;
 use crate::kallsyms::Kallsyms;
 use crate::locate::{Locator, canonical_name, module_name, other_build};
+use crate::symbols::KERNEL;
 
 impl Target {
     /// The kernel, then the loaded modules and those given as files.
@@ -30,7 +31,7 @@ impl Target {
     /// The kernel (`None` or `vmlinux`), or a module by name or path.
     pub(crate) fn image(&self, module: Option<&str>) -> Result<Arc<Image>> {
         if let Some(program) = &self.program {
-            return Ok(program.clone());
+            return Ok(program.image.clone());
         }
         let module = module.unwrap_or(KERNEL);
         let is_path =

@@ -3,44 +3,25 @@
 mod images;
 mod open;
 mod program;
-mod sources;
+
+pub use program::Unwind;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::Result;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use crate::dwarf::Cached;
 use crate::elf::Elf;
-use crate::image::{Image, KERNEL};
+use crate::image::Image;
 use crate::live::Live;
 use crate::locate::{Locator, canonical_name};
-use crate::{Arch, SymbolOffset};
-
-#[derive(Clone, Debug, Default)]
-pub struct TargetOptions {
-    /// Another machine's files, in place of the running kernel.
-    pub root: Option<PathBuf>,
-    /// Without `root` and `tracefs`, a file of another build is examined in place of the running kernel.
-    pub vmlinux: Option<PathBuf>,
-    pub modules: Vec<PathBuf>,
-    /// Where indexes are kept between runs, if anywhere. No other user may be able to swap it.
-    pub cache_dir: Option<PathBuf>,
-    /// The top folder of the source, if it is not in one of the usual places.
-    pub source: Option<PathBuf>,
-    pub debuginfod: bool,
-    pub root_owned_only: bool,
-    /// The user and group that ran sudo. Root parses no file that any other user can write, and reads source as them.
-    pub operator: Option<(u32, u32)>,
-    /// The mount point, when the target is live and it can be read.
-    pub tracefs: Option<PathBuf>,
-    pub remember: Option<Remember>,
-}
-
-/// Keeps what is slow to read from the running kernel under a file name, until its modules change.
-pub type Remember = fn(&str, &dyn Fn() -> Result<String>) -> Result<String>;
+use crate::program::Program;
+use crate::symbols::KERNEL;
+use crate::types::Btf;
+use crate::{Arch, SymbolOffset, TargetOptions};
 
 pub struct Target {
     pub(crate) options: TargetOptions,
@@ -56,12 +37,22 @@ pub struct Target {
     images: Mutex<BTreeMap<String, Arc<Image>>>,
     /// Of the modules that have not been opened.
     indexes: Mutex<BTreeMap<String, Option<Cached>>>,
-    /// The one image, if this is a program.
-    pub(crate) program: Option<Arc<Image>>,
-    pub(crate) btf: crate::types::LoadedBtf,
-    pub(crate) tracepoints: crate::values::Tracepoints,
+    pub(crate) program: Option<Program>,
+    /// By the image's name. Like the files' bytes, it stays for the life of the process.
+    pub(crate) btf: Mutex<HashMap<String, Option<&'static Btf>>>,
+    /// Those in the ELF files, for when tracefs cannot be asked.
+    pub(crate) tracepoints: OnceLock<Vec<Event>>,
     /// The options that are set to `y`.
     config: OnceLock<HashSet<String>>,
+}
+
+/// A tracepoint, as an image's tables register it.
+pub(crate) struct Event {
+    pub group: String,
+    pub name: String,
+    pub image: Arc<Image>,
+    /// The image address of its `struct trace_event_call`.
+    pub call: u64,
 }
 
 impl Target {
@@ -117,6 +108,13 @@ impl Target {
 
     pub(crate) fn is_given(&self, module: &str) -> bool {
         self.given.contains_key(module)
+    }
+
+    /// The file with the kernel's DWARF, or else why each one that was met is not used.
+    pub fn debug_file(&self) -> Result<Result<PathBuf, Vec<String>>> {
+        let image = self.image(None)?;
+        let path = image.debug().map(|debug| debug.file().path.clone());
+        Ok(path.ok_or_else(|| image.refused.clone()))
     }
 
     /// The names and build IDs of the kernel and of each module used so far.

@@ -9,9 +9,9 @@ use anyhow::{Context, Result, bail, ensure};
 use super::images::{name_of_module, no_kernel, release_of_module};
 use crate::elf::Elf;
 use crate::file::Owners;
-use crate::image::KERNEL;
 use crate::live::{Live, uname};
 use crate::locate::{Locator, only_release, other_build};
+use crate::symbols::KERNEL;
 use crate::{Arch, Target, TargetOptions};
 
 impl Target {

@@ -7,14 +7,30 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result, ensure};
 use gimli::{RegisterRule, X86_64};
+use serde::{Deserialize, Serialize};
 
 use crate::elf::Elf;
 use crate::file::Contents;
-use crate::frames;
 use crate::image::Image;
 use crate::locate::{Locator, Opener};
-use crate::program::NOT_X86_64;
-use crate::{Arch, Linking, SymbolOffset, Target, TargetOptions, Unwind};
+use crate::program::{NOT_X86_64, Program};
+use crate::{Arch, Linking, SymbolOffset, Target, TargetOptions};
+
+/// How to get from one frame of a program's stack to its caller's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unwind {
+    Unknown,
+    Outermost,
+    Caller {
+        /// Whether `cfa` counts from the frame pointer, or else from the stack pointer.
+        from_bp: bool,
+        /// The caller's stack pointer, from which the other two count.
+        cfa: i64,
+        return_address: i64,
+        /// Where the caller's frame pointer is saved, unless it is unchanged.
+        bp: Option<i64>,
+    },
+}
 
 impl Target {
     /// The program or library in `file`, whose resolved `path` is every site's module.
@@ -35,9 +51,13 @@ impl Target {
                 "it is not an ELF file\nhelp: give a program or a shared library"
             );
             ensure!(bytes.get(18..20).is_none_or(|it| it == [62, 0]), NOT_X86_64);
-            Image::of_program(path, Elf::parse(Path::new(path), contents)?, &locator)
+            Program::new(
+                path,
+                Elf::parse(Path::new(path), contents)?.into(),
+                &locator,
+            )
         };
-        let image = Arc::new(read().with_context(|| format!("cannot probe {path}"))?);
+        let program = read().with_context(|| format!("cannot probe {path}"))?;
         Ok(Self {
             options: TargetOptions::default(),
             locator,
@@ -47,8 +67,8 @@ impl Target {
             refused: Vec::new(),
             given: BTreeMap::new(),
             indexes: Mutex::default(),
-            images: Mutex::new([(path.to_owned(), image.clone())].into()),
-            program: Some(image),
+            images: Mutex::new([(path.to_owned(), program.image.clone())].into()),
+            program: Some(program),
             btf: Default::default(),
             tracepoints: Default::default(),
             config: OnceLock::new(),
@@ -57,13 +77,13 @@ impl Target {
 
     /// What a program tells the dynamic linker. Empty for a kernel.
     pub fn libraries(&self) -> Linking {
-        let program = self.program.as_ref().and_then(|it| it.program.as_ref());
+        let program = self.program.as_ref();
         program.map(|it| it.linking.clone()).unwrap_or_default()
     }
 
     fn code_at(&self, file_offset: u64) -> Option<(&Image, u64)> {
-        let image = self.program.as_ref()?;
-        Some((image, image.program.as_ref()?.address_at(file_offset)?))
+        let program = self.program.as_ref()?;
+        Some((&program.image, program.address_at(file_offset)?))
     }
 
     /// The function of a program that holds an offset in its file.
@@ -81,7 +101,7 @@ impl Target {
     pub fn unwind_offset(&self, file_offset: u64) -> Unwind {
         let unwind = || {
             let (image, address) = self.code_at(file_offset)?;
-            let rules = frames::rules_at(image, address, 8).ok()??;
+            let rules = image.frame_rules(address).ok()??;
             let return_address = match rules.return_address? {
                 RegisterRule::Undefined => return Some(Unwind::Outermost),
                 RegisterRule::Offset(offset) => offset,

@@ -160,7 +160,7 @@ impl Btf {
         }
     }
 
-    pub(super) fn into_outline(self) -> Self {
+    pub fn into_outline(self) -> Self {
         Self {
             outline: true,
             ..self
@@ -330,14 +330,14 @@ impl Btf {
     }
 
     /// The definitions of a type's name.
-    pub(super) fn types(&self, tag: Tag, name: &str) -> Vec<Type<'_>> {
+    pub fn types(&self, tag: Tag, name: &str) -> Vec<Type<'_>> {
         self.lookup(kinds(tag), name)
             .filter(|(_, record)| tag != Tag::Enum || !record.tail.is_empty())
             .map(|(id, _)| Type::Btf(self, id))
             .collect()
     }
 
-    pub(super) fn type_names(&self, tag: Tag) -> Vec<&str> {
+    pub fn type_names(&self, tag: Tag) -> Vec<&str> {
         let records = self
             .records()
             .filter(|(_, record)| kinds(tag).contains(&record.kind));

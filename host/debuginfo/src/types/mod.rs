@@ -4,7 +4,6 @@
 //! following `skb->dev` never reads the thousands of types that `sk_buff` leads to.
 
 mod btf;
-mod catalog;
 mod dwarf;
 mod flattened;
 #[cfg(feature = "fuzzing")]
@@ -19,10 +18,9 @@ use std::rc::Rc;
 use anyhow::{Result, anyhow};
 
 pub(crate) use btf::Btf;
-pub(crate) use catalog::{Catalog, LoadedBtf};
 pub(crate) use flattened::{Dimensions, Flattened};
 pub(crate) use layout::{Contents, Holds, Reached};
-pub(crate) use name::{Tag, TypeName};
+pub(crate) use name::{Tag, TypeName, integer_name};
 
 use crate::dwarf::Die;
 use crate::elf::damaged;
@@ -307,7 +305,7 @@ pub(crate) fn extend(value: u64, bits: u8, signed: bool) -> u64 {
 
 /// An integer type's node, under the one spelling that all compilers then share.
 fn integer_node(name: &str, bytes: u64, signed: bool) -> Node<'_> {
-    let usual = name::integer_name(&name.split(' ').collect::<Vec<_>>());
+    let usual = integer_name(&name.split(' ').collect::<Vec<_>>());
     Node::Integer {
         name: usual.map_or(name.into(), Cow::Owned),
         bytes,

@@ -34,9 +34,9 @@ pub(super) fn address_of_data(
     else {
         return unavailable("the compiler or the linker removed it");
     };
-    if let Some((program, binary)) = image.program.as_ref().zip(image.binary()) {
+    if let Some(program) = &target.program {
         let in_file = |address: u64| Word::from(Base::File(address as i64));
-        return Ok(Ok(match program.slot_of(binary, address) {
+        return Ok(Ok(match program.slot_of(address) {
             Some((slot, offset)) => in_file(slot).load(false, true).plus(offset as i64),
             None => in_file(address),
         }));

@@ -8,7 +8,6 @@ use super::data::address_of_data;
 use super::location::Moment;
 use super::storage::{Available, COMPUTED, Storage, Word};
 use crate::dwarf::{Die, Reader};
-use crate::frames::frame_address;
 
 /// No longer expression comes to anything that a probe can fetch.
 const MAX_OPERATIONS: usize = 256;
@@ -229,12 +228,10 @@ impl Formula<'_, '_> {
                 .whole(Base::Register(convention.stack_pointer))
                 .plus(convention.entry_frame)));
         }
-        Ok(
-            match frame_address(&moment.code.image, moment.pc, convention.word())? {
-                Some((register, offset)) => self.register(register).map(|word| word.plus(offset)),
-                None => Err("it is on the stack, and nothing says where the frame is".into()),
-            },
-        )
+        Ok(match moment.code.image.frame_address(moment.pc)? {
+            Some((register, offset)) => self.register(register).map(|word| word.plus(offset)),
+            None => Err("it is on the stack, and nothing says where the frame is".into()),
+        })
     }
 
     /// An address relative to the function's frame base.

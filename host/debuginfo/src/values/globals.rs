@@ -6,10 +6,11 @@ use probebox_diagnostic::not_found;
 
 use super::data::storage_at;
 use super::storage::Storage;
+use crate::catalog::Catalog;
 use crate::dwarf::{Debug, Die, Language, Named};
 use crate::image::Image;
 use crate::symbols::Symbol;
-use crate::types::{Catalog, Type};
+use crate::types::Type;
 
 pub(super) struct Global<'a> {
     /// Unknown if only a symbol tells of it.
@@ -59,7 +60,7 @@ pub(super) fn find<'a>(
             {
                 return at(Some(ty), address);
             }
-            if image.program.is_some()
+            if image.is_program()
                 && let Some(ty) = debug.reading(|| thread_local(debug, name))?
             {
                 let (ty, storage) = (Some(ty), Storage::missing("each thread has its own copy"));
@@ -69,7 +70,7 @@ pub(super) fn find<'a>(
         let symbols: Vec<_> = image
             .symbols
             .named(name)
-            .chain(image.program.iter().flat_map(|_| versioned(image, name)))
+            .chain((catalog.target.program.iter()).flat_map(|_| versioned(image, name)))
             .filter(|symbol| anywhere || symbol.global)
             .collect();
         match symbols[..] {

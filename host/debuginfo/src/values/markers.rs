@@ -6,18 +6,18 @@ use super::Base;
 use super::convention::Convention;
 use super::data::address_of_data;
 use super::storage::{COMPUTED, Storage, Word};
+use crate::Target;
 use crate::site::Code;
 use crate::types::{Node, Type};
-use crate::{Target, frames};
 
 /// sys/sdt.h has macros for twelve.
 const MAX_ARGUMENTS: usize = 32;
 
 pub(super) fn arguments(target: &Target, code: &Code) -> Result<Vec<(Type<'static>, Storage)>> {
-    let Some(program) = &code.image.program else {
+    let Some(program) = &target.program else {
         return Ok(Vec::new());
     };
-    let markers = program.markers(&code.image)?;
+    let markers = program.markers()?;
     let at = markers.partition_point(|marker| marker.address < code.pc);
     let text = markers.get(at).map_or("", |marker| marker.arguments);
     let argument = |text: &str| {
@@ -66,7 +66,7 @@ fn storage(target: &Target, code: &Code, operand: &str) -> Result<Option<Storage
             }
         }
         ([], _, Some(name)) if base.starts_with('r') => {
-            let frame = frames::frame_address(&code.image, code.pc, 8)?;
+            let frame = code.image.frame_address(code.pc)?;
             let is_frame = frame.is_some_and(|(it, _)| it == gimli::X86_64::RBP) && name == "bp";
             (Word::from(Base::Register(name)), name == "sp" || is_frame)
         }

@@ -30,7 +30,6 @@ use probebox_diagnostic::{DiagnosticKind, invalid, not_found};
 
 pub use probebox_probe::{Base, Deref, FetchType};
 pub use spec::ValueSpec;
-pub(crate) use tracepoints::Tracepoints;
 pub use value::{Access, AddressRisk, Member, TypedValue, Use, ValueFormat, Variable};
 
 use check::Checker;
@@ -42,8 +41,9 @@ use spec::Subject;
 use storage::Storage;
 use view::{View, ViewKind};
 
-use crate::image::KERNEL;
-use crate::types::{Catalog, Flattened, Node, Reached, Signature, TypeName};
+use crate::catalog::Catalog;
+use crate::symbols::KERNEL;
+use crate::types::{Flattened, Node, Reached, Signature, TypeName};
 use crate::{Site, SiteKind, Target};
 
 impl Target {
@@ -94,9 +94,9 @@ impl Target {
             list => Scope::new(&catalog, site)
                 .and_then(|scope| several(&scope, *list == Subject::Parameters)),
         };
-        if self.program.is_some() {
+        if let Some(program) = &self.program {
             for value in values.iter_mut().flatten() {
-                program::adapt(site, value);
+                program::adapt(program, site, value);
             }
         }
         values.map_err(|error| {

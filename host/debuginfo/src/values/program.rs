@@ -8,10 +8,11 @@ use super::object::Object;
 use super::{AddressRisk, Base, Deref, TypedValue, Use, ValueFormat};
 use crate::Site;
 use crate::dwarf::Language;
+use crate::program::Program;
 use crate::types::{Node, Type};
 
 /// Puts a value in a uprobe's terms. All memory is the process's, and none of it holds a kernel address.
-pub(super) fn adapt(site: &Site, value: &mut TypedValue) {
+pub(super) fn adapt(program: &Program, site: &Site, value: &mut TypedValue) {
     value.address = AddressRisk::None;
     if value.format == ValueFormat::Symbol {
         value.access = Err("`:symbol` is for the kernel's addresses".into());
@@ -27,10 +28,7 @@ pub(super) fn adapt(site: &Site, value: &mut TypedValue) {
         match &mut access.base {
             Base::File(address) => {
                 // The kernel counts from where the file's start would be, going by the probe.
-                let bias = site.code.as_ref().and_then(|code| {
-                    let offset = code.image.program.as_ref()?.file_offset(code.pc)?;
-                    Some(code.pc.wrapping_sub(offset))
-                });
+                let bias = site.code.as_ref().and_then(|code| program.bias(code.pc));
                 *address = address.wrapping_sub_unsigned(bias.unwrap_or(0));
                 leaves_frame = true;
             }

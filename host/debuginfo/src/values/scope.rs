@@ -15,11 +15,12 @@ use super::provenance::{self, Provenance};
 use super::storage::{Available, Storage};
 use super::tracepoints::TraceField;
 use super::{markers, signature};
+use crate::catalog::Catalog;
+use crate::demangle::Parts;
 use crate::dwarf::{Die, Language};
 use crate::namesakes::base_name;
-use crate::program::names::Parts;
 use crate::site::Code;
-use crate::types::{Catalog, Node, Signature, Type};
+use crate::types::{Node, Signature, Type};
 use crate::{Placement, Site, SiteKind, try_once};
 
 pub(super) struct Scope<'a> {
@@ -78,7 +79,7 @@ impl<'a> Scope<'a> {
         };
         debug.reading(|| {
             let mut functions: Vec<Vec<Die>> = Vec::new();
-            for die in debug.scopes(code)? {
+            for die in code.scopes(debug)? {
                 match functions.last_mut() {
                     Some(blocks) if die.tag()? == gimli::DW_TAG_lexical_block => blocks.push(die),
                     _ => functions.push(vec![die]),

@@ -5,11 +5,12 @@ use std::cmp::Ordering;
 use anyhow::Result;
 
 use super::storage::Available;
+use crate::catalog::Catalog;
 use crate::dwarf::{Die, Language};
 use crate::namesakes::base_name;
 use crate::program::thunks;
 use crate::site::Code;
-use crate::types::{Btf, Catalog, Signature, Type};
+use crate::types::{Btf, Signature, Type};
 
 /// How many functions on each side count as neighbours.
 const NEIGHBOURS: usize = 16;
@@ -47,7 +48,7 @@ pub(super) fn from_btf<'a>(
     code: &Code,
     function: &str,
 ) -> Result<Available<Signature<'a>>> {
-    if code.image.program.is_some() {
+    if code.image.is_program() {
         return Ok(Err(format!("no debug info describes {function}")));
     }
     let name = base_name(function);

@@ -1,28 +1,18 @@
 //! Reads tracepoints from the tables that the kernel registers them from.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use probebox_diagnostic::{DiagnosticKind, not_found};
 
 use super::TraceField;
 use crate::Target;
+use crate::catalog::Catalog;
 use crate::elf::{Elf, damaged, little_endian};
-use crate::image::Image;
-use crate::types::Catalog;
+use crate::target::Event;
 
 /// The kernel has no event with nearly this many fields.
 const MAX_FIELDS: u64 = 1024;
-
-pub(super) struct Event {
-    pub group: String,
-    pub name: String,
-    pub module: String,
-    image: Arc<Image>,
-    /// The image address of its `struct trace_event_call`.
-    call: u64,
-}
 
 /// An image's data, read by the kernel's own description of its structs.
 struct Data<'a> {
@@ -41,7 +31,7 @@ impl<'a> Data<'a> {
     fn new(target: &'a Target, file: &'a Elf) -> Self {
         Self {
             file,
-            catalog: Catalog::named(target, crate::image::KERNEL),
+            catalog: Catalog::named(target, crate::symbols::KERNEL),
         }
     }
 
@@ -164,7 +154,6 @@ pub(super) fn events(target: &Target) -> Result<Vec<Event>> {
             events.push(Event {
                 group,
                 name,
-                module: image.name.clone(),
                 image: image.clone(),
                 call,
             });

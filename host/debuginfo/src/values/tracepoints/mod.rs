@@ -3,24 +3,20 @@
 mod elf;
 mod format;
 
-use std::sync::OnceLock;
-
 use anyhow::{Result, bail};
 use probebox_diagnostic::not_found;
 
 use super::object::{Object, ObjectKind};
 use super::provenance::{self, Provenance};
 use super::storage::Storage;
+use crate::catalog::Catalog;
 use crate::error::did_you_mean;
+use crate::file::names_in;
 use crate::glob::Glob;
-use crate::image::KERNEL;
-use crate::live::names_in;
-use crate::types::{Catalog, Node, Type, TypeName};
+use crate::symbols::KERNEL;
+use crate::target::Event;
+use crate::types::{Node, Type, TypeName};
 use crate::{Target, try_once};
-
-/// The tracepoints in the ELF files, when tracefs cannot be asked.
-#[derive(Default)]
-pub(crate) struct Tracepoints(OnceLock<Vec<elf::Event>>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct TraceField {
@@ -87,7 +83,7 @@ impl Target {
                     (
                         event.group.clone(),
                         event.name.clone(),
-                        Some(event.module.clone()),
+                        Some(event.image.name.clone()),
                     )
                 })
                 .collect());
@@ -129,8 +125,8 @@ impl Target {
             .collect())
     }
 
-    fn events_in_files(&self) -> Result<&[elf::Event]> {
-        Ok(try_once(&self.tracepoints.0, || elf::events(self))?)
+    fn events_in_files(&self) -> Result<&[Event]> {
+        Ok(try_once(&self.tracepoints, || elf::events(self))?)
     }
 
     pub(super) fn tracepoint_fields(&self, group: &str, name: &str) -> Result<Vec<TraceField>> {

@@ -1,5 +1,7 @@
 //! What the running kernel says about itself in /proc and /sys.
 
+mod symbolizer;
+
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -10,15 +12,14 @@ use object::LittleEndian;
 use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::NoteIterator;
 
-use crate::file::read_text;
-use crate::image::KERNEL;
+use crate::file::{names_in, read_text};
 use crate::kallsyms::Kallsyms;
-use crate::symbolizer::Symbolizer;
-use crate::symbols::is_noise;
-use crate::target::Remember;
+use crate::options::Remember;
+use crate::symbols::{KERNEL, is_noise};
 use crate::{SymbolOffset, TargetOptions};
+use symbolizer::Symbolizer;
 
-pub(crate) const KALLSYMS: &str = "/proc/kallsyms";
+const KALLSYMS: &str = "/proc/kallsyms";
 
 pub(crate) struct Live {
     tracefs: Option<PathBuf>,
@@ -229,16 +230,6 @@ pub(crate) fn uname() -> Result<(String, String)> {
             .context("cannot read the kernel's release")
     };
     Ok((text(names.release())?, text(names.machine())?))
-}
-
-/// The names in a folder, in order; none if it cannot be read.
-pub(crate) fn names_in(folder: &Path) -> Vec<String> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .collect();
-    names.sort();
-    names
 }
 
 fn module_folder(module: &str) -> PathBuf {

@@ -6,15 +6,15 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result};
 use gimli::{BaseAddresses, CfaRule, CieOrFde, RegisterRule, UnwindContext, UnwindSection};
 
+use super::Image;
 use crate::dwarf::Reader;
 use crate::elf::damaged;
-use crate::image::Image;
 use crate::try_once;
 
 /// A table's entries, in the order of their code.
-type Index = Vec<Described>;
+pub(super) type Index = Vec<Described>;
 
-struct Described {
+pub(super) struct Described {
     code: Range<u64>,
     offset: usize,
     next: Option<u64>,
@@ -35,52 +35,45 @@ pub(crate) struct Rules {
     pub frame_pointer: Option<RegisterRule<usize>>,
 }
 
-/// The indexes of an image's `.debug_frame` and `.eh_frame`.
-#[derive(Default)]
-pub(crate) struct Frames([OnceLock<Index>; 2]);
-
-pub(crate) fn frame_address(
-    image: &Image,
-    pc: u64,
-    word: u8,
-) -> Result<Option<(gimli::Register, i64)>> {
-    Ok(rules_at(image, pc, word)?.and_then(|rules| rules.frame))
-}
-
-/// Each function and fragment that the tables describe.
-pub(crate) fn described(image: &Image) -> Result<Vec<Range<u64>>> {
-    // No code is at 0, so this indexes both tables.
-    rules_at(image, 0, 8)?;
-    let entries = image.frames.0.iter().filter_map(OnceLock::get).flatten();
-    Ok(entries.map(|entry| entry.code.clone()).collect())
-}
-
-pub(crate) fn rules_at(image: &Image, pc: u64, word: u8) -> Result<Option<Rules>> {
-    for (name, index) in [".debug_frame", ".eh_frame"]
-        .into_iter()
-        .zip(&image.frames.0)
-    {
-        let Some(section) = image.section(name)? else {
-            continue;
-        };
-        let bases = BaseAddresses::default().set_eh_frame(section.address);
-        let rule = if name == ".debug_frame" {
-            let mut table = gimli::DebugFrame::new(section.data, gimli::LittleEndian);
-            table.set_address_size(word);
-            rule_at(&table, &bases, index, pc)
-        } else {
-            let mut table = gimli::EhFrame::new(section.data, gimli::LittleEndian);
-            table.set_address_size(word);
-            rule_at(&table, &bases, index, pc)
-        };
-        let rule = rule
-            .map_err(damaged)
-            .with_context(|| format!("cannot use {name} of {}", section.path.display()))?;
-        if rule.is_some() {
-            return Ok(rule);
-        }
+impl Image {
+    /// The canonical frame address at `pc`.
+    pub fn frame_address(&self, pc: u64) -> Result<Option<(gimli::Register, i64)>> {
+        Ok(self.frame_rules(pc)?.and_then(|rules| rules.frame))
     }
-    Ok(None)
+
+    /// Each function and fragment that the tables describe.
+    pub fn code_with_frames(&self) -> Result<Vec<Range<u64>>> {
+        // No code is at 0, so this indexes both tables.
+        self.frame_rules(0)?;
+        let entries = self.frames.iter().filter_map(OnceLock::get).flatten();
+        Ok(entries.map(|entry| entry.code.clone()).collect())
+    }
+
+    pub fn frame_rules(&self, pc: u64) -> Result<Option<Rules>> {
+        let word = self.binary().map_or(8, |file| file.arch.word_size());
+        for (name, index) in [".debug_frame", ".eh_frame"].into_iter().zip(&self.frames) {
+            let Some(section) = self.section(name)? else {
+                continue;
+            };
+            let bases = BaseAddresses::default().set_eh_frame(section.address);
+            let rule = if name == ".debug_frame" {
+                let mut table = gimli::DebugFrame::new(section.data, gimli::LittleEndian);
+                table.set_address_size(word);
+                rule_at(&table, &bases, index, pc)
+            } else {
+                let mut table = gimli::EhFrame::new(section.data, gimli::LittleEndian);
+                table.set_address_size(word);
+                rule_at(&table, &bases, index, pc)
+            };
+            let rule = rule
+                .map_err(damaged)
+                .with_context(|| format!("cannot use {name} of {}", section.path.display()))?;
+            if rule.is_some() {
+                return Ok(rule);
+            }
+        }
+        Ok(None)
+    }
 }
 
 fn rule_at<S: UnwindSection<Reader>>(

@@ -3,6 +3,9 @@
 //! An *image address* is a link-time address. A module's sections all start at 0, so they are laid
 //! out one after another, and its DWARF and tables are relocated to match.
 
+mod frames;
+mod tables;
+
 use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -18,11 +21,8 @@ use crate::error::clauses;
 use crate::kallsyms::Kallsyms;
 use crate::live::Live;
 use crate::locate::Locator;
-use crate::program::{self, Program};
-use crate::rules::Tables;
 use crate::symbols::{Symbol, Symbols};
-
-pub(crate) const KERNEL: &str = "vmlinux";
+pub(crate) use tables::Tables;
 
 pub(crate) struct Image {
     /// `vmlinux`, the module's name, or the program's path.
@@ -30,17 +30,15 @@ pub(crate) struct Image {
     pub origin: Origin,
     pub sections: Vec<Section>,
     pub symbols: Symbols,
-    pub program: Option<Program>,
-    /// The IFUNCs whose implementations are not known.
-    pub unresolved: Vec<Symbol>,
     /// Why files that were met on the way are not used.
     pub refused: Vec<String>,
     pub tables: OnceLock<Tables>,
-    pub frames: crate::frames::Frames,
+    /// The indexes of `.debug_frame` and `.eh_frame`.
+    frames: [OnceLock<frames::Index>; 2],
     pub loaded: OnceLock<bool>,
     /// By section: what to add to an image address to get a run-time one.
     pub slides: Vec<OnceLock<Option<u64>>>,
-    debug: Option<Debug>,
+    pub debug: Option<Debug>,
     /// What a kernel frees, whatever the sections are called.
     init: Range<u64>,
     /// The symbols that the kernel sees, where the binary has fewer than its debug file.
@@ -72,12 +70,8 @@ impl Image {
         cache: Option<PathBuf>,
         mut refused: Vec<String>,
     ) -> Result<Self> {
-        let mut debug_file = binary.has_dwarf().then(|| binary.clone());
-        if debug_file.is_none() {
-            let search = locator.debug_file(&binary, (name != KERNEL).then_some(name))?;
-            debug_file = search.found.map(Arc::new);
-            refused.extend(search.refused);
-        }
+        let (debug_file, others) = locator.dwarf_of(&binary, (name != KERNEL).then_some(name))?;
+        refused.extend(others);
         let mut symbols = Symbols::from_elf(&binary)?;
         let mut sections = binary.sections.clone();
         let mut installed = None;
@@ -99,26 +93,6 @@ impl Image {
         })
     }
 
-    pub fn of_program(path: &str, binary: Elf, locator: &Arc<Locator>) -> Result<Self> {
-        let (program, binary) = (Program::new(&binary)?, Arc::new(binary));
-        let (debug_file, refused) = if binary.has_dwarf() {
-            (Some(binary.clone()), Vec::new())
-        } else {
-            let search = locator.debug_file(&binary, None)?;
-            (search.found.map(Arc::new), search.refused)
-        };
-        let symbols = program::symbols::read(&binary, debug_file.as_deref())?;
-        let (sections, dwarf) = (
-            binary.sections.clone(),
-            debug_file.filter(|it| it.has_dwarf()),
-        );
-        let mut image = Self::new(path, Origin::File(binary), sections, symbols, refused);
-        image.debug = dwarf.map(|file| Debug::new(file, locator.clone(), None));
-        (image.symbols, image.unresolved) = program::symbols::resolve_indirect(&image, &program)?;
-        image.program = Some(program);
-        Ok(image)
-    }
-
     /// From the running kernel's kallsyms or, without `live`, from a System.map.
     pub fn from_list(
         name: &str,
@@ -136,7 +110,7 @@ impl Image {
         Self::new(name, origin, sections, symbols, refused)
     }
 
-    fn new(
+    pub fn new(
         name: &str,
         origin: Origin,
         sections: Vec<Section>,
@@ -157,8 +131,6 @@ impl Image {
             tables: OnceLock::new(),
             frames: Default::default(),
             debug: None,
-            program: None,
-            unresolved: Vec::new(),
             init,
             installed: None,
             loaded: OnceLock::new(),
@@ -167,6 +139,10 @@ impl Image {
 
     pub fn is_kernel(&self) -> bool {
         self.name == KERNEL
+    }
+
+    pub fn is_program(&self) -> bool {
+        self.name.starts_with('/')
     }
 
     pub fn binary(&self) -> Option<&Elf> {
@@ -214,9 +190,9 @@ impl Image {
 
     /// How to get the DWARF.
     pub fn debug_help(&self) -> &'static str {
-        match self.program {
-            Some(_) => "install its debug package, or build it with -g",
-            None => "install the kernel's debug package, or pass --debuginfod",
+        match self.is_program() {
+            true => "install its debug package, or build it with -g",
+            false => "install the kernel's debug package, or pass --debuginfod",
         }
     }
 

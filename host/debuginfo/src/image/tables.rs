@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use anyhow::Result;
 
+use super::Image;
+use crate::Arch;
 use crate::elf::{Elf, little_endian};
-use crate::image::Image;
+use crate::live::Live;
 use crate::symbols::Symbol;
-use crate::{Arch, Target};
 
 /// Every list is sorted, and holds image addresses.
 #[derive(Default)]
@@ -22,7 +23,8 @@ pub(crate) struct Tables {
 }
 
 impl Tables {
-    pub fn read(target: &Target, image: &Image) -> Result<Self> {
+    /// `live` is the running kernel, if it has the image loaded.
+    pub fn read(image: &Image, arch: Arch, live: Option<&Live>) -> Result<Self> {
         let mut tables = Self::default();
         let mut listed = None;
         if let Some(file) = image.binary() {
@@ -36,7 +38,6 @@ impl Tables {
             tables.reserved = reader.reserved()?;
             tables.alternatives = reader.alternatives()?;
         }
-        let live = target.live.as_ref().filter(|_| target.is_loaded(image));
         if tables.ftrace.is_none() {
             tables.ftrace = live
                 .and_then(|live| live.traceable(&image.name))
@@ -63,9 +64,7 @@ impl Tables {
             .filter_map(|address| image.symbols.containing(*address))
             .map(Symbol::range)
             .collect();
-        tables
-            .blacklist
-            .extend(forbidden_text(target.arch(), image));
+        tables.blacklist.extend(forbidden_text(arch, image));
 
         tables.ftrace.iter_mut().for_each(|sites| sites.sort());
         merge(&mut tables.blacklist);

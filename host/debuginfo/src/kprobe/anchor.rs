@@ -165,9 +165,9 @@ impl Target {
             ..site.clone()
         };
         if let Some(code) = site.code.as_ref().filter(|code| code.at_entry)
-            && let Some(program) = &code.image.program
+            && let Some(program) = &self.program
         {
-            site.placement = program.return_placement(&code.image, code)?;
+            site.placement = program.return_placement(code.start)?;
             return Ok(site);
         }
         let Ok(placement) = &mut site.placement else {

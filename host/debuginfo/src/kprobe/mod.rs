@@ -1,24 +1,25 @@
-//! What the kernel would refuse, known before anything is written.
+//! Where a kprobe goes, and what the kernel would refuse, known before anything is written.
 
+mod anchor;
 mod instruction;
-mod tables;
 
 use anyhow::Result;
 
-pub(crate) use tables::Tables;
-
-use crate::image::Image;
+use crate::image::{Image, Tables};
 use crate::live::Patched;
 use crate::symbols::Symbol;
 use crate::{SiteKind, Skip, SkipReason, Target, try_once};
 
 impl Target {
     pub(crate) fn tables<'a>(&self, image: &'a Image) -> Result<&'a Tables> {
-        try_once(&image.tables, || Tables::read(self, image))
+        try_once(&image.tables, || {
+            let live = self.live.as_ref().filter(|_| self.is_loaded(image));
+            Tables::read(image, self.arch(), live)
+        })
     }
 
     /// Why there can be no probe at `pc`, which is in `symbol`.
-    pub(crate) fn refusal(&self, image: &Image, symbol: &Symbol, pc: u64) -> Result<Option<Skip>> {
+    fn refusal(&self, image: &Image, symbol: &Symbol, pc: u64) -> Result<Option<Skip>> {
         let skip = |reason, detail: &str| Ok(Some(Skip::new(reason, detail)));
         let section = image.section_of(symbol).name;
         if section.starts_with(".exit") {

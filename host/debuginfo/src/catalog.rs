@@ -2,16 +2,16 @@
 
 use std::io::ErrorKind;
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock, PoisonError};
 
 use anyhow::{Context, Result, bail};
-use foldhash::HashMap;
 use probebox_diagnostic::{DiagnosticKind, not_found};
 
-use super::{Btf, Node, Peeled, Tag, Type, TypeName, name::integer_name};
 use crate::dwarf::{Die, Named};
 use crate::error::did_you_mean;
-use crate::image::{Image, KERNEL};
+use crate::image::Image;
+use crate::symbols::KERNEL;
+use crate::types::{Btf, Node, Peeled, Tag, Type, TypeName, integer_name};
 use crate::{Arch, Site, Target, try_once};
 
 const LIVE_BTF: &str = "/sys/kernel/btf";
@@ -31,9 +31,12 @@ pub(crate) struct Source<'t> {
     image: OnceLock<Arc<Image>>,
 }
 
-/// Each image's BTF by the image's name. Like the files' bytes, it stays for the life of the process.
-#[derive(Default)]
-pub(crate) struct LoadedBtf(Mutex<HashMap<String, Option<&'static Btf>>>);
+impl Target {
+    /// Whether the kernel describes its types in BTF.
+    pub fn has_btf(&self) -> Result<bool> {
+        Ok(Source::new(self, KERNEL).btf()?.is_some())
+    }
+}
 
 impl<'t> Source<'t> {
     fn new(target: &'t Target, name: &str) -> Self {
@@ -54,7 +57,6 @@ impl<'t> Source<'t> {
         let loaded = || {
             self.target
                 .btf
-                .0
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner)
         };

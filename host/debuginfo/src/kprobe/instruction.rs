@@ -2,9 +2,8 @@
 
 use iced_x86::{Mnemonic, OpKind, Register};
 
-use super::Tables;
 use crate::elf::little_endian;
-use crate::image::Image;
+use crate::image::{Image, Tables};
 use crate::symbols::Symbol;
 use crate::{Arch, x86};
 

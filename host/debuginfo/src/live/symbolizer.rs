@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use super::KALLSYMS;
 use crate::SymbolOffset;
 use crate::file::read_text;
 use crate::kallsyms::Line;
-use crate::live::KALLSYMS;
 use crate::symbols::is_noise;
 
 const CHECK_MODULES_EVERY: Duration = Duration::from_millis(20);
@@ -15,7 +15,7 @@ const MAX_OFFSET: u64 = 1 << 20;
 
 /// Its list is never one from an earlier run, since BPF programs and trampolines come and go without a module.
 #[derive(Default)]
-pub(crate) struct Symbolizer {
+pub(super) struct Symbolizer {
     text: String,
     /// Each symbol's address and where its line starts, sorted.
     starts: Vec<(u64, usize)>,
