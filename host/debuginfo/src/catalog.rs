@@ -198,14 +198,10 @@ impl<'t> Catalog<'t> {
         if let Some(found) = self.definition(tag, name)? {
             return Ok(Some(found));
         }
-        let others = try_once(&self.others, || {
-            Ok(self
-                .target
-                .searched_modules()?
-                .iter()
-                .map(|name| Source::new(self.target, name))
-                .collect())
-        })?;
+        let others = self.others.get_or_init(|| {
+            let names = self.target.searched_modules().into_iter();
+            names.map(|name| Source::new(self.target, &name)).collect()
+        });
         // Trouble with an unrelated module is no reason to fail here.
         self.only(
             others
@@ -317,12 +313,14 @@ impl<'t> Catalog<'t> {
         }
         match found {
             Some(base) => Ok((0..wanted.pointers).fold(base, |ty, _| ty.pointer())),
-            None => bail!(not_found(format!(
-                "there is no type `{}{}`{}",
-                wanted.tag.prefix(),
-                wanted.name,
-                self.suggest(tags, &wanted.name)?.unwrap_or_default()
-            ))),
+            None => bail!(
+                not_found(format!(
+                    "there is no type `{}{}`",
+                    wanted.tag.prefix(),
+                    wanted.name
+                ))
+                .helps(self.suggest(tags, &wanted.name)?)
+            ),
         }
     }
 

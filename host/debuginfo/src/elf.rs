@@ -11,6 +11,7 @@ use object::{
     RelocationFlags, RelocationKind, RelocationTarget, SectionFlags, SectionIndex, SymbolIndex,
     elf,
 };
+use probebox_diagnostic::failed;
 
 use crate::file::{Contents, Owners, unpacked_limit};
 use crate::{Arch, try_once};
@@ -51,7 +52,7 @@ impl Elf {
         let bytes = contents.bytes;
         ensure!(
             bytes.starts_with(&elf::ELFMAG),
-            "it is not an ELF file\nhelp: give a module or an uncompressed vmlinux"
+            failed("it is not an ELF file").help("give a module or an uncompressed vmlinux")
         );
         let object = object::File::parse(bytes).map_err(damaged)?;
         let machine = u16::from_le_bytes([bytes[18], bytes[19]]);
@@ -335,5 +336,7 @@ pub(crate) fn little_endian(bytes: &[u8]) -> u64 {
 }
 
 pub(crate) fn damaged(why: impl std::fmt::Display) -> anyhow::Error {
-    anyhow::anyhow!("it is truncated or corrupt ({why})\nhelp: install or copy the file again")
+    failed(format!("it is truncated or corrupt ({why})"))
+        .help("install or copy the file again")
+        .into()
 }

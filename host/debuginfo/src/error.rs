@@ -1,6 +1,10 @@
 //! Pieces of error messages.
 
-/// A help line that offers the candidate closest to `wanted`, if one is close enough.
+use std::fmt::Display;
+
+use probebox_diagnostic::Diagnostic;
+
+/// Advice that offers the candidate closest to `wanted`, if one is close enough.
 pub(crate) fn did_you_mean<'a>(
     wanted: &str,
     candidates: impl IntoIterator<Item = &'a str>,
@@ -12,7 +16,13 @@ pub(crate) fn did_you_mean<'a>(
         .map(|name| (strsim::osa_distance(wanted, name), name))
         .filter(|(distance, _)| *distance <= limit)
         .min()?;
-    Some(format!("\nhelp: did you mean `{closest}`?"))
+    Some(format!("did you mean `{closest}`?"))
+}
+
+/// The same error, with its subject before its message.
+pub(crate) fn about(subject: impl Display, mut error: Diagnostic) -> anyhow::Error {
+    error.message = format!("{subject}: {}", error.message);
+    error.into()
 }
 
 /// Reasons, as clauses to end a sentence with.

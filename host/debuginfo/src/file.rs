@@ -1,12 +1,14 @@
 //! Gets a file's bytes into memory, by the safest way that its ownership allows.
 
-use std::fs::{File, Metadata};
+use std::fs::{self, File, Metadata};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use memmap2::{Mmap, UncheckedAdvice};
+use probebox_diagnostic::failed;
+use probebox_system::{Ownership, ROOT, own_uid};
 use rustix::fs::{Mode, OFlags};
 
 use crate::TargetOptions;
@@ -37,22 +39,14 @@ impl Owners {
     }
 
     fn check(self, metadata: &Metadata) -> Result<()> {
-        if writable_only_by(metadata, 0) {
+        if metadata.writable_only_by(ROOT) {
             return Ok(());
         }
-        ensure!(
-            !self.root_only,
-            "a user other than root can write it, and the system policy allows only root's files\n\
-             help: make root its owner, and remove the write permission of its group and of others"
-        );
-        ensure!(
-            !rustix::process::geteuid().is_root()
+        ensure!(!self.root_only, failed("a user other than root can write it, and the system policy allows only root's files").help("make root its owner, and remove the write permission of its group and of others"));
+        ensure!(own_uid() != ROOT
                 || self
                     .operator
-                    .is_some_and(|user| writable_only_by(metadata, user)),
-            "another user can write it, so it is not parsed as root\n\
-             help: if you trust it, chown it to root and chmod go-w; or run plan or funcs without root"
-        );
+                    .is_some_and(|user| metadata.writable_only_by(user)), failed("another user can write it, so it is not parsed as root").help("if you trust it, chown it to root and chmod go-w; or run plan or funcs without root"));
         Ok(())
     }
 }
@@ -84,7 +78,7 @@ impl Contents {
             }
             _ => {}
         }
-        if !is_trusted(&metadata) {
+        if !metadata.writable_only_by_root_or(own_uid()) {
             ensure!(
                 size <= MAX_COPY,
                 "another user can write it, and it is too large to copy"
@@ -165,14 +159,6 @@ pub(crate) fn text_of(file: File) -> Result<String> {
         MAX_TEXT >> 20
     );
     Ok(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-pub(crate) fn writable_only_by(metadata: &Metadata, user: u32) -> bool {
-    metadata.uid() == user && metadata.mode() & 0o022 == 0
-}
-
-fn is_trusted(metadata: &Metadata) -> bool {
-    writable_only_by(metadata, 0) || writable_only_by(metadata, rustix::process::geteuid().as_raw())
 }
 
 /// The most that `packed` bytes may unpack to. Real code and DWARF shrink by less than twenty times.

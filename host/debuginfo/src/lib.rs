@@ -22,7 +22,6 @@ mod elf;
 mod error;
 mod file;
 mod find;
-mod glob;
 mod image;
 mod kallsyms;
 mod kprobe;

@@ -5,9 +5,11 @@ use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use probebox_system::{Ownership, own_uid};
+
 use super::index::{Index, TABLES};
 use crate::elf::{Elf, little_endian};
-use crate::file::{Contents, Owners, writable_only_by};
+use crate::file::{Contents, Owners};
 
 /// Changes with the layout or the meaning of the tables.
 const VERSION: u32 = 2;
@@ -95,7 +97,7 @@ impl Slot {
 
 fn is_private(path: &Path) -> bool {
     path.metadata()
-        .is_ok_and(|metadata| writable_only_by(&metadata, rustix::process::geteuid().as_raw()))
+        .is_ok_and(|metadata| metadata.writable_only_by(own_uid()))
 }
 
 /// Catches a file that a crash left half written. A plain sum, as it is read on every run.

@@ -6,12 +6,12 @@ use std::collections::btree_map::Entry;
 use anyhow::Result;
 use gimli::{Section as _, constants as dw};
 use memchr::memmem;
+use probebox_glob::Glob;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Debug, Die, DieId, Instance, Part};
 use crate::elf::little_endian;
-use crate::glob::Glob;
 use crate::try_once;
 
 /// A position in the source.

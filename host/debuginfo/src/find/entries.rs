@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use probebox_diagnostic::invalid;
+use probebox_glob::Glob;
 use rayon::prelude::*;
 
 use super::passes::points;
 use super::{Names, Search, Spot, copies};
 use crate::demangle::{Parts, is_mangled};
 use crate::dwarf::{Debug, Die, DieId, Named};
-use crate::glob::Glob;
 use crate::image::{Image, Origin};
 use crate::program::thunks;
+use crate::site::Code;
 use crate::symbols::Symbol;
 use crate::{Site, SiteKind, Skip, SkipReason};
 
@@ -60,7 +61,7 @@ impl Search<'_> {
         // Only some calls reach a split-off tail, so it stands in only for want of anything better.
         for part in parts {
             let mut site = self.target.entry_site(image, part)?;
-            let own_definition = |debug: &Debug, code| {
+            let own_definition = |debug: &Debug, code: &Code| {
                 let definition = code.body(debug)?.map(Die::definition).transpose()?;
                 let names = definition
                     .map(|it| self.names_of(it))
@@ -278,14 +279,20 @@ impl Search<'_> {
             return Ok(Vec::new());
         };
         if offset != 0 && matches!(image.origin, Origin::HiddenKallsyms) {
-            bail!(invalid(format!(
-                "`{place}` cannot be checked: kernel addresses are hidden\nhelp: install the kernel's debug package"
-            )));
+            bail!(
+                invalid(format!(
+                    "`{place}` cannot be checked: kernel addresses are hidden"
+                ))
+                .help("install the kernel's debug package")
+            );
         }
         if offset >= longest && self.name.exact().is_some() {
-            bail!(invalid(format!(
-                "`{place}` is past the end of the function, which has {longest} bytes\nhelp: give a smaller offset"
-            )));
+            bail!(
+                invalid(format!(
+                    "`{place}` is past the end of the function, which has {longest} bytes"
+                ))
+                .help("give a smaller offset")
+            );
         }
         let site = |symbol: &Symbol| {
             let function = symbol.function();

@@ -77,11 +77,11 @@ impl Search<'_> {
                 .as_ref()
                 .map(|file| format!("@{file}"))
                 .unwrap_or_default();
-            return Ok(not_found(format!(
-                "no function in {scope} matches `{pattern}{file}`\nhelp: {}",
-                self.hint()
-            ))
-            .into());
+            return Ok(
+                not_found(format!("no function in {scope} matches `{pattern}{file}`"))
+                    .help(self.hint())
+                    .into(),
+            );
         };
         let mut names: Vec<_> = self
             .images
@@ -95,10 +95,9 @@ impl Search<'_> {
             }
         }
         if let Some(file) = self.place.file.as_ref().filter(|_| names.contains(&name)) {
-            return Ok(not_found(format!(
-                "no function `{name}` is in `{file}`\nhelp: `probebox funcs {name}` lists its files"
-            ))
-            .into());
+            return Ok(not_found(format!("no function `{name}` is in `{file}`"))
+                .help(format!("`probebox funcs {name}` lists its files"))
+                .into());
         }
         if let Some(live) = self
             .target
@@ -118,22 +117,21 @@ impl Search<'_> {
         // A system call's function has a prefix for the architecture.
         let call = ["__x64_", "__arm64_"].map(|prefix| format!("{prefix}{name}"));
         let call = call.iter().find(|call| names.contains(&call.as_str()));
-        let help = call.map(|call| format!("\nhelp: did you mean `{call}`?"));
-        let help =
-            help.or_else(|| did_you_mean(name, names))
-                .unwrap_or_else(|| {
-                    match self.images.iter().any(|image| image.debug().is_some()) {
-                true => format!("\nhelp: {}", self.hint()),
-                false => {
-                    "\nhelp: if it is always inlined, it cannot be seen without the debug package"
-                        .to_owned()
-                }
-            }
-                });
-        Ok(not_found(format!(
-            "there is no function `{name}` in {scope}{refused}{help}"
-        ))
-        .into())
+        let help = call.map(|call| format!("did you mean `{call}`?"));
+        let help = help
+            .or_else(|| did_you_mean(name, names))
+            .unwrap_or_else(
+                || match self.images.iter().any(|image| image.debug().is_some()) {
+                    true => self.hint().into(),
+                    false => "if it is always inlined, it cannot be seen without the debug package"
+                        .to_owned(),
+                },
+            );
+        Ok(
+            not_found(format!("there is no function `{name}` in {scope}{refused}"))
+                .help(help)
+                .into(),
+        )
     }
 
     fn hint(&self) -> &'static str {

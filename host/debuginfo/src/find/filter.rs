@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use probebox_diagnostic::invalid;
+use probebox_glob::Glob;
 use rayon::prelude::*;
 
 use super::Search;
-use crate::glob::Glob;
 use crate::place::Point;
 use crate::symbols::KERNEL;
 use crate::{Query, Site, SiteKind, Target};
@@ -47,7 +47,7 @@ impl<'a> Filter<'a> {
                 .exclude
                 .iter()
                 .map(|pattern| Glob::new(pattern))
-                .collect::<Result<_>>()?,
+                .collect::<Result<_, _>>()?,
             section: query.section.as_deref().map(Glob::new).transpose()?,
             file: query.file.as_deref().map(Glob::new).transpose()?,
             regex: query.regex.as_deref().map(regex).transpose()?,

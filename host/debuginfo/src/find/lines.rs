@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use probebox_diagnostic::{invalid, not_found};
+use probebox_glob::Glob;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::passes::{self, Passes};
 use super::{Names, Search, Spot, copies};
 use crate::dwarf::{Debug, Die, DieId, Extent};
-use crate::glob::Glob;
 use crate::image::Image;
 use crate::place::{Point, What};
 use crate::program::thunks;
@@ -38,9 +38,7 @@ impl Target {
     /// The lines of each function that a place names or is in.
     pub fn lines(&self, query: &Query) -> Result<Vec<FunctionLines>> {
         let What::Code(place) = &query.place.what else {
-            bail!(invalid(
-                "a tracepoint or a marker has no lines\nhelp: name a function"
-            ));
+            bail!(invalid("a tracepoint or a marker has no lines").help("name a function"));
         };
         let search = Search::new(self, query, place)?;
         let found = search.lines()?;
@@ -267,10 +265,11 @@ impl Search<'_> {
         {
             image.need_debug(&format!("`{place}`"))?;
         }
-        let message = match (self.lines()?.first(), &self.place.point) {
-            (Some(_), Point::Pattern(_)) => format!(
-                "no line with code matches `{place}`\nhelp: the pattern must match a whole line; put * at its ends"
-            ),
+        let error = match (self.lines()?.first(), &self.place.point) {
+            (Some(_), Point::Pattern(_)) => {
+                not_found(format!("no line with code matches `{place}`"))
+                    .help("the pattern must match a whole line; put * at its ends")
+            }
             (Some(lines), point) => {
                 let (wanted, base) = match *point {
                     Point::RelativeLine(line) => (lines.first.saturating_add(line), lines.first),
@@ -290,32 +289,31 @@ impl Search<'_> {
                     true => format!("no line of {} can be probed", lines.function),
                     false => format!("the nearest in {}: {}", lines.function, near.join(" and ")),
                 };
-                format!(
-                    "no statement starts at `{place}` ({}:{wanted})\nhelp: {help}",
+                not_found(format!(
+                    "no statement starts at `{place}` ({}:{wanted})",
                     lines.file
-                )
+                ))
+                .help(help)
             }
             (None, _) if self.place.function.is_none() => {
                 let module = match self.target.program {
                     Some(_) => "",
                     None => "; a module that is not loaded needs its prefix",
                 };
-                format!(
-                    "no function has code at `{place}`\nhelp: check the file's name and the line{module}"
-                )
+                not_found(format!("no function has code at `{place}`"))
+                    .help(format!("check the file's name and the line{module}"))
             }
             (None, _)
                 if self.without_code()?.is_some()
                     || self.name.exact().is_some()
                         && self.images.iter().any(|image| has_symbol(image)) =>
             {
-                format!(
-                    "the debug info has no lines for `{place}`\nhelp: `probebox funcs` shows the function's file, and whether it has code"
-                )
+                not_found(format!("the debug info has no lines for `{place}`"))
+                    .help("`probebox funcs` shows the function's file, and whether it has code")
             }
             (None, _) => return Ok(None),
         };
-        Ok(Some(not_found(message).into()))
+        Ok(Some(error.into()))
     }
 }
 

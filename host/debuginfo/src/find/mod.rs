@@ -57,10 +57,13 @@ impl Target {
         let matched = found.sites.len();
         found.sites = filter.apply(self, found.sites)?;
         if found.sites.is_empty() {
-            bail!(not_found(format!(
-                "the filters leave none of the {matched} sites of `{}`\nhelp: loosen or remove a filter",
-                query.place
-            )));
+            bail!(
+                not_found(format!(
+                    "the filters leave none of the {matched} sites of `{}`",
+                    query.place
+                ))
+                .help("loosen or remove a filter")
+            );
         }
         self.add_callees(&mut found, query.callees, &filter)?;
         self.add_replacements(&mut found)?;
@@ -217,10 +220,13 @@ impl<'a> Spot<'a> {
 impl<'a> Search<'a> {
     fn new(target: &'a Target, query: &'a Query, place: &CodePlace) -> Result<Self> {
         if query.at_return && !matches!(place.point, Point::Entry | Point::Return) {
-            bail!(invalid(format!(
-                "`{}` is inside a function, so it has no return\nhelp: name the function alone",
-                query.place
-            )));
+            bail!(
+                invalid(format!(
+                    "`{}` is inside a function, so it has no return",
+                    query.place
+                ))
+                .help("name the function alone")
+            );
         }
         let place = match &target.program {
             Some(program) => program::with_version(program, place),
@@ -278,7 +284,7 @@ impl<'a> Search<'a> {
             }
             kernel => vec![kernel?],
         };
-        let mut modules = target.searched_modules()?;
+        let mut modules = target.searched_modules();
         // Unpacking every loaded module is slow, and worth it only to look for inlined code.
         let sees_copies = self.needs_dwarf() && images.iter().any(|it| it.debug().is_some());
         let exact = self.name.exact().map(base_name);

@@ -2,11 +2,11 @@
 
 use anyhow::{Result, bail};
 use probebox_diagnostic::{invalid, not_found};
+use probebox_glob::Glob;
 
 use super::Search;
 use crate::demangle::{self, Parts};
 use crate::error::{clauses, did_you_mean};
-use crate::glob::Glob;
 use crate::image::Image;
 use crate::place::{CodePlace, Point, is_source_file};
 use crate::program::Program;
@@ -16,9 +16,10 @@ use crate::{Found, Site, SiteKind, Skip, SkipReason, Target};
 impl Target {
     pub(super) fn marker_sites(&self, provider: &str, name: &str) -> Result<Found> {
         let Some(program @ Program { image, .. }) = &self.program else {
-            bail!(invalid(
-                "only a program has USDT markers\nhelp: the kernel's are tracepoint:GROUP:NAME"
-            ));
+            bail!(
+                invalid("only a program has USDT markers")
+                    .help("the kernel's are tracepoint:GROUP:NAME")
+            );
         };
         let (providers, names) = (Glob::new(provider)?, Glob::new(name)?);
         let mut sites = Vec::new();
@@ -52,16 +53,19 @@ impl Target {
             });
         }
         if program.markers()?.is_empty() {
-            bail!(not_found(format!(
-                "{} has no USDT markers\nhelp: probe its functions, or build it with sys/sdt.h",
-                image.name
-            )));
+            bail!(
+                not_found(format!("{} has no USDT markers", image.name))
+                    .help("probe its functions, or build it with sys/sdt.h")
+            );
         }
         if sites.is_empty() {
-            bail!(not_found(format!(
-                "no marker in {0} matches `usdt:{provider}:{name}`\nhelp: list them with `probebox funcs '{0}:usdt:*:*'`",
-                image.name
-            )));
+            let path = &image.name;
+            bail!(
+                not_found(format!(
+                    "no marker in {path} matches `usdt:{provider}:{name}`"
+                ))
+                .help(format!("list them with `probebox funcs '{path}:usdt:*:*'`"))
+            );
         }
         Ok(Found {
             sites,
@@ -126,15 +130,16 @@ impl Search<'_> {
         let refused = clauses(&image.refused);
         let help = self.suggestion(image, wanted).filter(|_| file.is_none());
         let help = help.unwrap_or_else(|| match image.debug() {
-            Some(_) => format!("\nhelp: `probebox funcs '{path}:*'` lists its functions"),
-            None => "\nhelp: if it is static or inlined, install the debug package; \
+            Some(_) => format!("`probebox funcs '{path}:*'` lists its functions"),
+            None => "if it is static or inlined, install the debug package; \
                      if it is a library's, name the library"
                 .into(),
         });
         let file = file.unwrap_or_default();
         not_found(format!(
-            "there is no function `{wanted}{file}` in {path}{refused}{help}"
+            "there is no function `{wanted}{file}` in {path}{refused}"
         ))
+        .help(help)
         .into()
     }
 
@@ -159,7 +164,7 @@ impl Search<'_> {
         namesakes.truncate(4);
         match namesakes.is_empty() {
             true => did_you_mean(wanted, all.iter().map(String::as_str)),
-            false => Some(format!("\nhelp: did you mean {}?", namesakes.join(" or "))),
+            false => Some(format!("did you mean {}?", namesakes.join(" or "))),
         }
     }
 }

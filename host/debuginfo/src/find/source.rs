@@ -73,9 +73,10 @@ impl Target {
         })?;
         match text {
             Some(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
-            None => bail!(not_found(format!(
-                "cannot read the source file {file}\nhelp: give the top folder of the source with --source DIR"
-            ))),
+            None => bail!(
+                not_found(format!("cannot read the source file {file}"))
+                    .help("give the top folder of the source with --source DIR")
+            ),
         }
     }
 }

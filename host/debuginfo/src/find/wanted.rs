@@ -1,11 +1,11 @@
 //! The function that a place names, and the symbols and definitions that go by that name.
 
 use anyhow::Result;
+use probebox_glob::Glob;
 
 use super::words::Words;
 use crate::demangle::{self, Parts, is_mangled};
 use crate::dwarf::{Die, Language};
-use crate::glob::Glob;
 use crate::symbols::{Flavour, Symbol};
 
 /// What a site is called.

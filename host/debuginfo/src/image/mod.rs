@@ -21,7 +21,7 @@ use crate::error::clauses;
 use crate::kallsyms::Kallsyms;
 use crate::live::Live;
 use crate::locate::Locator;
-use crate::symbols::{Symbol, Symbols};
+use crate::symbols::{KERNEL, Symbol, Symbols};
 pub(crate) use tables::Tables;
 
 pub(crate) struct Image {
@@ -180,10 +180,10 @@ impl Image {
         self.debug.as_ref().ok_or_else(|| {
             let refused = clauses(&self.refused);
             not_found(format!(
-                "{what} needs the debug info of {}, and there is none{refused}\nhelp: {}",
-                self.name,
-                self.debug_help()
+                "{what} needs the debug info of {}, and there is none{refused}",
+                self.name
             ))
+            .help(self.debug_help())
             .into()
         })
     }

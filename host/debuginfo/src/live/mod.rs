@@ -110,21 +110,6 @@ impl Live {
         })
     }
 
-    pub fn loaded_modules(&self) -> Result<Vec<String>> {
-        let list = Path::new("/proc/modules");
-        // A kernel built without modules has no list.
-        let text = if list.exists() {
-            read_text(list)?
-        } else {
-            String::new()
-        };
-        Ok(text
-            .lines()
-            .filter_map(|line| line.split(' ').next())
-            .map(str::to_owned)
-            .collect())
-    }
-
     pub fn is_loaded(&self, module: &str) -> bool {
         module == KERNEL || module_folder(module).join("initstate").exists()
     }

@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use probebox_system::LoadedModules;
+
 use super::KALLSYMS;
 use crate::SymbolOffset;
 use crate::file::read_text;
@@ -19,8 +21,8 @@ pub(super) struct Symbolizer {
     text: String,
     /// Each symbol's address and where its line starts, sorted.
     starts: Vec<(u64, usize)>,
-    /// The loaded modules' names and addresses, when the text was read.
-    modules: Option<String>,
+    /// As they were when the text was read.
+    modules: Option<LoadedModules>,
     checked: Option<Instant>,
 }
 
@@ -44,14 +46,7 @@ impl Symbolizer {
     }
 
     fn refresh(&mut self) {
-        let listed = read_text(Path::new("/proc/modules")).unwrap_or_default();
-        // The columns between a name and an address count the module's users.
-        let modules = Some(
-            listed
-                .lines()
-                .flat_map(|line| line.split(' ').step_by(5))
-                .collect(),
-        );
+        let modules = Some(LoadedModules::now());
         if modules != self.modules {
             self.modules = modules;
             self.text = read_text(Path::new(KALLSYMS)).unwrap_or_default();

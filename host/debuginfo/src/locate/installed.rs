@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use probebox_diagnostic::not_found;
+use probebox_diagnostic::{failed, not_found};
 
 use super::Locator;
 use crate::file::{names_in, read_text};
@@ -120,14 +120,17 @@ pub(crate) fn only_release(root: &Path) -> Result<String> {
     releases.dedup();
     match releases.as_slice() {
         [release] => Ok(release.clone()),
-        [] => bail!(not_found(format!(
-            "there is no kernel under {}\nhelp: give a folder that holds boot/, lib/modules/ or usr/lib/debug/",
-            root.display()
-        ))),
+        [] => bail!(
+            not_found(format!("there is no kernel under {}", root.display()))
+                .help("give a folder that holds boot/, lib/modules/ or usr/lib/debug/")
+        ),
         _ => bail!(
-            "there are several kernels under {}: {}\nhelp: choose one with --vmlinux FILE",
-            root.display(),
-            releases.join(", ")
+            failed(format!(
+                "there are several kernels under {}: {}",
+                root.display(),
+                releases.join(", ")
+            ))
+            .help("choose one with --vmlinux FILE")
         ),
     }
 }

@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail};
 use object::Object;
+use probebox_diagnostic::failed;
 
 use crate::TargetOptions;
 use crate::elf::{Elf, damaged};
@@ -279,8 +280,11 @@ impl Locator {
         match (search.found, search.refused.first()) {
             (None, Some(why)) => bail!("it needs {}, and {why}", name.escape_debug()),
             (None, None) => bail!(
-                "it needs {}, which is missing\nhelp: install the whole debug package",
-                name.escape_debug()
+                failed(format!(
+                    "it needs {}, which is missing",
+                    name.escape_debug()
+                ))
+                .help("install the whole debug package")
             ),
             (found, _) => Ok(found),
         }
@@ -313,7 +317,7 @@ fn download(id: &str) -> Result<Result<PathBuf, String>> {
         .args(["debuginfo", id])
         .stdin(Stdio::null())
         .output()
-        .context("cannot run debuginfod-find\nhelp: install the debuginfod package")?;
+        .context(failed("cannot run debuginfod-find").help("install the debuginfod package"))?;
     let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
     Ok(if output.status.success() {
         Ok(text(&output.stdout).into())

@@ -156,10 +156,9 @@ impl FromStr for PlaceSpec {
                 text: text.to_owned(),
                 what,
             }),
-            Err(why) => bail!(invalid(format!(
-                "`{}` is not a place: {why}\nhelp: {FORMS}",
-                text.escape_debug()
-            ))),
+            Err(why) => bail!(
+                invalid(format!("`{}` is not a place: {why}", text.escape_debug())).help(FORMS)
+            ),
         }
     }
 }

@@ -18,6 +18,7 @@ use anyhow::{Result, bail, ensure};
 use foldhash::HashMap;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Object, ObjectKind, ObjectSymbol, elf};
+use probebox_diagnostic::{Diagnostic, failed};
 
 pub use linking::Linking;
 
@@ -66,17 +67,18 @@ impl Program {
                 binary.object.kind(),
                 ObjectKind::Executable | ObjectKind::Dynamic
             ),
-            "it is an object file or a core dump, which no process runs\nhelp: give the linked program or library"
+            failed("it is an object file or a core dump, which no process runs")
+                .help("give the linked program or library")
         );
         let (object::File::Elf64(file), Arch::X86_64) = (&binary.object, binary.arch) else {
-            bail!(NOT_X86_64);
+            bail!(not_x86_64());
         };
-        ensure!(cfg!(target_arch = "x86_64"), NOT_X86_64);
+        ensure!(cfg!(target_arch = "x86_64"), not_x86_64());
         let has_bytes = |name| binary.index_of(name).is_some();
         ensure!(
             has_bytes(".text") || binary.object.section_by_name(".text").is_none(),
-            "it is a debug file, which holds no code and which no process runs\n\
-             help: give the program itself; its debug file is found by build ID or debuglink"
+            failed("it is a debug file, which holds no code and which no process runs")
+                .help("give the program itself; its debug file is found by build ID or debuglink")
         );
         let mut segments = Vec::new();
         for header in file.elf_program_headers() {
@@ -186,8 +188,10 @@ fn read_image(path: &str, binary: &Arc<Elf>, locator: &Arc<Locator>) -> Result<I
     Ok(image)
 }
 
-pub(crate) const NOT_X86_64: &str = "it is a 32-bit program or one for another processor, and only x86-64 programs can be probed\n\
-     help: give an x86-64 build, on an x86-64 machine";
+pub(crate) fn not_x86_64() -> Diagnostic {
+    failed("it is a 32-bit program or one for another processor, and only x86-64 programs can be probed")
+        .help("give an x86-64 build, on an x86-64 machine")
+}
 
 /// The code of the function or the fragment that holds an address, whether or not it has a symbol.
 fn extent(image: &Image, address: u64) -> Result<Option<Range<u64>>> {

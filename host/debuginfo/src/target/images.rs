@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, MutexGuard, PoisonError};
 
 use anyhow::{Result, bail, ensure};
-use probebox_diagnostic::{invalid, not_found};
+use probebox_diagnostic::{failed, invalid, not_found};
 use rayon::prelude::*;
 
 use crate::Target;
@@ -20,7 +20,7 @@ use crate::symbols::KERNEL;
 impl Target {
     /// The kernel, then the loaded modules and those given as files.
     pub(crate) fn images(&self) -> Result<Vec<Arc<Image>>> {
-        let mut names = self.searched_modules()?;
+        let mut names = self.searched_modules();
         names.insert(0, KERNEL.to_owned());
         names
             .par_iter()
@@ -88,8 +88,11 @@ impl Target {
         let (path, arch) = (file.path.display(), file.arch);
         ensure!(
             arch == self.arch,
-            "{path} is for {arch}, and the kernel for {}\nhelp: pass its machine's files with --root",
-            self.arch
+            failed(format!(
+                "{path} is for {arch}, and the kernel for {}",
+                self.arch
+            ))
+            .help("pass its machine's files with --root")
         );
         Image::from_file(
             name,
@@ -106,7 +109,10 @@ impl Target {
             let path = file.path.display();
             ensure!(
                 image.symbols.label("_stext").is_some(),
-                "{path} is not a kernel with symbols: it has no `_stext`\nhelp: pass the vmlinux of the debug package"
+                failed(format!(
+                    "{path} is not a kernel with symbols: it has no `_stext`"
+                ))
+                .help("pass the vmlinux of the debug package")
             );
             return Ok(image);
         }
@@ -159,7 +165,7 @@ impl Target {
             ),
             (None, None) if self.locator.built_in(name).is_some() => return self.image(None),
             (None, None) => {
-                let searched = self.searched_modules()?;
+                let searched = self.searched_modules();
                 let names = self
                     .locator
                     .modules()
@@ -168,12 +174,12 @@ impl Target {
                     .map(String::as_str)
                     .chain([KERNEL]);
                 let help = did_you_mean(name, names).unwrap_or_else(|| {
-                    format!("\nhelp: if it is not installed, give the path of its file; a tracepoint is tracepoint:{name}:NAME")
+                    format!("if it is not installed, give the path of its file; a tracepoint is tracepoint:{name}:NAME")
                 });
-                bail!(not_found(format!(
-                    "kernel {} has no module `{name}`{help}",
-                    self.release()
-                )));
+                bail!(
+                    not_found(format!("kernel {} has no module `{name}`", self.release()))
+                        .help(help)
+                );
             }
         };
         Ok(Arc::new(image))
@@ -184,16 +190,22 @@ impl Target {
             self.options.tracefs.is_some() && self.is_live() && *release != self.release()
         }) {
             bail!(
-                "{} is built for kernel {}, not the running one\nhelp: pass that kernel's files with --root",
-                file.path.display(),
-                other.escape_debug()
+                failed(format!(
+                    "{} is built for kernel {}, not the running one",
+                    file.path.display(),
+                    other.escape_debug()
+                ))
+                .help("pass that kernel's files with --root")
             );
         }
         let loaded = self.live.as_ref().and_then(|live| live.build_id(name));
         if let Some(why) = loaded.and_then(|id| other_build(&file, &id)) {
             bail!(
-                "{} is not the loaded {name}: {why}\nhelp: pass the file that was loaded",
-                file.path.display()
+                failed(format!(
+                    "{} is not the loaded {name}: {why}",
+                    file.path.display()
+                ))
+                .help("pass the file that was loaded")
             );
         }
         self.file_image(name, file, Vec::new()).map(Arc::new)
@@ -214,10 +226,10 @@ pub(super) fn name_of_module(file: &Elf) -> Result<String> {
     };
     match name.filter(|name| file.is_module() && is_plain(name)) {
         Some(name) => Ok(name),
-        None => bail!(invalid(format!(
-            "{} is not a kernel module\nhelp: give a .ko file; a kernel is passed with --vmlinux",
-            file.path.display()
-        ))),
+        None => bail!(
+            invalid(format!("{} is not a kernel module", file.path.display()))
+                .help("give a .ko file; a kernel is passed with --vmlinux")
+        ),
     }
 }
 
@@ -228,10 +240,10 @@ pub(super) fn release_of_module(file: &Elf) -> Option<&'static str> {
 pub(super) fn no_kernel(locator: &Locator, refused: &[String]) -> anyhow::Error {
     let refused = clauses(refused);
     not_found(format!(
-        "there is no vmlinux or System.map for {} under {}{refused}\n\
-         help: unpack the kernel's debug package there, or pass --vmlinux FILE",
+        "there is no vmlinux or System.map for {} under {}{refused}",
         locator.release,
         locator.root.display()
     ))
+    .help("unpack the kernel's debug package there, or pass --vmlinux FILE")
     .into()
 }

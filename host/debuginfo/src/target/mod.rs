@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
+use probebox_system::LoadedModules;
 
 use crate::dwarf::Cached;
 use crate::elf::Elf;
@@ -71,7 +72,7 @@ impl Target {
 
     /// The loaded modules of a running kernel, or the installed ones of another; and those given as files.
     pub fn modules(&self) -> Result<Vec<String>> {
-        let mut names = self.searched_modules()?;
+        let mut names = self.searched_modules();
         if !self.is_live() {
             names.extend(
                 self.locator
@@ -95,15 +96,13 @@ impl Target {
     }
 
     /// The modules that a place without a prefix covers.
-    pub(crate) fn searched_modules(&self) -> Result<Vec<String>> {
-        let mut names = self
-            .live
-            .as_ref()
-            .map_or(Ok(Vec::new()), Live::loaded_modules)?;
+    pub(crate) fn searched_modules(&self) -> Vec<String> {
+        let loaded = self.is_live().then(LoadedModules::now).unwrap_or_default();
+        let mut names: Vec<_> = loaded.names().map(str::to_owned).collect();
         names.extend(self.given.keys().cloned());
         names.sort();
         names.dedup();
-        Ok(names)
+        names
     }
 
     pub(crate) fn is_given(&self, module: &str) -> bool {

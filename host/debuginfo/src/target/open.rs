@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
+use probebox_diagnostic::failed;
 
 use super::images::{name_of_module, no_kernel, release_of_module};
 use crate::elf::Elf;
@@ -81,7 +82,7 @@ fn offline_release(file: &Elf, options: &TargetOptions, live: &Live) -> Result<O
     let path = file.path.display();
     ensure!(
         !file.is_module(),
-        "{path} is a module, not a kernel\nhelp: pass it with --module"
+        failed(format!("{path} is a module, not a kernel")).help("pass it with --module")
     );
     if options.root.is_none() {
         let running = live.build_id(KERNEL);
@@ -90,7 +91,8 @@ fn offline_release(file: &Elf, options: &TargetOptions, live: &Live) -> Result<O
         };
         if options.tracefs.is_some() {
             bail!(
-                "{path} is not the running kernel: {why}\nhelp: pass this build's vmlinux, or examine the other with --root"
+                failed(format!("{path} is not the running kernel: {why}"))
+                    .help("pass this build's vmlinux, or examine the other with --root")
             );
         }
     }

@@ -7,13 +7,14 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result, ensure};
 use gimli::{RegisterRule, X86_64};
+use probebox_diagnostic::failed;
 use serde::{Deserialize, Serialize};
 
 use crate::elf::Elf;
 use crate::file::Contents;
 use crate::image::Image;
 use crate::locate::{Locator, Opener};
-use crate::program::{NOT_X86_64, Program};
+use crate::program::{Program, not_x86_64};
 use crate::{Arch, Linking, SymbolOffset, Target, TargetOptions};
 
 /// How to get from one frame of a program's stack to its caller's.
@@ -44,13 +45,16 @@ impl Target {
             let bytes = contents.bytes;
             ensure!(
                 !bytes.starts_with(b"#!"),
-                "it is a script\nhelp: give the interpreter that its first line names"
+                failed("it is a script").help("give the interpreter that its first line names")
             );
             ensure!(
                 bytes.starts_with(&object::elf::ELFMAG),
-                "it is not an ELF file\nhelp: give a program or a shared library"
+                failed("it is not an ELF file").help("give a program or a shared library")
             );
-            ensure!(bytes.get(18..20).is_none_or(|it| it == [62, 0]), NOT_X86_64);
+            ensure!(
+                bytes.get(18..20).is_none_or(|it| it == [62, 0]),
+                not_x86_64()
+            );
             Program::new(
                 path,
                 Elf::parse(Path::new(path), contents)?.into(),

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
+use probebox_diagnostic::failed;
 
 use super::{Field, Node, Signature, Tag, Type, integer_node};
 
@@ -101,10 +102,9 @@ impl<'a> Record<'a> {
 }
 
 fn corrupt(path: &std::path::Path, what: &str) -> anyhow::Error {
-    anyhow!(
-        "{}: its BTF is corrupt: {what}\nhelp: reinstall the package that this file is from",
-        path.display()
-    )
+    failed(format!("{}: its BTF is corrupt: {what}", path.display()))
+        .help("reinstall the package that this file is from")
+        .into()
 }
 
 impl Btf {
@@ -153,10 +153,12 @@ impl Btf {
         if btf.fits_base() {
             Ok(btf)
         } else {
-            Err(anyhow!(
-                "{}: its BTF was made for another build of the kernel\nhelp: rebuild the module, or install its debug info",
+            Err(failed(format!(
+                "{}: its BTF was made for another build of the kernel",
                 btf.path.display()
             ))
+            .help("rebuild the module, or install its debug info")
+            .into())
         }
     }
 

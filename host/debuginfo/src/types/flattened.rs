@@ -4,25 +4,28 @@
 //! that sort are listed, and any other array whose count is a product is in doubt.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use anyhow::Result;
+use foldhash::HashSet;
 
 use super::{Node, Type};
 
 /// `STRUCT.MEMBER` on each line, from Linux 5.10 to 7.3. A slow test holds it to the tested kernels' DWARF.
-const LISTED: &str = include_str!("multidimensional.txt");
+static LISTED: LazyLock<HashSet<(&str, &str)>> = LazyLock::new(|| {
+    let lines = include_str!("multidimensional.txt").lines();
+    lines.filter_map(|line| line.split_once('.')).collect()
+});
 
-/// An index whose meaning only DWARF can tell, with the message for when there is none.
+/// Marks the error of an index whose meaning only DWARF can tell.
 #[derive(Debug)]
-pub(crate) struct Flattened(pub String);
+pub(crate) struct Flattened;
 
 impl fmt::Display for Flattened {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str("BTF flattens arrays")
     }
 }
-
-impl std::error::Error for Flattened {}
 
 /// How many dimensions the source gives an array that its type shows with one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,11 +42,10 @@ impl Type<'_> {
         let (&Type::Btf(btf, id), Node::Array { count, .. }) = (self, ty.peel()?.node) else {
             return Ok(Dimensions::AsTyped);
         };
-        let is_listed = |line: &str| line.split_once('.') == Some((owner, member));
-        let is_product = (2..=count.isqrt()).any(|factor| count % factor == 0);
-        Ok(if LISTED.lines().any(is_listed) {
+        let is_product = || (2..=count.isqrt()).any(|factor| count % factor == 0);
+        Ok(if LISTED.contains(&(owner, member)) {
             Dimensions::Several
-        } else if btf.is_modules(id) && (count == 0 || is_product) {
+        } else if btf.is_modules(id) && (count == 0 || is_product()) {
             Dimensions::Unknown
         } else {
             Dimensions::AsTyped

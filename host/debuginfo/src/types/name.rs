@@ -1,5 +1,7 @@
 //! A type as people write it, in a cast or a signature query.
 
+use probebox_diagnostic::{Diagnostic, invalid};
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -36,9 +38,9 @@ pub(crate) struct TypeName {
 }
 
 impl FromStr for TypeName {
-    type Err = String;
+    type Err = Diagnostic;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Diagnostic> {
         let spaced = text.replace('*', " * ");
         let words: Vec<&str> = spaced
             .split_whitespace()
@@ -70,9 +72,8 @@ impl FromStr for TypeName {
                 name,
                 pointers,
             }),
-            _ => Err(format!(
-                "`{text}` is not a type\nhelp: write one as in C, such as 'struct sk_buff *'"
-            )),
+            _ => Err(invalid(format!("`{text}` is not a type"))
+                .help("write one as in C, such as 'struct sk_buff *'")),
         }
     }
 }

@@ -78,10 +78,10 @@ impl<'s, 'a> Checker<'s, 'a> {
                     inner.must_be_an_item()?;
                 }
                 if is_record && *arrow {
-                    bail!(invalid(format!(
-                        "{} is not a pointer\nhelp: write `.{name}`",
-                        inner.ty.name()?
-                    )));
+                    bail!(
+                        invalid(format!("{} is not a pointer", inner.ty.name()?))
+                            .help(format!("write `.{name}`"))
+                    );
                 }
                 let record = if *arrow || inner.ty.peel()?.reference {
                     self.dereference(inner)?
@@ -145,10 +145,10 @@ impl<'s, 'a> Checker<'s, 'a> {
             Node::Integer { bytes, .. } if bytes == u64::from(word) && object.bits.is_none() => {
                 Ok(object.storage.pointer(object.offset, word))
             }
-            _ => bail!(invalid(format!(
-                "{} cannot be an address\nhelp: for its own address, put `&` first",
-                object.ty.name()?
-            ))),
+            _ => bail!(
+                invalid(format!("{} cannot be an address", object.ty.name()?))
+                    .help("for its own address, put `&` first")
+            ),
         }
     }
 
@@ -169,17 +169,17 @@ impl<'s, 'a> Checker<'s, 'a> {
         let to = match pointer.ty.peel()?.node {
             Node::Array { .. } => return self.index(pointer, 0),
             Node::Pointer(to) => to,
-            _ => bail!(invalid(format!(
-                "{} is not a pointer\nhelp: {CAST_HELP}",
-                pointer.ty.name()?
-            ))),
+            _ => bail!(invalid(format!("{} is not a pointer", pointer.ty.name()?)).help(CAST_HELP)),
         };
         match to.peel()?.node {
             Node::Void | Node::Function => {
-                bail!(invalid(format!(
-                    "{} points at nothing of known type\nhelp: {CAST_HELP}",
-                    pointer.ty.name()?
-                )))
+                bail!(
+                    invalid(format!(
+                        "{} points at nothing of known type",
+                        pointer.ty.name()?
+                    ))
+                    .help(CAST_HELP)
+                )
             }
             // Each member is a use of its own.
             Node::Record { .. } => {}
@@ -192,18 +192,19 @@ impl<'s, 'a> Checker<'s, 'a> {
         let peeled = self.complete(&record.ty)?;
         match peeled.node {
             Node::Record { bytes: Some(_), .. } => {}
-            Node::Record { .. } => bail!(not_found(format!(
-                "{} is only declared\nhelp: {}",
-                record.ty.name()?,
-                match self.scope.catalog.target.program {
-                    Some(_) => "another file defines it; with clang, build with -fstandalone-debug",
-                    None => "load the module that defines it, or pass that with --module",
-                }
-            ))),
-            Node::Pointer(_) => bail!(invalid(format!(
-                "{} is a pointer\nhelp: write `->{name}`",
-                record.ty.name()?
-            ))),
+            Node::Record { .. } => bail!(
+                not_found(format!("{} is only declared", record.ty.name()?)).help(
+                    match self.scope.catalog.target.program {
+                        Some(_) =>
+                            "another file defines it; with clang, build with -fstandalone-debug",
+                        None => "load the module that defines it, or pass that with --module",
+                    }
+                )
+            ),
+            Node::Pointer(_) => bail!(
+                invalid(format!("{} is a pointer", record.ty.name()?))
+                    .help(format!("write `->{name}`"))
+            ),
             _ => bail!(invalid(format!("{} has no fields", record.ty.name()?))),
         }
         let members = peeled.ty.members()?;
@@ -212,10 +213,10 @@ impl<'s, 'a> Checker<'s, 'a> {
                 .aliases
                 .first()
                 .map_or_else(|| peeled.ty.name(), |&alias| Ok(alias.into()))?;
-            bail!(not_found(format!(
-                "{shown} has no field `{name}`{}",
-                misspelt_field(name, &members)?
-            )));
+            bail!(
+                not_found(format!("{shown} has no field `{name}`"))
+                    .helps(misspelt_field(name, &members)?)
+            );
         };
         let owner = peeled.record_name().unwrap_or(record.owner()).to_owned();
         if record.behind_pointer {
@@ -373,8 +374,8 @@ fn address_of(object: Object<'_>) -> Result<Object<'_>> {
     })
 }
 
-/// A help line for a field that does not exist. The kernel's source often hides a nested one behind a macro.
-fn misspelt_field(name: &str, members: &[Reached]) -> Result<String> {
+/// Advice for a field that does not exist. The kernel's source often hides a nested one behind a macro.
+fn misspelt_field(name: &str, members: &[Reached]) -> Result<Option<String>> {
     let tail = |name: &'_ str| name.split_once('_').map(|(_, tail)| tail.to_owned());
     for outer in members {
         for inner in outer.field.ty.members()? {
@@ -382,10 +383,10 @@ fn misspelt_field(name: &str, members: &[Reached]) -> Result<String> {
                 || outer.name.starts_with("__")
                     && tail(name).is_some_and(|it| Some(it) == tail(inner.name))
             {
-                return Ok(format!(
-                    "\nhelp: did you mean `{}.{}`?",
+                return Ok(Some(format!(
+                    "did you mean `{}.{}`?",
                     outer.name, inner.name
-                ));
+                )));
             }
         }
     }
@@ -395,7 +396,5 @@ fn misspelt_field(name: &str, members: &[Reached]) -> Result<String> {
             .filter(|known| known.len() > 2 && name.starts_with(known))
             .max_by_key(|known| known.len())
     };
-    Ok(did_you_mean(name, names())
-        .or_else(|| Some(format!("\nhelp: did you mean `{}`?", shortened()?)))
-        .unwrap_or_default())
+    Ok(did_you_mean(name, names()).or_else(|| Some(format!("did you mean `{}`?", shortened()?))))
 }

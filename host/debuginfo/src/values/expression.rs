@@ -1,5 +1,7 @@
 //! Expressions: a subset of C, and the kernel's own untyped fetches.
 
+use probebox_diagnostic::{Diagnostic, invalid};
+
 use crate::types::TypeName;
 
 /// The most operators in one expression. It bounds every recursion over one.
@@ -97,7 +99,7 @@ fn is_word(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
 
-pub(super) fn parse(text: &str) -> Result<Expression, String> {
+pub(super) fn parse(text: &str) -> Result<Expression, Diagnostic> {
     let mut parser = Parser {
         rest: text,
         operators: 0,
@@ -121,7 +123,7 @@ impl<'a> Parser<'a> {
         rest.is_some()
     }
 
-    fn expect(&mut self, token: &str) -> Result<(), String> {
+    fn expect(&mut self, token: &str) -> Result<(), Diagnostic> {
         if self.eat(token) {
             Ok(())
         } else {
@@ -129,25 +131,29 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn expected(&self, what: &str) -> String {
-        match self.rest.trim() {
+    fn expected(&self, what: &str) -> Diagnostic {
+        invalid(match self.rest.trim() {
             "" => format!("expected {what} at the end"),
             rest => format!("expected {what} before `{rest}`"),
-        }
+        })
     }
 
-    fn count_operator(&mut self) -> Result<(), String> {
+    fn count_operator(&mut self) -> Result<(), Diagnostic> {
         self.operators += 1;
         if self.operators > MAX_OPERATORS {
-            return Err(format!(
+            return Err(invalid(format!(
                 "an expression has at most {MAX_OPERATORS} operators"
-            ));
+            )));
         }
         Ok(())
     }
 
     /// Takes the next word if `read` makes something of it.
-    fn word<T>(&mut self, what: &str, read: impl Fn(&'a str) -> Option<T>) -> Result<T, String> {
+    fn word<T>(
+        &mut self,
+        what: &str,
+        read: impl Fn(&'a str) -> Option<T>,
+    ) -> Result<T, Diagnostic> {
         let text = self.rest.trim_start();
         let (word, rest) = text.split_at(text.find(|c| !is_word(c)).unwrap_or(text.len()));
         let value = read(word).ok_or_else(|| self.expected(what))?;
@@ -155,11 +161,11 @@ impl<'a> Parser<'a> {
         Ok(value)
     }
 
-    fn identifier(&mut self, what: &str) -> Result<String, String> {
+    fn identifier(&mut self, what: &str) -> Result<String, Diagnostic> {
         self.word(what, |word| is_identifier(word).then(|| word.to_owned()))
     }
 
-    fn unsigned(&mut self) -> Result<u64, String> {
+    fn unsigned(&mut self) -> Result<u64, Diagnostic> {
         self.word("a number", |word| match word.strip_prefix("0x") {
             Some(digits) => u64::from_str_radix(digits, 16).ok(),
             None => word.parse().ok(),
@@ -167,9 +173,9 @@ impl<'a> Parser<'a> {
     }
 
     /// An index or a displacement, which is kept small enough for sums of them not to overflow.
-    fn offset(&mut self, negative: bool) -> Result<i64, String> {
-        let size =
-            i32::try_from(self.unsigned()?).map_err(|_| "an index or offset must be under 2^31")?;
+    fn offset(&mut self, negative: bool) -> Result<i64, Diagnostic> {
+        let size = i32::try_from(self.unsigned()?)
+            .map_err(|_| invalid("an index or offset must be under 2^31"))?;
         Ok(i64::from(if negative { -size } else { size }))
     }
 
@@ -183,7 +189,7 @@ impl<'a> Parser<'a> {
             .or_else(|| self.eat("-").then_some(true))
     }
 
-    fn unary(&mut self) -> Result<Expression, String> {
+    fn unary(&mut self) -> Result<Expression, Diagnostic> {
         self.count_operator()?;
         if self.eat("*") {
             return Ok(Expression::Deref(Box::new(self.unary()?)));
@@ -217,7 +223,7 @@ impl<'a> Parser<'a> {
     }
 
     /// `(words *)`. No expression has that form, so types need not be known to parse.
-    fn cast(&mut self) -> Result<Option<TypeName>, String> {
+    fn cast(&mut self) -> Result<Option<TypeName>, Diagnostic> {
         let Some((inside, rest)) = self
             .rest
             .trim_start()
@@ -234,9 +240,8 @@ impl<'a> Parser<'a> {
                 .trim_start()
                 .starts_with(|c| is_word(c) || "$%@(*&".contains(c))
             {
-                return Err(format!(
-                    "`({inside})` is not a cast to a pointer\nhelp: to change an integer's type, add one such as `:s32`"
-                ));
+                return Err(invalid(format!("`({inside})` is not a cast to a pointer"))
+                    .help("to change an integer's type, add one such as `:s32`"));
             }
             return Ok(None);
         }
@@ -244,14 +249,14 @@ impl<'a> Parser<'a> {
         Ok(Some(name))
     }
 
-    fn parenthesised(&mut self) -> Result<Expression, String> {
+    fn parenthesised(&mut self) -> Result<Expression, Diagnostic> {
         self.expect("(")?;
         let inner = self.unary()?;
         self.expect(")")?;
         Ok(inner)
     }
 
-    fn primary(&mut self) -> Result<Expression, String> {
+    fn primary(&mut self) -> Result<Expression, Diagnostic> {
         if self.rest.trim_start().starts_with('(') {
             self.parenthesised()
         } else if let Some(negative) = self.sign() {
@@ -267,7 +272,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn root(&mut self) -> Result<Root, String> {
+    fn root(&mut self) -> Result<Root, Diagnostic> {
         if self.eat("%") {
             Ok(Root::Register(self.identifier("a register")?))
         } else if self.eat("\\") {

@@ -92,11 +92,14 @@ pub(super) fn find<'a>(
                     return at(ty, symbol.address);
                 }
             }
-            _ => bail!(not_found(format!(
-                "{} has {} globals called `{name}`\nhelp: read it from a place in the file that defines it",
-                image.name,
-                symbols.len()
-            ))),
+            _ => bail!(
+                not_found(format!(
+                    "{} has {} globals called `{name}`",
+                    image.name,
+                    symbols.len()
+                ))
+                .help("read it from a place in the file that defines it")
+            ),
         }
     }
     Ok(None)

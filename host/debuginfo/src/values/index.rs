@@ -89,10 +89,13 @@ impl Object<'_> {
             Dimensions::Several => "has",
         };
         let name = self.member.as_ref().map_or("it", |(_, field)| field);
-        bail!(Flattened(format!(
-            "`{name}` {has} several dimensions, and BTF does not keep them\n\
-             help: install the debug package, or count through all items, as in `(({})p->{name})[N]`",
+        let error = invalid(format!(
+            "`{name}` {has} several dimensions, and BTF does not keep them"
+        ))
+        .help(format!(
+            "install the debug package, or count through all items, as in `(({})p->{name})[N]`",
             self.ty.clone().pointer().name()?
-        )))
+        ));
+        Err(anyhow::Error::msg(Flattened).context(error))
     }
 }

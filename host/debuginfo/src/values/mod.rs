@@ -26,7 +26,8 @@ mod value;
 mod view;
 
 use anyhow::{Result, bail};
-use probebox_diagnostic::{DiagnosticKind, invalid, not_found};
+use probebox_diagnostic::DiagnosticKind::{Invalid, NotFound};
+use probebox_diagnostic::{Diagnostic, Help, invalid};
 
 pub use probebox_probe::{Base, Deref, FetchType};
 pub use spec::ValueSpec;
@@ -42,6 +43,7 @@ use storage::Storage;
 use view::{View, ViewKind};
 
 use crate::catalog::Catalog;
+use crate::error::{about, clauses};
 use crate::symbols::KERNEL;
 use crate::types::{Flattened, Node, Reached, Signature, TypeName};
 use crate::{Site, SiteKind, Target};
@@ -100,13 +102,10 @@ impl Target {
             }
         }
         values.map_err(|error| {
-            let message = || format!("`{spec}` at {}: {error}", site.function);
-            match error {
-                _ if DiagnosticKind::NotFound.is(&error) => not_found(message()).into(),
-                _ if DiagnosticKind::Invalid.is(&error) || error.is::<Flattened>() => {
-                    invalid(message()).into()
-                }
-                _ => error,
+            let is_users = |it: &&Diagnostic| matches!(it.kind, NotFound | Invalid);
+            match error.downcast_ref().filter(is_users) {
+                Some(found) => about(format_args!("`{spec}` at {}", site.function), found.clone()),
+                None => error,
             }
         })
     }
@@ -117,7 +116,7 @@ impl Target {
             None | Some(KERNEL) => Catalog::named(self, KERNEL),
             module => Catalog::of(self, self.image(module)?),
         };
-        let ty = catalog.find(&type_name.parse().map_err(invalid)?)?;
+        let ty = catalog.find(&type_name.parse()?)?;
         let found = catalog.complete(&ty)?;
         match found.node {
             Node::Record { .. } => {
@@ -162,7 +161,7 @@ impl Target {
 
 fn takes_all(signature: &Signature, types: &[String]) -> Result<bool> {
     for wanted in types {
-        let wanted: TypeName = wanted.parse().map_err(invalid)?;
+        let wanted: TypeName = wanted.parse()?;
         if !signature
             .parameters
             .iter()
@@ -274,8 +273,10 @@ fn several(scope: &Scope, only_parameters: bool) -> Result<Vec<TypedValue>> {
         let object = checker.local(local)?;
         let type_name = object.ty.name()?;
         let shown = match checker.present(object, None) {
-            Err(error) if DiagnosticKind::Invalid.is(&error) => {
-                Shown::unavailable(error.to_string().replace("\nhelp:", ";"))
+            Err(error) if Invalid.is(&error) => {
+                let Diagnostic { message, help, .. } = error.downcast()?;
+                let advice = help.iter().map(|(Help::Advice(it) | Help::Command(it))| it);
+                Shown::unavailable(message + &clauses(advice))
             }
             shown => shown?,
         };

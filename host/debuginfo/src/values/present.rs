@@ -220,10 +220,13 @@ impl<'a> Checker<'_, 'a> {
             (None, Node::Array { item, count }) => match (self.scalar(&item)?, u8::try_from(count))
             {
                 (Some(item), Ok(count @ 1..=MAX_ITEMS)) => self.read_array(&object, item, count),
-                _ => bail!(invalid(format!(
-                    "{} is not an array of 1 to {MAX_ITEMS} numbers\nhelp: add an index, such as `[0]`",
-                    object.ty.name()?
-                ))),
+                _ => bail!(
+                    invalid(format!(
+                        "{} is not an array of 1 to {MAX_ITEMS} numbers",
+                        object.ty.name()?
+                    ))
+                    .help("add an index, such as `[0]`")
+                ),
             },
             (None, Node::Other { name, .. }) if self.scope.catalog.target.program.is_some() => {
                 Ok(Shown::unavailable(format!("a probe cannot read a {name}")))
@@ -440,11 +443,13 @@ impl<'a> Checker<'_, 'a> {
 
 fn not_scalar(ty: &Type) -> anyhow::Error {
     let describe = || {
-        let help = match ty.members()?.first() {
-            Some(member) => format!("\nhelp: name one of its fields, such as `.{}`", member.name),
-            None => String::new(),
-        };
-        Ok(invalid(format!("{} cannot be read as one value{help}", ty.name()?)).into())
+        let first = ty.members()?.first().map(|member| member.name);
+        let help = first.map(|name| format!("name one of its fields, such as `.{name}`"));
+        Ok(
+            invalid(format!("{} cannot be read as one value", ty.name()?))
+                .helps(help)
+                .into(),
+        )
     };
     describe().unwrap_or_else(|error| error)
 }

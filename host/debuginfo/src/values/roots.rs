@@ -43,10 +43,10 @@ impl<'a> Checker<'_, 'a> {
                     .iter()
                     .find(|register| known.contains(&Some(register)))
                 else {
-                    bail!(invalid(format!(
-                        "there is no register `%{name}`\nhelp: there are {}",
-                        registers.join(", ")
-                    )));
+                    bail!(
+                        invalid(format!("there is no register `%{name}`"))
+                            .help(format!("there are {}", registers.join(", ")))
+                    );
                 };
                 Ok(self.machine_word("a register", Ok(Base::Register(register).into())))
             }
@@ -99,11 +99,9 @@ impl<'a> Checker<'_, 'a> {
             } else {
                 ""
             };
-            format!("\nhelp: it has {names}{limit}; for any file's global, write `@{name}`")
+            format!("it has {names}{limit}; for any file's global, write `@{name}`")
         });
-        bail!(not_found(format!(
-            "there is no variable `{name}` here{help}"
-        )))
+        bail!(not_found(format!("there is no variable `{name}` here")).help(help))
     }
 
     pub fn local(&mut self, local: &Local<'a>) -> Result<Object<'a>> {
@@ -131,10 +129,9 @@ impl<'a> Checker<'_, 'a> {
                 .iter()
                 .flat_map(|image| &image.symbols.data)
                 .map(|symbol| symbol.name);
-            bail!(not_found(format!(
-                "there is no global `{name}`{}",
-                did_you_mean(name, names).unwrap_or_default()
-            )));
+            bail!(
+                not_found(format!("there is no global `{name}`")).helps(did_you_mean(name, names))
+            );
         };
         self.note(Use::Global(name.into()));
         Ok(match global.ty {
@@ -148,9 +145,10 @@ impl<'a> Checker<'_, 'a> {
 
     fn retval(&mut self) -> Result<Object<'a>> {
         if !self.scope.site.is_return {
-            bail!(invalid(
-                "`$retval` exists only where a function returns\nhelp: add %return to the place"
-            ));
+            bail!(
+                invalid("`$retval` exists only where a function returns")
+                    .help("add %return to the place")
+            );
         }
         self.note(Use::Variable);
         Ok(match self.scope.signature()? {
@@ -184,9 +182,9 @@ fn bpftrace_help(name: &str) -> Option<String> {
         .strip_prefix("arg")
         .is_some_and(|number| number.parse::<u8>().is_ok());
     Some(match name {
-        "retval" | "comm" | "pid" | "tid" | "cpu" => format!("\nhelp: did you mean `${name}`?"),
+        "retval" | "comm" | "pid" | "tid" | "cpu" => format!("did you mean `${name}`?"),
         _ if is_numbered || name == "args" => {
-            "\nhelp: parameters and fields go by their own names, which `probebox vars PLACE` lists"
+            "parameters and fields go by their own names, which `probebox vars PLACE` lists"
                 .to_owned()
         }
         _ => return None,

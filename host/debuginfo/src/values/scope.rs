@@ -296,7 +296,7 @@ impl<'a> Scope<'a> {
     fn declared_parameters(&self, code: &'a Code) -> Result<Vec<Local<'a>>> {
         let mut signature = self
             .signature_by_name(code)?
-            .map_err(|why| not_found(format!("{why}\nhelp: {}", code.image.debug_help())))?;
+            .map_err(|why| not_found(why).help(code.image.debug_help()))?;
         // BTF may describe a system call by the weak stub that it replaced.
         if let [(name @ Some("__unused"), _)] = &mut signature.parameters[..]
             && self.syscall().is_some()

@@ -4,10 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
-use probebox_diagnostic::invalid;
+use probebox_diagnostic::{Diagnostic, invalid};
 
 use super::expression::{self, Expression, Root};
 use super::view::View;
+use crate::error::about;
 
 /// The longest value, in bytes.
 const MAX_LENGTH: usize = 512;
@@ -53,7 +54,7 @@ impl ValueSpec {
         matches!(self.subject, Subject::Parameters | Subject::Variables)
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, Diagnostic> {
         let (text, optional) = match text.strip_suffix('?') {
             Some(text) => (text.trim_end(), true),
             None => (text, false),
@@ -63,9 +64,8 @@ impl ValueSpec {
             None => (None, text),
         };
         if let Some(name) = name.filter(|name| !expression::is_identifier(name)) {
-            return Err(format!(
-                "`{name}` cannot name a value\nhelp: use letters, digits and `_`, and no digit first"
-            ));
+            return Err(invalid(format!("`{name}` cannot name a value"))
+                .help("use letters, digits and `_`, and no digit first"));
         }
         let (rest, user) = match rest.strip_suffix("@user") {
             Some(rest) if !rest.trim().is_empty() => (rest, true),
@@ -80,20 +80,20 @@ impl ValueSpec {
             "$vars" => Subject::Variables,
             "$comm" | "$COMM" => Subject::Comm,
             _ if body.starts_with("str(") => {
-                return Err("there are no functions\nhelp: a string is EXPR:string".into());
+                return Err(invalid("there are no functions").help("a string is EXPR:string"));
             }
             _ => Subject::Expression(expression::parse(body)?),
         };
         let default_name = match &subject {
             Subject::Expression(expression) => expression.default_name(),
-            _ if user => return Err(format!("`{body}` is not in user memory")),
+            _ if user => return Err(invalid(format!("`{body}` is not in user memory"))),
             Subject::Comm if view.is_none_or(|view| view == View::STRING) => "comm".to_owned(),
-            Subject::Comm => return Err("`$comm` is a string, and takes no other type".into()),
+            Subject::Comm => return Err(invalid("`$comm` is a string, and takes no other type")),
             _ if name.is_none() && view.is_none() => body.to_owned(),
             _ => {
-                return Err(format!(
+                return Err(invalid(format!(
                     "`{body}` is several values, so it takes no name or type"
-                ));
+                )));
             }
         };
         Ok(Self {
@@ -118,7 +118,7 @@ impl FromStr for ValueSpec {
                 text.len()
             )));
         }
-        Self::parse(text).map_err(|why| invalid(format!("`{text}`: {why}")).into())
+        Self::parse(text).map_err(|why| about(format_args!("`{text}`"), why))
     }
 }
 

@@ -1,5 +1,7 @@
 //! The `:TYPE` after a value.
 
+use probebox_diagnostic::{Diagnostic, invalid};
+
 use std::str::FromStr;
 
 /// The most items in an array, as in the kernel.
@@ -59,9 +61,9 @@ impl View {
 }
 
 impl FromStr for View {
-    type Err = String;
+    type Err = Diagnostic;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Diagnostic> {
         let (name, count) = match text.strip_suffix(']').and_then(|text| text.split_once('[')) {
             Some((name, count)) => {
                 let count = count
@@ -70,7 +72,7 @@ impl FromStr for View {
                     .filter(|count| (1..=MAX_ITEMS).contains(count));
                 (
                     name,
-                    Some(count.ok_or(format!("an array has 1 to {MAX_ITEMS} items"))?),
+                    Some(count.ok_or(invalid(format!("an array has 1 to {MAX_ITEMS} items")))?),
                 )
             }
             None => (text, None),
@@ -85,14 +87,14 @@ impl FromStr for View {
             "ipv4" => ViewKind::Ipv4,
             "ipv6" => ViewKind::Ipv6,
             _ => integer(name).or_else(|| bits(name)).ok_or_else(|| {
-                format!(
-                    "`{name}` is not a type\nhelp: the types are u8 to u64, s8 to s64, x8 to x64, string, \
-                     ustring, char, symbol, errno, be, ipv4, ipv6 and bWIDTH@SHIFT/SIZE"
+                invalid(format!("`{name}` is not a type")).help(
+                    "the types are u8 to u64, s8 to s64, x8 to x64, string, \
+                     ustring, char, symbol, errno, be, ipv4, ipv6 and bWIDTH@SHIFT/SIZE",
                 )
             })?,
         };
         if count.is_some() && !matches!(kind, ViewKind::Integer { .. } | ViewKind::Symbol) {
-            return Err(format!("there are no arrays of `{name}`"));
+            return Err(invalid(format!("there are no arrays of `{name}`")));
         }
         Ok(View { kind, count })
     }

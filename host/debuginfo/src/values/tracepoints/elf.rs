@@ -38,12 +38,12 @@ impl<'a> Data<'a> {
     /// The size of a struct, and where some of its members are.
     fn layout<const N: usize>(&self, name: &str, wanted: [&str; N]) -> Result<(u64, [Slot; N])> {
         let word = self.catalog.word();
-        let ty = self
-            .catalog
-            .find(&name.parse().map_err(not_found)?)
-            .map_err(|error| match DiagnosticKind::NotFound.is(&error) {
-                true => needs_tracefs(),
-                false => error,
+        let ty =
+            self.catalog.find(&name.parse()?).map_err(|error| {
+                match DiagnosticKind::NotFound.is(&error) {
+                    true => needs_tracefs(),
+                    false => error,
+                }
             })?;
         let members = ty.members()?;
         let mut slots = [Slot { offset: 0, bits: 0 }; N];
@@ -108,10 +108,9 @@ impl<'a> Data<'a> {
 
 fn needs_tracefs() -> anyhow::Error {
     let help = "run as root on that kernel, or install its debug package";
-    not_found(format!(
-        "the kernel's files do not describe its tracepoints\nhelp: {help}"
-    ))
-    .into()
+    not_found("the kernel's files do not describe its tracepoints")
+        .help(help)
+        .into()
 }
 
 pub(super) fn events(target: &Target) -> Result<Vec<Event>> {

@@ -5,6 +5,7 @@ mod format;
 
 use anyhow::{Result, bail};
 use probebox_diagnostic::not_found;
+use probebox_glob::Glob;
 
 use super::object::{Object, ObjectKind};
 use super::provenance::{self, Provenance};
@@ -12,7 +13,6 @@ use super::storage::Storage;
 use crate::catalog::Catalog;
 use crate::error::did_you_mean;
 use crate::file::names_in;
-use crate::glob::Glob;
 use crate::symbols::KERNEL;
 use crate::target::Event;
 use crate::types::{Node, Type, TypeName};
@@ -41,22 +41,23 @@ impl Target {
         let mut found = self.tracepoints_in(&groups)?;
         found.retain(|(_, name, _)| names.matches(name));
         if found.is_empty() {
-            let all = self.tracepoints_in(&Glob::new("*")?)?;
+            let all = self.tracepoints_in(&Glob::any())?;
             let spelt = |(group, name, _): &(String, String, _)| format!("{group}:{name}");
             let elsewhere = all
                 .iter()
                 .find(|(_, name, _)| names.matches(name))
                 .filter(|_| names.exact().is_some());
             let all: Vec<_> = all.iter().map(spelt).collect();
-            let help = elsewhere.map(|it| format!("\nhelp: did you mean `{}`?", spelt(it)));
+            let help = elsewhere.map(|it| format!("did you mean `{}`?", spelt(it)));
             let help = help.or_else(|| {
                 did_you_mean(&format!("{group}:{name}"), all.iter().map(String::as_str))
             });
-            bail!(not_found(format!(
-                "no tracepoint matches `{group}:{name}`{}",
-                help.as_deref()
-                    .unwrap_or("\nhelp: list them with `probebox funcs 'tracepoint:*:*'`")
-            )));
+            bail!(
+                not_found(format!("no tracepoint matches `{group}:{name}`")).help(
+                    help.as_deref()
+                        .unwrap_or("list them with `probebox funcs 'tracepoint:*:*'`")
+                )
+            );
         }
         found.sort();
         let modules = if found.iter().any(|(.., module)| module.is_none()) {
@@ -116,7 +117,7 @@ impl Target {
             return Ok(Default::default());
         };
         let has_some = |module: &String| live.section_address(module, "__tracepoints").is_some();
-        if !live.loaded_modules()?.iter().any(has_some) {
+        if !self.searched_modules().iter().any(has_some) {
             return Ok(Default::default());
         }
         let lines = live.module_symbols()?.lines.iter();
