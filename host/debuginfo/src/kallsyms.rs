@@ -3,6 +3,7 @@
 use foldhash::HashSet;
 
 use crate::Arch;
+use crate::address::SectionId;
 use crate::elf::Section;
 use crate::namesakes::Namesakes;
 use crate::symbols::{Flavour, KERNEL, Symbol, Symbols, is_noise};
@@ -115,7 +116,7 @@ impl Kallsyms {
                     line.address
                 },
                 size: 0,
-                section: 0,
+                section: SectionId(0),
                 // Calls pass there whether or not the function has a local entry.
                 entry_offset: if arch == Arch::Ppc64le && !self.hidden {
                     8
@@ -181,9 +182,8 @@ impl Kallsyms {
             symbol.size = end - symbol.address;
         }
         for symbol in symbols.functions.iter_mut().chain(&mut symbols.data) {
-            symbol.section =
-                sections.partition_point(|section| section.range.start <= symbol.address) as u32
-                    - 1;
+            let after = sections.partition_point(|section| section.range.start <= symbol.address);
+            symbol.section = SectionId(after as u32 - 1);
         }
         (sections, symbols)
     }

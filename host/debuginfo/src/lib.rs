@@ -14,6 +14,7 @@
 //!
 //! An address that is a bare `u64` is an image address, as `image` explains, unless its comment says otherwise.
 
+mod address;
 mod arch;
 mod catalog;
 mod demangle;

@@ -9,6 +9,7 @@ use object::read::elf::{ElfFile, FileHeader, Sym};
 use object::{Object, ObjectSection, elf};
 use serde::{Deserialize, Serialize};
 
+use crate::address::SectionId;
 use crate::demangle::{self, Parts};
 use crate::elf::{Elf, damaged};
 use crate::file::unpack_xz;
@@ -23,8 +24,7 @@ pub(crate) struct Symbol {
     pub name: &'static str,
     pub address: u64,
     pub size: u64,
-    /// An index into the image's sections.
-    pub section: u32,
+    pub section: SectionId,
     /// How far in calls arrive: past ppc64le's set-up of the table of contents.
     pub entry_offset: u8,
     pub global: bool,
@@ -265,7 +265,7 @@ impl Symbols {
                 name,
                 address: base.wrapping_add(symbol.st_value(endian).into()),
                 size: symbol.st_size(endian).into(),
-                section: index as u32,
+                section: SectionId(index as u32),
                 entry_offset: 0,
                 global: !symbol.is_local(),
                 typed: kind == elf::STT_FUNC,

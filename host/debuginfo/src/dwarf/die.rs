@@ -1,6 +1,7 @@
 //! A cheap handle on one debugging information entry.
 
 use anyhow::{Result, bail};
+use bytemuck::{Pod, Zeroable};
 use gimli::{AttributeValue, DwAt, DwTag, UnitOffset};
 
 use super::{Debug, Reader, Unit};
@@ -9,7 +10,8 @@ use super::{Debug, Reader, Unit};
 pub(super) const MAX_ORIGINS: usize = 16;
 
 /// An entry's offset in `.debug_info`. The entries of a dwz file follow those of the main file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 pub(crate) struct DieId(pub(super) u32);
 
 #[derive(Clone, Copy)]

@@ -30,7 +30,7 @@ impl Debug {
             return Ok(None);
         };
         // A function that the linker dropped is left at 0, and may reach into a program's code.
-        let die = self.die(DieId(id))?;
+        let die = self.die(id)?;
         let is_dropped = die.ranges()?.first().is_none_or(|range| range.start == 0);
         Ok((!is_dropped).then_some(die))
     }
@@ -88,10 +88,7 @@ impl<'a> Die<'a> {
         // An entry has one origin and a definition has none, so this walks a tree.
         let mut pending = vec![self.id()];
         while let Some(id) = pending.pop() {
-            let below = index
-                .instances(id.0)
-                .iter()
-                .map(|instance| DieId(instance.die));
+            let below = index.instances(id).iter().map(|instance| instance.die);
             pending.extend(below.filter(|below| *below != self.id()));
             if let Some(instance) = self.debug.die(id)?.instance()?
                 && !(instance.inlined && instance.is_stray(self)?)

@@ -5,12 +5,17 @@
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
-use super::Named;
+use super::{DieId, Named};
+
+/// Where a string starts, in the numbering that [`DieId`] begins.
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
+pub(super) struct StringId(pub u32);
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct UnitStart {
-    pub start: u32,
+    pub start: DieId,
     /// The offset of its line table, or `u32::MAX`.
     pub lines: u32,
 }
@@ -21,8 +26,8 @@ pub(super) struct Name {
     /// The kind in the top bits, so that each kind is one run of the table. A function's initials
     /// come next, so that a wildcard need look at only a part of that.
     pub hash: u32,
-    pub text: u32,
-    pub die: u32,
+    pub text: StringId,
+    pub die: DieId,
 }
 
 const KIND_SHIFT: u32 = 29;
@@ -40,7 +45,7 @@ fn lead(kind: Named, start: &[u8]) -> (u32, u32) {
 }
 
 impl Name {
-    pub fn new(name: &[u8], kind: Named, text: u32, die: u32) -> Self {
+    pub fn new(name: &[u8], kind: Named, text: StringId, die: DieId) -> Self {
         let hash = name.chunks(8).fold(0_u64, |hash, word| {
             (hash.rotate_left(23) ^ crate::elf::little_endian(word))
                 .wrapping_mul(0x9e37_79b9_7f4a_7c15)
@@ -58,8 +63,8 @@ impl Name {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct Instance {
-    pub origin: u32,
-    pub die: u32,
+    pub origin: DieId,
+    pub die: DieId,
 }
 
 /// One address range of a function.
@@ -68,7 +73,7 @@ pub(super) struct Instance {
 pub(super) struct Code {
     pub start: u64,
     pub size: u32,
-    pub die: u32,
+    pub die: DieId,
 }
 
 /// An index in the making.
@@ -79,7 +84,7 @@ pub(super) struct Tables {
     pub instances: Vec<Instance>,
     pub names: Vec<Name>,
     /// Variables whose name is in another unit, as after dwz or link-time optimisation.
-    pub unnamed: Vec<u32>,
+    pub unnamed: Vec<DieId>,
 }
 
 impl Tables {
@@ -92,12 +97,12 @@ impl Tables {
     }
 
     pub fn finish(mut self) -> Index {
-        let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+        let pair = |high: u32, low: DieId| u64::from(high) << 32 | u64::from(low.0);
         self.code
             .par_sort_unstable_by_key(|code| (code.start, code.die));
         self.units.sort_unstable_by_key(|unit| unit.start);
         self.instances
-            .par_sort_unstable_by_key(|instance| pair(instance.origin, instance.die));
+            .par_sort_unstable_by_key(|instance| pair(instance.origin.0, instance.die));
         self.names
             .par_sort_unstable_by_key(|name| pair(name.hash, name.die));
         self.unnamed.sort_unstable();
@@ -117,7 +122,7 @@ pub(super) struct Index {
     pub units: &'static [UnitStart],
     instances: &'static [Instance],
     names: &'static [Name],
-    pub unnamed: &'static [u32],
+    pub unnamed: &'static [DieId],
 }
 
 pub(super) const TABLES: usize = 5;
@@ -149,11 +154,8 @@ impl Index {
 
     /// The entries whose name has the same hash.
     pub fn candidates(&self, kind: Named, name: &str) -> &'static [Name] {
-        run(
-            self.names,
-            Name::new(name.as_bytes(), kind, 0, 0).hash,
-            |name| name.hash,
-        )
+        let wanted = Name::new(name.as_bytes(), kind, StringId(0), DieId(0));
+        run(self.names, wanted.hash, |name| name.hash)
     }
 
     /// Entries of a kind, among which are all whose name starts so.
@@ -162,12 +164,12 @@ impl Index {
         run(self.names, bits, |name| name.hash >> left)
     }
 
-    pub fn instances(&self, origin: u32) -> &'static [Instance] {
+    pub fn instances(&self, origin: DieId) -> &'static [Instance] {
         run(self.instances, origin, |instance| instance.origin)
     }
 
     /// The function that has code at an address.
-    pub fn function_at(&self, address: u64) -> Option<u32> {
+    pub fn function_at(&self, address: u64) -> Option<DieId> {
         let code = self.code[..self.code.partition_point(|code| code.start <= address)].last()?;
         let mut same_start = run(self.code, code.start, |code| code.start).iter();
         same_start

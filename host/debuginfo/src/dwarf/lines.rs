@@ -78,7 +78,7 @@ impl<'a> Die<'a> {
     pub fn build_folder(self) -> std::path::PathBuf {
         let of_first_unit = || {
             let mut units = self.debug.index().ok()?.0.units.iter();
-            units.find_map(|unit| self.debug.die(DieId(unit.start)).ok()?.unit().comp_dir)
+            units.find_map(|unit| self.debug.die(unit.start).ok()?.unit().comp_dir)
         };
         let folder = self
             .unit()
@@ -267,7 +267,7 @@ impl Debug {
     pub fn build_folders(&self) -> Result<Vec<std::path::PathBuf>> {
         let mut found = std::collections::BTreeSet::new();
         for unit in self.index()?.0.units {
-            found.insert(self.die(DieId(unit.start))?.build_folder());
+            found.insert(self.die(unit.start)?.build_folder());
         }
         Ok(found.into_iter().collect())
     }
@@ -323,7 +323,7 @@ impl Debug {
                 .0
                 .units
                 .iter()
-                .filter(|unit| (part.base..end).contains(&unit.start))
+                .filter(|unit| (part.base..end).contains(&unit.start.0))
             {
                 let Some(header) = tables.get(unit.lines as usize..).and_then(table_header) else {
                     continue;
@@ -331,7 +331,7 @@ impl Debug {
                 if needles.as_ref().is_none_or(|needles| {
                     needles.iter().any(|needle| needle.find(header).is_some())
                 }) {
-                    found.push(DieId(unit.start));
+                    found.push(unit.start);
                 }
             }
         }

@@ -20,7 +20,7 @@ use rayon::prelude::*;
 
 pub(crate) use die::{Die, DieId};
 pub(crate) use function::Instance;
-use index::Index;
+use index::{Index, StringId};
 pub use lines::SourceLine;
 pub(crate) use lines::{Extent, Row};
 pub(crate) use outline::Language;
@@ -136,14 +136,13 @@ impl Sections {
         Ok(Self { parts })
     }
 
-    /// The string at an offset in the common numbering.
-    fn text(&self, offset: u32) -> Result<&'static [u8]> {
-        let rest = self.bytes_from(offset);
+    fn text(&self, id: StringId) -> Result<&'static [u8]> {
+        let rest = self.bytes_from(id);
         let end = memchr::memchr(0, rest).context("a name is outside its section")?;
         Ok(&rest[..end])
     }
 
-    fn bytes_from(&self, offset: u32) -> &'static [u8] {
+    fn bytes_from(&self, StringId(offset): StringId) -> &'static [u8] {
         let parts = || self.parts.iter().rev();
         let strings = parts().map(|part| (part.strings, part.dwarf.debug_str.reader().slice()));
         let mut runs = strings.chain(parts().map(|part| (part.base, part.info())));
@@ -242,10 +241,10 @@ impl Debug {
         let (index, units) = self.index()?;
         let at = index
             .units
-            .partition_point(|unit| unit.start <= id.0)
+            .partition_point(|unit| unit.start <= id)
             .checked_sub(1)
             .context("an entry is in no unit")?;
-        let start = index.units[at].start;
+        let start = index.units[at].start.0;
         let unit = try_once(&units[at], || {
             let part = self
                 .sections()?
@@ -300,11 +299,11 @@ impl Debug {
         let mut found = Vec::new();
         for candidate in self.index()?.0.candidates(kind, name) {
             if self.sections()?.text(candidate.text)? == name.as_bytes() {
-                found.push(DieId(candidate.die));
+                found.push(candidate.die);
             }
         }
         if kind == Named::Variable {
-            for id in self.index()?.0.unnamed.iter().copied().map(DieId) {
+            for id in self.index()?.0.unnamed.iter().copied() {
                 if self.die(id)?.name()? == Some(name) {
                     found.push(id);
                 }

@@ -48,7 +48,7 @@ impl Debug {
         add: impl Fn(Die, &mut Vec<T>) -> Result<()> + Sync,
     ) -> Result<Vec<T>> {
         let in_unit = |unit: &UnitStart| {
-            let (unit, mut found) = (self.die(DieId(unit.start))?.root(), Vec::new());
+            let (unit, mut found) = (self.die(unit.start)?.root(), Vec::new());
             if !matches!(
                 unit.language()?,
                 Language::C | Language::Assembly | Language::Go

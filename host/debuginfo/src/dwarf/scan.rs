@@ -8,8 +8,8 @@ use gimli::{Reader as _, Section as _, UnitHeader, constants as dw};
 use rayon::prelude::*;
 
 use super::abbreviations::{Entry, Programs, Raw, Role, Slot};
-use super::index::{Code, Instance, Name, Tables, UnitStart};
-use super::{Named, Part, Reader, Sections};
+use super::index::{Code, Instance, Name, StringId, Tables, UnitStart};
+use super::{DieId, Named, Part, Reader, Sections};
 
 /// Small enough to share the work evenly and to keep little mapped at a time.
 const BATCH_BYTES: usize = 4 << 20;
@@ -107,7 +107,7 @@ impl Worker {
             .get(Slot::LineTable)
             .map_or(u32::MAX, |raw| raw.value as u32);
         self.tables.units.push(UnitStart {
-            start: unit.start,
+            start: DieId(unit.start),
             lines,
         });
         if !has_root || unit.root.role != Role::Unit {
@@ -129,7 +129,7 @@ impl Worker {
                 }
                 continue;
             }
-            let die = unit.start + offset as u32;
+            let die = DieId(unit.start + offset as u32);
             let descend = match entry.role {
                 Role::Other | Role::Declaration | Role::Unit => false,
                 _ if depth > ignored => false,
@@ -147,12 +147,14 @@ impl Worker {
             if descend && entry.role == Role::Function {
                 function = function.min(depth);
             } else if !descend {
-                if let Some(sibling) = entry.get(Slot::Sibling).and_then(|raw| unit.reference(raw))
+                if let Some(DieId(sibling)) =
+                    entry.get(Slot::Sibling).and_then(|raw| unit.reference(raw))
                 {
                     let position = unit.start + (length - input.len()) as u32;
                     ensure!(
                         sibling >= position,
-                        "entry {die:#x} has a sibling before it"
+                        "entry {:#x} has a sibling before it",
+                        die.0
                     );
                     input.skip((sibling - position) as usize)?;
                     continue;
@@ -165,7 +167,7 @@ impl Worker {
     }
 
     /// Notes a function or an inlined copy. True if it may have code, and so inlined copies within.
-    fn function(&mut self, unit: &UnitScan, entry: &Entry, die: u32) -> Result<bool> {
+    fn function(&mut self, unit: &UnitScan, entry: &Entry, die: DieId) -> Result<bool> {
         if let Some(origin) = entry.get(Slot::Origin).and_then(|raw| unit.reference(raw)) {
             self.tables.instances.push(Instance { origin, die });
         } else if let Some(raw) = entry.get(Slot::Name) {
@@ -203,14 +205,14 @@ impl Worker {
         Ok(true)
     }
 
-    fn variable(&mut self, unit: &UnitScan, entry: &Entry, die: u32) -> Result<()> {
+    fn variable(&mut self, unit: &UnitScan, entry: &Entry, die: DieId) -> Result<()> {
         if let Some(raw) = entry.get(Slot::Name) {
             self.tables
                 .names
                 .push(unit.name(unit.text(raw)?, Named::Variable, die)?);
         } else if let Some(origin) = entry.get(Slot::Origin).and_then(|raw| unit.reference(raw)) {
             // The name is on a declaration. In this unit it is quick to get; elsewhere it needs the index.
-            let offset = gimli::UnitOffset(origin.wrapping_sub(unit.start) as usize);
+            let offset = gimli::UnitOffset(origin.0.wrapping_sub(unit.start) as usize);
             if !offset.is_in_bounds(unit.header) {
                 self.tables.unnamed.push(die);
                 return Ok(());
@@ -231,7 +233,7 @@ impl Worker {
         &mut self,
         unit: &UnitScan,
         entry: &Entry,
-        die: u32,
+        die: DieId,
         kind: Named,
     ) -> Result<()> {
         let Some(raw) = entry.get(Slot::Name) else {
@@ -242,7 +244,7 @@ impl Worker {
         let identity = if raw.form == dw::DW_FORM_string || unit.is_module {
             1 << 32 | u64::from(unit.name(text, kind, die)?.hash)
         } else {
-            text.into()
+            text.0.into()
         };
         let word = |slot| u128::from(entry.number(slot) as u32);
         let key = u128::from(identity << 8 | kind as u64) << 64
@@ -266,7 +268,7 @@ struct UnitScan<'a> {
 }
 
 impl UnitScan<'_> {
-    fn reference(&self, raw: Raw) -> Option<u32> {
+    fn reference(&self, raw: Raw) -> Option<DieId> {
         let base = match raw.form {
             dw::DW_FORM_ref_addr => self.part.base,
             dw::DW_FORM_GNU_ref_alt | dw::DW_FORM_ref_sup4 | dw::DW_FORM_ref_sup8 => {
@@ -275,11 +277,10 @@ impl UnitScan<'_> {
             dw::DW_FORM_ref_sig8 => return None,
             _ => self.start,
         };
-        base.checked_add(raw.value.try_into().ok()?)
+        base.checked_add(raw.value.try_into().ok()?).map(DieId)
     }
 
-    /// Where a string is, in the numbering of [`Sections::text`].
-    fn text(&self, raw: Raw) -> Result<u32> {
+    fn text(&self, raw: Raw) -> Result<StringId> {
         let offset = match raw.form {
             dw::DW_FORM_strp => u64::from(self.part.strings) + raw.value,
             dw::DW_FORM_string => {
@@ -305,10 +306,10 @@ impl UnitScan<'_> {
                 u64::from(self.part.strings) + offset.0 as u64
             }
         };
-        Ok(offset.try_into()?)
+        Ok(StringId(offset.try_into()?))
     }
 
-    fn name(&self, text: u32, kind: Named, die: u32) -> Result<Name> {
+    fn name(&self, text: StringId, kind: Named, die: DieId) -> Result<Name> {
         Ok(Name::new(self.sections.text(text)?, kind, text, die))
     }
 

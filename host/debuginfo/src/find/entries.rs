@@ -8,7 +8,7 @@ use probebox_glob::Glob;
 use rayon::prelude::*;
 
 use super::passes::points;
-use super::{Names, Search, Spot, copies};
+use super::{Names, Search, copies};
 use crate::demangle::{Parts, is_mangled};
 use crate::dwarf::{Debug, Die, DieId, Named};
 use crate::image::{Image, Origin};
@@ -194,35 +194,28 @@ impl Search<'_> {
                     let Some(symbol) = image.symbols.containing(pc).filter(|_| is_own) else {
                         continue;
                     };
-                    let spot = Spot {
-                        aliases,
-                        kind: SiteKind::Inline,
-                        pc,
-                        copy: Some(instance.die.id()),
-                        // A duplicate has no entry view, so the line stands in for that.
-                        line: (pc != instance.entry)
-                            .then(|| definition.source())
-                            .transpose()?
-                            .flatten()
-                            .map(|it| it.line),
-                        objection,
-                        ..Spot::entry(function, symbol)
-                    };
-                    sites.push(self.target.site(image, symbol, spot)?);
+                    let mut code = Code::at(image, symbol, pc);
+                    code.die = Some(instance.die.id());
+                    // A duplicate has no entry view, so the line stands in for that.
+                    if pc != instance.entry {
+                        code.line = definition.source()?.map(|it| it.line);
+                    }
+                    let (kind, names) = (SiteKind::Inline, (&**function, &**aliases));
+                    sites.push(self.target.site(code, symbol, kind, names, objection)?);
                 }
                 continue;
             }
-            let spot = if image.is_program()
-                && (is_mangled(symbol.name) || Parts::of(symbol.name).is_old_version())
+            // Such a symbol says for itself whether it is wanted.
+            let is_judged = image.is_program()
+                && (is_mangled(symbol.name) || Parts::of(symbol.name).is_old_version());
+            if !is_judged && !symbol.is_fragment() && instance.entry - symbol.address < MAX_PADDING
             {
-                // Such a symbol says for itself whether it is wanted.
-                continue;
-            } else if !symbol.is_fragment() && instance.entry - symbol.address < MAX_PADDING {
-                Spot::entry(function, symbol)
-            } else {
-                continue;
-            };
-            sites.push(self.target.site(image, symbol, spot)?);
+                let (code, kind) = (Code::at(image, symbol, symbol.entry()), symbol.kind());
+                sites.push(
+                    self.target
+                        .site(code, symbol, kind, (function, &[]), None)?,
+                );
+            }
         }
         Ok(sites)
     }
@@ -296,12 +289,9 @@ impl Search<'_> {
         }
         let site = |symbol: &Symbol| {
             let function = symbol.function();
-            let spot = Spot {
-                kind: SiteKind::Offset,
-                pc: symbol.address + offset,
-                ..Spot::entry(&function, symbol)
-            };
-            self.target.site(image, symbol, spot)
+            let code = Code::at(image, symbol, symbol.address + offset);
+            self.target
+                .site(code, symbol, SiteKind::Offset, (&function, &[]), None)
         };
         let fits = |symbol: &&Symbol| {
             symbol

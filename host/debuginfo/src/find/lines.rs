@@ -10,11 +10,12 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::passes::{self, Passes};
-use super::{Names, Search, Spot, copies};
+use super::{Names, Search, copies};
 use crate::dwarf::{Debug, Die, DieId, Extent};
 use crate::image::Image;
 use crate::place::{Point, What};
 use crate::program::thunks;
+use crate::site::Code;
 use crate::symbols::Symbol;
 use crate::{Query, Site, SiteKind, Target};
 
@@ -180,16 +181,10 @@ impl Search<'_> {
                 let Some(symbol) = image.symbols.containing(pc) else {
                     continue;
                 };
-                let spot = Spot {
-                    function,
-                    aliases,
-                    kind: SiteKind::Line,
-                    pc,
-                    copy,
-                    line: Some(line),
-                    objection,
-                };
-                sites.push(self.target.site(image, symbol, spot)?);
+                let mut code = Code::at(image, symbol, pc);
+                (code.die, code.line) = (copy, Some(line));
+                let (kind, names) = (SiteKind::Line, (&**function, &**aliases));
+                sites.push(self.target.site(code, symbol, kind, names, objection)?);
             }
         }
         Ok((sites, last))

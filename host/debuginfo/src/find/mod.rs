@@ -109,25 +109,25 @@ impl Target {
 
     /// The site at the start of a symbol, under that symbol's name.
     fn entry_site(&self, image: &Arc<Image>, symbol: &Symbol) -> Result<Site> {
-        self.site(image, symbol, Spot::entry(&symbol.function(), symbol))
+        let code = Code::at(image, symbol, symbol.entry());
+        self.site(code, symbol, symbol.kind(), (&symbol.function(), &[]), None)
     }
 
-    fn site(&self, image: &Arc<Image>, symbol: &Symbol, spot: Spot) -> Result<Site> {
-        let Spot {
-            function,
-            aliases,
-            kind,
-            pc,
-            copy,
-            line,
-            objection,
-        } = spot;
+    /// The site of `code`, which is in `symbol`. Only an inlined copy takes its `aliases` from here.
+    /// An `objection` says why its hits would not be what it stands for.
+    fn site(
+        &self,
+        mut code: Code,
+        symbol: &Symbol,
+        kind: SiteKind,
+        (function, aliases): (&str, &[String]),
+        objection: Option<&str>,
+    ) -> Result<Site> {
         // Calls from within a ppc64le module never run the instructions before the local entry.
-        let pc = if kind == SiteKind::Offset {
-            pc
-        } else {
-            pc.max(symbol.entry())
-        };
+        if kind != SiteKind::Offset {
+            code.pc = code.pc.max(symbol.entry());
+        }
+        let (image, pc, copy) = (&code.image, code.pc, code.die);
         let at_entry = copy.is_none() && symbol.kind() != SiteKind::Cold && pc == symbol.entry();
         let names = other_names(image, symbol, function);
         let (aliases, container_aliases) = match copy {
@@ -161,14 +161,7 @@ impl Target {
             is_return: false,
             placement,
             handle: 0,
-            code: Some(Code {
-                image: image.clone(),
-                pc,
-                start: symbol.address,
-                at_entry,
-                die: copy,
-                line,
-            }),
+            code: Some(Code { at_entry, ..code }),
         })
     }
 }
@@ -187,34 +180,6 @@ fn other_names(image: &Image, symbol: &Symbol, function: &str) -> Vec<String> {
     names.sort_unstable();
     names.dedup();
     names
-}
-
-/// A point in a symbol, and what it stands for.
-struct Spot<'a> {
-    function: &'a str,
-    /// The other names of an inlined copy.
-    aliases: &'a [String],
-    kind: SiteKind,
-    pc: u64,
-    /// The inlined copy that it is in, if `function` is not the symbol's.
-    copy: Option<DieId>,
-    line: Option<u32>,
-    /// Why its hits would not be what it stands for.
-    objection: Option<&'static str>,
-}
-
-impl<'a> Spot<'a> {
-    fn entry(function: &'a str, symbol: &Symbol) -> Self {
-        Self {
-            function,
-            aliases: &[],
-            kind: symbol.kind(),
-            pc: symbol.entry(),
-            copy: None,
-            line: None,
-            objection: None,
-        }
-    }
 }
 
 impl<'a> Search<'a> {

@@ -15,6 +15,7 @@ use anyhow::Result;
 use probebox_diagnostic::not_found;
 
 use crate::Arch;
+use crate::address::{RuntimeAddress, SectionId};
 use crate::dwarf::Debug;
 use crate::elf::{Elf, Section};
 use crate::error::clauses;
@@ -36,8 +37,8 @@ pub(crate) struct Image {
     /// The indexes of `.debug_frame` and `.eh_frame`.
     frames: [OnceLock<frames::Index>; 2],
     pub loaded: OnceLock<bool>,
-    /// By section: what to add to an image address to get a run-time one.
-    pub slides: Vec<OnceLock<Option<u64>>>,
+    /// By section: where image address 0 would be.
+    pub slides: Vec<OnceLock<Option<RuntimeAddress>>>,
     pub debug: Option<Debug>,
     /// What a kernel frees, whatever the sections are called.
     init: Range<u64>,
@@ -197,7 +198,7 @@ impl Image {
     }
 
     pub fn section_of(&self, symbol: &Symbol) -> &Section {
-        &self.sections[symbol.section as usize]
+        &self.sections[symbol.section.index()]
     }
 
     /// The file's bytes from an image address to the end of its section, not relocated.
@@ -215,8 +216,8 @@ impl Image {
     }
 
     /// Whether an address in a section is freed once the kernel or the module has started.
-    pub fn is_freed(&self, section: u32, address: u64) -> bool {
-        self.sections[section as usize].name.starts_with(".init") || self.init.contains(&address)
+    pub fn is_freed(&self, section: SectionId, address: u64) -> bool {
+        self.sections[section.index()].name.starts_with(".init") || self.init.contains(&address)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::address::{RuntimeAddress, SectionId};
 use crate::image::{Image, Origin};
 use crate::symbols::Symbol;
 use crate::{Arch, FtraceEntry, Placement, Site, SiteKind, Skip, SkipReason, Target};
@@ -17,28 +18,30 @@ impl Target {
     }
 
     /// Where an image address is in the running kernel, unless that is hidden.
-    pub(crate) fn runtime_address(&self, image: &Image, section: u32, address: u64) -> Option<u64> {
+    pub(crate) fn runtime_address(
+        &self,
+        image: &Image,
+        section: SectionId,
+        address: u64,
+    ) -> Option<RuntimeAddress> {
         let live = self.live.as_ref()?;
+        let find_slide = || {
+            let section = &image.sections[section.index()];
+            let (loaded, linked) = match image.is_kernel() {
+                true => (live.text_start()?, image.symbols.label("_stext")?),
+                false => (
+                    live.section_address(&image.name, section.name)?,
+                    section.range.start,
+                ),
+            };
+            Some(RuntimeAddress(loaded.0.wrapping_sub(linked)))
+        };
         let slide = match image.origin {
             Origin::SystemMap | Origin::HiddenKallsyms => return None,
-            Origin::Kallsyms => 0,
-            Origin::File(_) => {
-                (*image.slides[section as usize].get_or_init(|| {
-                    if image.is_kernel() {
-                        return Some(
-                            live.text_start()?
-                                .wrapping_sub(image.symbols.label("_stext")?),
-                        );
-                    }
-                    let section = &image.sections[section as usize];
-                    Some(
-                        live.section_address(&image.name, section.name)?
-                            .wrapping_sub(section.range.start),
-                    )
-                }))?
-            }
+            Origin::Kallsyms => RuntimeAddress(0),
+            Origin::File(_) => (*image.slides[section.index()].get_or_init(find_slide))?,
         };
-        Some(address.wrapping_add(slide))
+        Some(RuntimeAddress(slide.0.wrapping_add(address)))
     }
 
     /// Whether a name, written without its module, can only mean this image's one symbol.
@@ -84,7 +87,9 @@ impl Target {
             && self.tables(image)?.has_ftrace_site(symbol) == Some(true)
         {
             let address = self.runtime_address(image, symbol.section, symbol.address);
-            entry = Some(FtraceEntry { address });
+            entry = Some(FtraceEntry {
+                address: address.map(|it| it.0),
+            });
         }
         let anchor = match image.origin {
             Origin::HiddenKallsyms if image.is_kernel() => self
@@ -109,7 +114,7 @@ impl Target {
                         entry,
                     })
                 }
-                (None, Some(address)) => Ok(Placement::Address(address)),
+                (None, Some(address)) => Ok(Placement::Address(address.0)),
                 (None, None) => Err(Skip::new(
                     SkipReason::Ambiguous,
                     format!(
@@ -146,14 +151,8 @@ impl Target {
             .iter()
             .filter(|other| !image.is_freed(other.section, other.address));
         let distances = kept.filter(is_unique).filter_map(|other| {
-            Some((
-                other.name,
-                address.checked_sub(self.runtime_address(
-                    image,
-                    other.section,
-                    other.address,
-                )?)?,
-            ))
+            let start = self.runtime_address(image, other.section, other.address)?;
+            Some((other.name, address.0.checked_sub(start.0)?))
         });
         distances.min_by_key(|(_, distance)| *distance)
     }

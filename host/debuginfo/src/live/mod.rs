@@ -12,6 +12,7 @@ use object::LittleEndian;
 use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::NoteIterator;
 
+use crate::address::RuntimeAddress;
 use crate::file::{names_in, read_text};
 use crate::kallsyms::Kallsyms;
 use crate::options::Remember;
@@ -27,7 +28,7 @@ pub(crate) struct Live {
     kallsyms: OnceLock<Result<Kallsyms>>,
     module_symbols: OnceLock<Result<Kallsyms>>,
     symbolizer: Mutex<Symbolizer>,
-    text_start: OnceLock<Option<u64>>,
+    text_start: OnceLock<Option<RuntimeAddress>>,
     traceable: OnceLock<Option<String>>,
     blacklist: OnceLock<Option<String>>,
     offset_returns: OnceLock<bool>,
@@ -91,12 +92,12 @@ impl Live {
         listed.as_ref().map_err(|error| anyhow!("{error:#}"))
     }
 
-    pub fn function_at(&self, address: u64) -> Option<SymbolOffset> {
+    pub fn function_at(&self, address: RuntimeAddress) -> Option<SymbolOffset> {
         self.symbolizer.lock().ok()?.function_at(address)
     }
 
     /// The run-time address of `_stext`. It is near the top of kallsyms, which is slow to read whole.
-    pub fn text_start(&self) -> Option<u64> {
+    pub fn text_start(&self) -> Option<RuntimeAddress> {
         *self.text_start.get_or_init(|| {
             let mut lines = BufReader::new(fs::File::open(KALLSYMS).ok()?)
                 .lines()
@@ -123,7 +124,7 @@ impl Live {
     }
 
     /// Where a module's section was loaded, unless addresses are hidden.
-    pub fn section_address(&self, module: &str, section: &str) -> Option<u64> {
+    pub fn section_address(&self, module: &str, section: &str) -> Option<RuntimeAddress> {
         let path = module_folder(module)
             .join("sections")
             .join(Path::new(section).file_name()?);
@@ -136,7 +137,7 @@ impl Live {
         let kept = names.filter(|name| !name.starts_with(".init"));
         kept.filter_map(|name| {
             self.section_address(module, &name)
-                .map(|address| (&*name.leak(), address))
+                .map(|address| (&*name.leak(), address.0))
         })
         .collect()
     }
@@ -221,10 +222,9 @@ fn module_folder(module: &str) -> PathBuf {
     Path::new("/sys/module").join(module)
 }
 
-fn parse_address(digits: &str) -> Option<u64> {
-    u64::from_str_radix(digits, 16)
-        .ok()
-        .filter(|address| *address != 0)
+fn parse_address(digits: &str) -> Option<RuntimeAddress> {
+    let address = u64::from_str_radix(digits, 16).ok()?;
+    (address != 0).then_some(RuntimeAddress(address))
 }
 
 /// Picks one image's names from lines of `NAME` or `NAME [MODULE]`.

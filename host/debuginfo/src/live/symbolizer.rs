@@ -7,6 +7,7 @@ use probebox_system::LoadedModules;
 
 use super::KALLSYMS;
 use crate::SymbolOffset;
+use crate::address::RuntimeAddress;
 use crate::file::read_text;
 use crate::kallsyms::Line;
 use crate::symbols::is_noise;
@@ -27,7 +28,7 @@ pub(super) struct Symbolizer {
 }
 
 impl Symbolizer {
-    pub fn function_at(&mut self, address: u64) -> Option<SymbolOffset> {
+    pub fn function_at(&mut self, RuntimeAddress(address): RuntimeAddress) -> Option<SymbolOffset> {
         if self
             .checked
             .is_none_or(|at| at.elapsed() > CHECK_MODULES_EVERY)

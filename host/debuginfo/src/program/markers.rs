@@ -39,7 +39,7 @@ impl Program {
             (&mut placement, marker.semaphore)
         {
             match self.semaphore_offset(address) {
-                Ok(offset) => *semaphore = Some(offset),
+                Ok(offset) => *semaphore = Some(offset.0),
                 Err(why) => placement = Err(Skip::new(SkipReason::Ambiguous, why)),
             }
         }

@@ -22,6 +22,7 @@ use probebox_diagnostic::{Diagnostic, failed};
 
 pub use linking::Linking;
 
+use crate::address::FileOffset;
 use crate::dwarf::Debug;
 use crate::elf::{Elf, damaged};
 use crate::image::{Image, Origin};
@@ -134,18 +135,18 @@ impl Program {
     }
 
     /// Where in the file the code at an address is.
-    pub fn file_offset(&self, address: u64) -> Option<u64> {
+    fn file_offset(&self, address: u64) -> Option<FileOffset> {
         let segment = self.segment(address, elf::PF_X)?;
-        Some(address - segment.address + segment.offset)
+        Some(FileOffset(address - segment.address + segment.offset))
     }
 
     /// An address in the code, less its offset in the file.
     pub fn bias(&self, address: u64) -> Option<u64> {
-        Some(address.wrapping_sub(self.file_offset(address)?))
+        Some(address.wrapping_sub(self.file_offset(address)?.0))
     }
 
     /// The address of the code at an offset in the file.
-    pub fn address_at(&self, offset: u64) -> Option<u64> {
+    pub fn address_at(&self, FileOffset(offset): FileOffset) -> Option<u64> {
         let code = self.segments.iter().find(|segment| {
             segment.flags & elf::PF_X != 0
                 && offset.wrapping_sub(segment.offset) < segment.bytes.len() as u64
@@ -156,7 +157,7 @@ impl Program {
     /// The file offset of a marker's semaphore, if the kernel would find it by that.
     ///
     /// It takes the first writable mapping of that page of the file, and lld may map a page twice.
-    fn semaphore_offset(&self, address: u64) -> Result<u64, &'static str> {
+    fn semaphore_offset(&self, address: u64) -> Result<FileOffset, &'static str> {
         let segment = self
             .segment(address, elf::PF_W)
             .filter(|_| address.is_multiple_of(2))
@@ -173,7 +174,7 @@ impl Program {
                 "the page of its semaphore is mapped twice, and the kernel would set the wrong copy; \
                  link with `-z separate-loadable-segments`",
             ),
-            false => Ok(offset),
+            false => Ok(FileOffset(offset)),
         }
     }
 }

@@ -35,7 +35,11 @@ impl Program {
     pub(super) fn place(&self, pc: Result<u64, &'static str>) -> Result<Placement, Skip> {
         let offset = pc.and_then(|pc| self.file_offset(pc).ok_or(NO_CODE));
         Ok(Placement::File {
-            offsets: vec![offset.map_err(|why| Skip::new(SkipReason::Instruction, why))?],
+            offsets: vec![
+                offset
+                    .map_err(|why| Skip::new(SkipReason::Instruction, why))?
+                    .0,
+            ],
             semaphore: None,
             entry: None,
         })

@@ -48,12 +48,12 @@ impl Program {
                     "it shares a return instruction with another function, and its entry cannot be probed to tell them apart: {why}"
                 )));
             }
-            entry => entry.and_then(|pc| self.file_offset(pc.ok()?)),
+            entry => entry.and_then(|pc| Some(self.file_offset(pc.ok()?)?.0)),
         };
         let offsets = exits
             .addresses
             .iter()
-            .filter_map(|pc| self.file_offset(*pc));
+            .filter_map(|pc| Some(self.file_offset(*pc)?.0));
         Ok(Ok(Placement::File {
             offsets: offsets.collect(),
             semaphore: None,

@@ -6,6 +6,7 @@ use object::{Object, ObjectSymbol, SymbolFlags, elf};
 
 use super::{Program, extent, file, indirect};
 use crate::SiteKind;
+use crate::address::SectionId;
 use crate::demangle::Parts;
 use crate::elf::{Elf, damaged};
 use crate::symbols::{Flavour, Symbol, Symbols, is_noise, mini_debug_info};
@@ -107,12 +108,12 @@ fn add(
 }
 
 /// Some linkers give symbols to the stubs that call other files, and those are no functions.
-pub(super) fn section_at(binary: &Elf, address: u64, is_code: bool) -> Option<u32> {
+pub(super) fn section_at(binary: &Elf, address: u64, is_code: bool) -> Option<SectionId> {
     let at = binary.sections.iter().position(|section| {
         section.range.contains(&address)
             && (!is_code || section.executable && !section.name.contains("plt"))
     });
-    at.map(|at| at as u32)
+    at.map(|at| SectionId(at as u32))
 }
 
 /// Among the names of one address, the one that people call comes first.

@@ -14,6 +14,7 @@ use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use probebox_system::LoadedModules;
 
+use crate::address::RuntimeAddress;
 use crate::dwarf::Cached;
 use crate::elf::Elf;
 use crate::image::Image;
@@ -136,7 +137,9 @@ impl Target {
 
     /// The function of the running kernel that holds an address. `None` while addresses are hidden.
     pub fn symbolize(&self, runtime_address: u64) -> Option<SymbolOffset> {
-        self.live.as_ref()?.function_at(runtime_address)
+        self.live
+            .as_ref()?
+            .function_at(RuntimeAddress(runtime_address))
     }
 
     /// Whether the kernel was built with an option. False if its configuration is not installed.

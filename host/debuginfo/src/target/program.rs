@@ -10,6 +10,7 @@ use gimli::{RegisterRule, X86_64};
 use probebox_diagnostic::failed;
 use serde::{Deserialize, Serialize};
 
+use crate::address::FileOffset;
 use crate::elf::Elf;
 use crate::file::Contents;
 use crate::image::Image;
@@ -87,7 +88,7 @@ impl Target {
 
     fn code_at(&self, file_offset: u64) -> Option<(&Image, u64)> {
         let program = self.program.as_ref()?;
-        Some((&program.image, program.address_at(file_offset)?))
+        Some((&program.image, program.address_at(FileOffset(file_offset))?))
     }
 
     /// The function of a program that holds an offset in its file.

@@ -35,6 +35,10 @@ mod kind {
     pub const ENUM64: u32 = 19;
 }
 
+/// A type's number. 0 is `void`.
+#[derive(Clone, Copy)]
+pub(crate) struct BtfId(u32);
+
 /// The types of the kernel, or those that a module adds to a base.
 pub(crate) struct Btf {
     path: PathBuf,
@@ -187,8 +191,12 @@ impl Btf {
     }
 
     /// Whether a type is one that a module adds to the kernel's.
-    pub(super) fn is_modules(&self, id: u32) -> bool {
+    pub(super) fn is_modules(&self, BtfId(id): BtfId) -> bool {
         self.base.is_some() && id >= self.first_id()
+    }
+
+    pub(super) fn ty(&self, id: u32) -> Type<'_> {
+        Type::Btf(self, BtfId(id))
     }
 
     fn own_record(&self, index: u32) -> Option<Record<'_>> {
@@ -229,14 +237,14 @@ impl Btf {
         Ok((!text.is_empty()).then_some(text))
     }
 
-    pub(super) fn node(&self, id: u32) -> Result<Node<'_>> {
+    pub(super) fn node(&self, BtfId(id): BtfId) -> Result<Node<'_>> {
         if id == 0 {
             return Ok(Node::Void);
         }
         let record = self.record(id)?;
         let own_name = self.name(record.name)?;
         let (name, bytes) = (own_name.unwrap_or("?"), u64::from(record.operand));
-        let inner = Type::Btf(self, record.operand);
+        let inner = self.ty(record.operand);
         let outlined = id < self.first_id() && self.base.as_ref().is_some_and(|base| base.outline);
         let aggregate = |tag, bytes: Option<u64>| Node::Record {
             tag,
@@ -249,7 +257,7 @@ impl Btf {
             kind::INT => integer_node(name, bytes, tail(0) >> 24 & 1 != 0),
             kind::PTR => Node::Pointer(inner),
             kind::ARRAY => Node::Array {
-                item: Type::Btf(self, tail(0)),
+                item: self.ty(tail(0)),
                 count: tail(2).into(),
             },
             kind::STRUCT => aggregate(Tag::Struct, Some(bytes)),
@@ -272,7 +280,7 @@ impl Btf {
         })
     }
 
-    pub(super) fn fields(&self, id: u32) -> Result<Vec<Field<'_>>> {
+    pub(super) fn fields(&self, BtfId(id): BtfId) -> Result<Vec<Field<'_>>> {
         let record = self.record(id)?;
         let field = |[name, ty, place]: [u32; 3]| {
             let (offset, bits) = if record.flag {
@@ -282,7 +290,7 @@ impl Btf {
             };
             Ok(Field {
                 name: self.name(name)?,
-                ty: Type::Btf(self, ty),
+                ty: self.ty(ty),
                 bit_offset: offset.into(),
                 bits: (bits != 0).then_some(bits),
             })
@@ -290,7 +298,7 @@ impl Btf {
         record.items().map(field).collect()
     }
 
-    pub(super) fn cases(&self, id: u32) -> Result<Vec<(u64, &str)>> {
+    pub(super) fn cases(&self, BtfId(id): BtfId) -> Result<Vec<(u64, &str)>> {
         let record = self.record(id)?;
         let case = |name, value| Ok((value, self.name(name)?.unwrap_or("?")));
         if record.kind == kind::ENUM64 {
@@ -335,7 +343,7 @@ impl Btf {
     pub fn types(&self, tag: Tag, name: &str) -> Vec<Type<'_>> {
         self.lookup(kinds(tag), name)
             .filter(|(_, record)| tag != Tag::Enum || !record.tail.is_empty())
-            .map(|(id, _)| Type::Btf(self, id))
+            .map(|(id, _)| self.ty(id))
             .collect()
     }
 
@@ -352,10 +360,7 @@ impl Btf {
     pub fn variable(&self, name: &str) -> Option<Type<'_>> {
         let mut found = self.lookup(&[kind::VAR], name);
         let (_, record) = found.next()?;
-        found
-            .next()
-            .is_none()
-            .then_some(Type::Btf(self, record.operand))
+        found.next().is_none().then_some(self.ty(record.operand))
     }
 
     /// The names of the functions listed around one, itself included.
@@ -407,10 +412,10 @@ impl Btf {
         }
         // A last parameter of type void stands for `...`.
         let named = prototype.items().filter(|&[_, ty]| ty != 0);
-        let parameters = named.map(|[name, ty]| Ok((self.name(name)?, Type::Btf(self, ty))));
+        let parameters = named.map(|[name, ty]| Ok((self.name(name)?, self.ty(ty))));
         Ok(Some(Signature {
             parameters: parameters.collect::<Result<_>>()?,
-            result: Type::Btf(self, prototype.operand),
+            result: self.ty(prototype.operand),
         }))
     }
 }
@@ -471,7 +476,7 @@ mod tests {
     #[test]
     fn a_count_has_24_bits() {
         let btf = parse(file(20, [0, 0], 0, 70_000, true)).unwrap();
-        assert_eq!(btf.cases(2).unwrap().len(), 70_000);
+        assert_eq!(btf.cases(BtfId(2)).unwrap().len(), 70_000);
     }
 
     proptest! {
@@ -483,7 +488,7 @@ mod tests {
         ) {
             let btf = parse(file(newer, sizes, items, 2, true)).unwrap();
             prop_assert_eq!(btf.types(Tag::Enum, "e").len(), 1);
-            prop_assert_eq!(btf.cases(2).unwrap(), [(0, "e"), (1, "e")]);
+            prop_assert_eq!(btf.cases(BtfId(2)).unwrap(), [(0, "e"), (1, "e")]);
             prop_assert!(parse(file(newer, sizes, items, 2, false)).is_err());
         }
     }

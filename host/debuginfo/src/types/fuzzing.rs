@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Btf, Tag, Type};
+use super::{Btf, Tag};
 
 const WORD: u8 = 8;
 const IDS: u32 = 48;
@@ -30,7 +30,7 @@ fn examine(btf: &Btf) {
             btf.signature(name),
         );
     }
-    for ty in (0..IDS).map(|id| Type::Btf(btf, id)) {
+    for ty in (0..IDS).map(|id| btf.ty(id)) {
         let _ = (ty.name(), ty.size(WORD), ty.members(), ty.cases());
         let _ = ty.is_plain(WORD);
         let _ = ty.survey(32..96, "", WORD, &mut Default::default());

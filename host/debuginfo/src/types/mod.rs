@@ -31,7 +31,7 @@ const MAX_DEPTH: usize = 64;
 #[derive(Clone)]
 pub(crate) enum Type<'a> {
     Dwarf(Die<'a>),
-    Btf(&'a Btf, u32),
+    Btf(&'a Btf, btf::BtfId),
     /// One that no file holds, such as the type of `&x`.
     Made(Rc<Node<'a>>),
 }

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::Base;
 use super::storage::{Available, Storage, Word};
 use crate::Target;
+use crate::address::SectionId;
 use crate::image::{Image, Origin};
 use crate::symbols::Symbol;
 
@@ -47,7 +48,7 @@ pub(super) fn address_of_data(
     {
         return unavailable("each CPU has its own copy");
     }
-    let section = section as u32;
+    let section = SectionId(section as u32);
     if image.is_freed(section, address) {
         return unavailable("it is freed after start-up");
     }
@@ -76,6 +77,6 @@ pub(super) fn address_of_data(
     }
     let runtime = target.runtime_address(image, section, address);
     Ok(runtime
-        .map(|address| Base::Address(address).into())
+        .map(|address| Base::Address(address.0).into())
         .ok_or_else(|| "its name is not unique, and its address is not known".to_owned()))
 }

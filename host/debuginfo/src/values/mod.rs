@@ -36,7 +36,6 @@ pub use value::{Access, AddressRisk, Member, TypedValue, Use, ValueFormat, Varia
 use check::Checker;
 use expression::{Expression, Root};
 use object::{Object, ObjectKind};
-use present::Shown;
 use scope::{Local, Scope};
 use spec::Subject;
 use storage::Storage;
@@ -190,28 +189,8 @@ fn comm(spec: &ValueSpec) -> TypedValue {
         shape: FetchType::TEXT,
         addend: 0,
     };
-    let shown = Shown {
-        access: Ok(access),
-        format: ValueFormat::Text,
-        address: AddressRisk::None,
-    };
-    value(spec.name(), "char[16]".into(), shown, Vec::new())
-}
-
-fn value(name: &str, type_name: String, shown: Shown, uses: Vec<Use>) -> TypedValue {
-    let Shown {
-        access,
-        format,
-        address,
-    } = shown;
-    TypedValue {
-        name: name.into(),
-        type_name,
-        access,
-        format,
-        address,
-        uses,
-    }
+    let value = TypedValue::new(Ok(access), ValueFormat::Text, AddressRisk::None);
+    value.named(spec.name(), "char[16]".into(), Vec::new())
 }
 
 fn one<'a>(
@@ -227,12 +206,8 @@ fn one<'a>(
     if *expression == Expression::Root(Root::Retval) && object.kind == ObjectKind::Untyped && !sized
     {
         let why = "the type of the result is not known; give one, as in `$retval:s32`";
-        return Ok(value(
-            spec.name(),
-            "?".into(),
-            Shown::unavailable(why),
-            vec![Use::Variable],
-        ));
+        let value = TypedValue::unavailable(why);
+        return Ok(value.named(spec.name(), "?".into(), vec![Use::Variable]));
     }
     if spec.user {
         checker.note(Use::UserMemory);
@@ -259,8 +234,8 @@ fn one<'a>(
         }
     }
     let type_name = object.ty.name()?;
-    let shown = checker.present(object, view)?;
-    Ok(value(spec.name(), type_name, shown, checker.uses))
+    let value = checker.present(object, view)?;
+    Ok(value.named(spec.name(), type_name, checker.uses))
 }
 
 fn several(scope: &Scope, only_parameters: bool) -> Result<Vec<TypedValue>> {
@@ -272,15 +247,15 @@ fn several(scope: &Scope, only_parameters: bool) -> Result<Vec<TypedValue>> {
         let mut checker = Checker::new(scope);
         let object = checker.local(local)?;
         let type_name = object.ty.name()?;
-        let shown = match checker.present(object, None) {
+        let value = match checker.present(object, None) {
             Err(error) if Invalid.is(&error) => {
                 let Diagnostic { message, help, .. } = error.downcast()?;
                 let advice = help.iter().map(|(Help::Advice(it) | Help::Command(it))| it);
-                Shown::unavailable(message + &clauses(advice))
+                TypedValue::unavailable(message + &clauses(advice))
             }
-            shown => shown?,
+            value => value?,
         };
-        values.push(value(&local.name, type_name, shown, checker.uses));
+        values.push(value.named(&local.name, type_name, checker.uses));
     }
     Ok(values)
 }

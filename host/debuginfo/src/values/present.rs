@@ -5,30 +5,14 @@ use probebox_diagnostic::invalid;
 
 use super::check::{Checker, is_text};
 use super::object::{Object, ObjectKind, Overlay};
-use super::storage::{Available, Storage};
+use super::storage::Storage;
 use super::view::{MAX_ITEMS, Radix, View, ViewKind};
-use super::{Access, AddressRisk, FetchType, Use, ValueFormat};
+use super::{AddressRisk, FetchType, TypedValue, Use, ValueFormat};
 use crate::SiteKind;
 use crate::types::{Node, Type};
 
 /// The longest string that the kernel fetches.
 const MAX_STRING: i64 = 4096;
-
-pub(super) struct Shown {
-    pub access: Available<Access>,
-    pub format: ValueFormat,
-    pub address: AddressRisk,
-}
-
-impl Shown {
-    pub fn unavailable(why: impl Into<String>) -> Self {
-        Self {
-            access: Err(why.into()),
-            format: ValueFormat::Decimal,
-            address: AddressRisk::None,
-        }
-    }
-}
 
 /// How an integer, an enum or a pointer is read and shown.
 #[derive(Clone)]
@@ -39,10 +23,10 @@ struct Scalar {
 }
 
 impl<'a> Checker<'_, 'a> {
-    pub fn present(&mut self, mut object: Object<'a>, view: Option<View>) -> Result<Shown> {
+    pub fn present(&mut self, mut object: Object<'a>, view: Option<View>) -> Result<TypedValue> {
         object.must_be_an_item()?;
         if matches!(object.ty.peel()?.node, Node::Void) {
-            return Ok(Shown::unavailable("the function returns nothing"));
+            return Ok(TypedValue::unavailable("the function returns nothing"));
         }
         if !matches!(
             view,
@@ -67,7 +51,7 @@ impl<'a> Checker<'_, 'a> {
             (ViewKind::String { .. }, _) if self.scope.catalog.target.program.is_some() => {
                 return match self.terminated_text(object)? {
                     Some(text) => self.string(text, true),
-                    None => Ok(Shown::unavailable(
+                    None => Ok(TypedValue::unavailable(
                         "its text has a length rather than an end, and a probe would read past it",
                     )),
                 };
@@ -137,7 +121,7 @@ impl<'a> Checker<'_, 'a> {
                 );
             }
             (ViewKind::Errno, _) => {
-                return Ok(Shown::unavailable(format!(
+                return Ok(TypedValue::unavailable(format!(
                     "{} cannot hold an errno",
                     object.ty.name()?
                 )));
@@ -206,7 +190,7 @@ impl<'a> Checker<'_, 'a> {
         }))
     }
 
-    fn natural(&mut self, object: Object<'a>, own: Option<Scalar>) -> Result<Shown> {
+    fn natural(&mut self, object: Object<'a>, own: Option<Scalar>) -> Result<TypedValue> {
         match (own, object.ty.peel()?.node) {
             (Some(own), _) if object.kind == ObjectKind::Untyped => self.read(
                 &object,
@@ -228,9 +212,9 @@ impl<'a> Checker<'_, 'a> {
                     .help("add an index, such as `[0]`")
                 ),
             },
-            (None, Node::Other { name, .. }) if self.scope.catalog.target.program.is_some() => {
-                Ok(Shown::unavailable(format!("a probe cannot read a {name}")))
-            }
+            (None, Node::Other { name, .. }) if self.scope.catalog.target.program.is_some() => Ok(
+                TypedValue::unavailable(format!("a probe cannot read a {name}")),
+            ),
             _ => Err(not_scalar(&object.ty)),
         }
     }
@@ -241,7 +225,7 @@ impl<'a> Checker<'_, 'a> {
         mut object: Object<'a>,
         scalar: Scalar,
         count: Option<u8>,
-    ) -> Result<Shown> {
+    ) -> Result<TypedValue> {
         let node = object.ty.peel()?.node;
         let (own, own_count) = match &node {
             Node::Array { item, count } => (self.scalar(item)?, Some(*count)),
@@ -288,39 +272,35 @@ impl<'a> Checker<'_, 'a> {
         Ok(risk)
     }
 
-    fn read(&mut self, object: &Object, scalar: Scalar) -> Result<Shown> {
+    fn read(&mut self, object: &Object, scalar: Scalar) -> Result<TypedValue> {
         let bits = object.bits.unwrap_or(scalar.bytes * 8);
         if !(1..=64).contains(&bits) {
             return Err(not_scalar(&object.ty));
         }
-        Ok(Shown {
-            access: object.storage.integer(object.offset, bits, scalar.signed),
-            format: scalar.format,
-            address: self.expose(object, bits.into(), 1)?,
-        })
+        let access = object.storage.integer(object.offset, bits, scalar.signed);
+        let risk = self.expose(object, bits.into(), 1)?;
+        Ok(TypedValue::new(access, scalar.format, risk))
     }
 
-    fn read_array(&mut self, object: &Object, item: Scalar, count: u8) -> Result<Shown> {
+    fn read_array(&mut self, object: &Object, item: Scalar, count: u8) -> Result<TypedValue> {
         let Scalar {
             bytes,
             signed,
             format,
         } = item;
-        Ok(Shown {
-            access: object.storage.block(
-                object.offset,
-                FetchType::Array {
-                    bytes,
-                    signed,
-                    count,
-                },
-            ),
-            format,
-            address: self.expose(object, i64::from(bytes) * 8, count.into())?,
-        })
+        let access = object.storage.block(
+            object.offset,
+            FetchType::Array {
+                bytes,
+                signed,
+                count,
+            },
+        );
+        let risk = self.expose(object, i64::from(bytes) * 8, count.into())?;
+        Ok(TypedValue::new(access, format, risk))
     }
 
-    fn string(&mut self, mut object: Object<'a>, user: bool) -> Result<Shown> {
+    fn string(&mut self, mut object: Object<'a>, user: bool) -> Result<TypedValue> {
         const NOT_TEXT: &str = "a string that is not one of characters";
         let mut limit = None;
         match object.ty.peel()?.node {
@@ -374,13 +354,10 @@ impl<'a> Checker<'_, 'a> {
             },
             risk => risk,
         };
-        Ok(Shown {
-            access: object
-                .storage
-                .block(object.offset, FetchType::String { limit }),
-            format: ValueFormat::Text,
-            address,
-        })
+        let access = object
+            .storage
+            .block(object.offset, FetchType::String { limit });
+        Ok(TypedValue::new(access, ValueFormat::Text, address))
     }
 
     fn ip_address(
@@ -388,7 +365,7 @@ impl<'a> Checker<'_, 'a> {
         mut object: Object<'a>,
         bytes: u8,
         format: ValueFormat,
-    ) -> Result<Shown> {
+    ) -> Result<TypedValue> {
         if let Node::Pointer(to) = object.ty.peel()?.node {
             self.note(Use::Pointee(to.name()?));
             object = self.follow(&object, to, false)?;

@@ -37,6 +37,32 @@ pub struct TypedValue {
     pub uses: Vec<Use>,
 }
 
+impl TypedValue {
+    pub(super) fn new(
+        access: Result<Access, String>,
+        format: ValueFormat,
+        address: AddressRisk,
+    ) -> Self {
+        Self {
+            name: String::new(),
+            type_name: String::new(),
+            access,
+            format,
+            address,
+            uses: Vec::new(),
+        }
+    }
+
+    pub(super) fn unavailable(why: impl Into<String>) -> Self {
+        Self::new(Err(why.into()), ValueFormat::Decimal, AddressRisk::None)
+    }
+
+    pub(super) fn named(mut self, name: &str, type_name: String, uses: Vec<Use>) -> Self {
+        (self.name, self.type_name, self.uses) = (name.into(), type_name, uses);
+        self
+    }
+}
+
 /// A fetch: take `base`, follow `derefs`, and read `shape` at the last one.
 ///
 /// With no derefs the value is the base itself, cut to `shape`.
