@@ -6,6 +6,7 @@ use object::elf;
 
 /// The processor that a target runs on. All are little-endian.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "the variants are the kernel's own names")]
 pub enum Arch {
     X86_64,
     Arm64,
@@ -14,6 +15,7 @@ pub enum Arch {
 }
 
 impl Arch {
+    /// The name that recipes see.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::X86_64 => "x86_64",

@@ -17,15 +17,15 @@ use crate::{Arch, Site, Target, try_once};
 const LIVE_BTF: &str = "/sys/kernel/btf";
 
 /// The types that code in one image can mean.
-pub(crate) struct Catalog<'t> {
+pub(crate) struct TypeCatalog<'t> {
     pub target: &'t Target,
-    near: Vec<Source<'t>>,
-    others: OnceLock<Vec<Source<'t>>>,
+    near: Vec<TypeSource<'t>>,
+    others: OnceLock<Vec<TypeSource<'t>>>,
     prefers_dwarf: bool,
 }
 
 /// An image that is opened only when it must be: a running kernel's BTF needs none of its files.
-pub(crate) struct Source<'t> {
+pub(crate) struct TypeSource<'t> {
     target: &'t Target,
     name: String,
     image: OnceLock<Arc<Image>>,
@@ -34,11 +34,11 @@ pub(crate) struct Source<'t> {
 impl Target {
     /// Whether the kernel describes its types in BTF.
     pub fn has_btf(&self) -> Result<bool> {
-        Ok(Source::new(self, KERNEL).btf()?.is_some())
+        Ok(TypeSource::new(self, KERNEL).btf()?.is_some())
     }
 }
 
-impl<'t> Source<'t> {
+impl<'t> TypeSource<'t> {
     fn new(target: &'t Target, name: &str) -> Self {
         Self {
             target,
@@ -134,13 +134,13 @@ impl<'t> Source<'t> {
     }
 }
 
-impl<'t> Catalog<'t> {
+impl<'t> TypeCatalog<'t> {
     pub fn named(target: &'t Target, module: &str) -> Self {
         let mut names = vec![module, KERNEL];
         names.dedup_by(|one, next| one == next || target.program.is_some());
         let near = names
             .into_iter()
-            .map(|name| Source::new(target, name))
+            .map(|name| TypeSource::new(target, name))
             .collect();
         Self {
             target,
@@ -176,7 +176,7 @@ impl<'t> Catalog<'t> {
     }
 
     /// The image, and then the kernel if that is another.
-    pub fn near(&self) -> &[Source<'t>] {
+    pub fn near(&self) -> &[TypeSource<'t>] {
         &self.near
     }
 
@@ -200,7 +200,9 @@ impl<'t> Catalog<'t> {
         }
         let others = self.others.get_or_init(|| {
             let names = self.target.searched_modules().into_iter();
-            names.map(|name| Source::new(self.target, &name)).collect()
+            names
+                .map(|name| TypeSource::new(self.target, &name))
+                .collect()
         });
         // Trouble with an unrelated module is no reason to fail here.
         self.only(

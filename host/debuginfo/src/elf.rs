@@ -13,7 +13,7 @@ use object::{
 };
 use probebox_diagnostic::failed;
 
-use crate::file::{Contents, Owners, unpacked_limit};
+use crate::file::{FileBytes, TrustedOwners, unpacked_limit};
 use crate::{Arch, try_once};
 
 /// Where a module's first section goes: above the 0 and 1 with which linkers mark dead code.
@@ -24,7 +24,7 @@ pub(crate) struct Elf {
     pub arch: Arch,
     /// In hex.
     pub build_id: Option<String>,
-    pub contents: Contents,
+    pub contents: FileBytes,
     pub object: object::File<'static>,
     /// By section index.
     pub sections: Vec<Section>,
@@ -42,13 +42,13 @@ pub(crate) struct Section {
 }
 
 impl Elf {
-    pub fn open(path: &Path, owners: Owners) -> Result<Self> {
-        Contents::read(path, owners)
+    pub fn open(path: &Path, owners: TrustedOwners) -> Result<Self> {
+        FileBytes::read(path, owners)
             .and_then(|contents| Self::parse(path, contents))
             .with_context(|| format!("cannot use {}", path.display()))
     }
 
-    pub fn parse(path: &Path, contents: Contents) -> Result<Self> {
+    pub fn parse(path: &Path, contents: FileBytes) -> Result<Self> {
         let bytes = contents.bytes;
         ensure!(
             bytes.starts_with(&elf::ELFMAG),

@@ -16,7 +16,7 @@ use crate::TargetOptions;
 /// A file's contents. They stay for the life of the process, so that names and parsed units can
 /// point into them freely.
 #[derive(Clone, Copy)]
-pub(crate) struct Contents {
+pub(crate) struct FileBytes {
     pub bytes: &'static [u8],
     map: Option<&'static Mmap>,
     /// Changes when the file is rewritten.
@@ -25,12 +25,12 @@ pub(crate) struct Contents {
 
 /// Whose files may be read.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Owners {
+pub(crate) struct TrustedOwners {
     root_only: bool,
     operator: Option<u32>,
 }
 
-impl Owners {
+impl TrustedOwners {
     pub fn new(options: &TargetOptions) -> Self {
         Self {
             root_only: options.root_owned_only,
@@ -51,9 +51,9 @@ impl Owners {
     }
 }
 
-impl Contents {
+impl FileBytes {
     /// Reads a regular file, unpacking it if its name ends in `.xz`, `.zst` or `.gz`.
-    pub fn read(path: &Path, owners: Owners) -> Result<Self> {
+    pub fn read(path: &Path, owners: TrustedOwners) -> Result<Self> {
         let (mut file, metadata) = open_regular(path)?;
         owners.check(&metadata)?;
         let stamp = stamp(&metadata);

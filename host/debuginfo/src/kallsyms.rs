@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use crate::Arch;
 use crate::address::SectionId;
 use crate::elf::Section;
-use crate::namesakes::Namesakes;
+use crate::name_index::NameIndex;
 use crate::symbols::{Flavour, KERNEL, Symbol, Symbols, is_noise};
 
 /// Stands in for hidden addresses, keeping only the order of the list.
@@ -59,7 +59,7 @@ impl<'a> Line<'a> {
 }
 
 pub(crate) struct Kallsyms {
-    by_name: Namesakes,
+    by_name: NameIndex,
     pub lines: Vec<Line<'static>>,
     pub hidden: bool,
 }
@@ -73,7 +73,7 @@ impl Kallsyms {
             .filter(|line| !is_noise(line.name))
             .collect();
         Self {
-            by_name: Namesakes::default(),
+            by_name: NameIndex::default(),
             hidden: lines.iter().all(|line| line.address == 0),
             lines,
         }

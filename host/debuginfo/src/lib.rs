@@ -5,14 +5,16 @@
 //!
 //! The modules form layers. Each uses only those that are listed before it.
 //!
-//! 1. Plain data and syntax: `address`, `arch`, `options`, `error`, `namesakes`, `demangle`, `x86`, `place`, `placement`.
+//! 1. Plain data and syntax: `address`, `arch`, `options`, `error`, `name_index`, `demangle`, `x86`, `place`, `placement`.
 //! 2. Files and the running kernel: `file`, `elf`, `symbols`, `kallsyms`, `live`, `locate`.
-//! 3. Debug formats: `dwarf`, and `types` from DWARF or BTF.
+//! 3. DebugInfo formats: `dwarf`, and `types` from DWARF or BTF.
 //! 4. One kernel, module or program: `image`, a `site` in it, and for a `program` where a uprobe goes.
 //! 5. All of them together: `target`, the `catalog` of its types, and where a `kprobe` goes.
 //! 6. The questions, which are methods of [`Target`]: `values` at a site, and `find` for sites.
 //!
 //! An address that is a bare `u64` is an image address, as `image` explains, unless its comment says otherwise.
+
+#![deny(missing_docs)]
 
 mod address;
 mod arch;
@@ -28,7 +30,7 @@ mod kallsyms;
 mod kprobe;
 mod live;
 mod locate;
-mod namesakes;
+mod name_index;
 mod options;
 mod place;
 mod placement;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 /// How a site relates to its function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum SiteKind {
+    /// The start of the function's own body.
     Entry,
     /// The entry of a specialised copy, such as `f.isra.0`, whose parameters may differ.
     Clone,
@@ -12,15 +13,20 @@ pub enum SiteKind {
     Part,
     /// The start of the unlikely blocks, which are jumped to and never called.
     Cold,
+    /// The start of an inlined copy.
     Inline,
+    /// The start of a statement.
     Line,
+    /// An instruction that was named as `FUNC+N`.
     Offset,
+    /// One of the kernel's static events.
     Tracepoint,
     /// A USDT marker in a program.
     Marker,
 }
 
 impl SiteKind {
+    /// The name in JSON and in the WIT.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Entry => "entry",
@@ -41,20 +47,27 @@ impl SiteKind {
 pub enum Placement {
     /// `offset` bytes past a symbol whose name is unique.
     Code {
+        /// `None` for the kernel itself.
         module: Option<String>,
+        /// The symbol, which need not be the site's function.
         anchor: String,
+        /// In bytes.
         offset: u64,
         /// Present at the entry of a loaded function that has an ftrace site.
         entry: Option<FtraceEntry>,
     },
     /// A run-time address, for code that no unique symbol precedes.
     Address(u64),
+    /// The event `events/GROUP/NAME` in tracefs.
     Tracepoint {
+        /// Such as `sched`.
         group: String,
+        /// Such as `sched_switch`.
         name: String,
     },
     /// Instructions in a program, by their offsets in its file. Only a return has more than one.
     File {
+        /// In ascending order of address.
         offsets: Vec<u64>,
         /// The file offset of a marker's counter of listeners.
         semaphore: Option<u64>,
@@ -79,7 +92,9 @@ pub struct FtraceEntry {
 /// Why a site cannot be probed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Skip {
+    /// For programs to match on.
     pub reason: SkipReason,
+    /// For people to read.
     pub detail: String,
 }
 
@@ -90,14 +105,22 @@ impl Skip {
     }
 }
 
+/// The kinds of [`Skip`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum SkipReason {
+    /// It is on the kernel's kprobe blacklist.
     Blacklisted,
+    /// The function has no ftrace site.
     Notrace,
+    /// The code is freed after start-up.
     Init,
+    /// The code runs only as its module is unloaded.
     Exit,
+    /// The function has no code that is known.
     NoInstance,
+    /// Its return cannot be probed.
     NoReturn,
+    /// A live patch replaces the function.
     Livepatched,
     /// The kernel patches this instruction itself, or cannot step over it.
     Instruction,
@@ -107,6 +130,7 @@ pub enum SkipReason {
 }
 
 impl SkipReason {
+    /// The name in JSON and in the WIT.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Blacklisted => "blacklisted",

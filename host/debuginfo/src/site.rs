@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::dwarf::{Debug, Die, DieId};
+use crate::dwarf::{DebugInfo, Die, DieId};
 use crate::image::Image;
 use crate::symbols::Symbol;
 use crate::{Placement, SiteKind, Skip};
@@ -27,11 +27,15 @@ pub struct Site {
     pub offset: u64,
     /// `vmlinux`, a module's name, or a program's path.
     pub module: String,
+    /// The ELF section, or empty if it has none.
     pub section: String,
     /// The link-time address; in a module, the distance from the section's start. Zero if unknown.
     pub address: u64,
+    /// How it relates to `function`.
     pub kind: SiteKind,
+    /// It fires as the function returns, though `offset` and `address` are those of the entry.
     pub is_return: bool,
+    /// Where the probe goes, or why there can be none.
     pub placement: Result<Placement, Skip>,
     /// For the caller to know the site again by, after it has been through serde. It starts as 0.
     pub handle: u32,
@@ -41,6 +45,7 @@ pub struct Site {
 }
 
 impl Site {
+    /// Whether it takes a uprobe.
     pub fn is_in_program(&self) -> bool {
         self.module.starts_with('/')
     }
@@ -100,7 +105,7 @@ impl Code {
     }
 
     /// The function whose body it is in.
-    pub fn body<'a>(&self, debug: &'a Debug) -> Result<Option<Die<'a>>> {
+    pub fn body<'a>(&self, debug: &'a DebugInfo) -> Result<Option<Die<'a>>> {
         // On arm64 the DWARF of a function starts after the instructions that ftrace patches.
         let symbol = self.image.symbols.containing(self.start);
         let later = [8, 12]
@@ -112,12 +117,12 @@ impl Code {
     }
 
     /// The inlined copy or the body that it stands for.
-    pub fn instance<'a>(&self, debug: &'a Debug) -> Result<Option<Die<'a>>> {
+    pub fn instance<'a>(&self, debug: &'a DebugInfo) -> Result<Option<Die<'a>>> {
         (self.die).map_or_else(|| self.body(debug), |id| debug.die(id).map(Some))
     }
 
     /// Outermost first. At an entry they end with the function entered; elsewhere with its innermost block.
-    pub fn scopes<'a>(&self, debug: &'a Debug) -> Result<Vec<Die<'a>>> {
+    pub fn scopes<'a>(&self, debug: &'a DebugInfo) -> Result<Vec<Die<'a>>> {
         let Some(body) = self.body(debug)? else {
             return Ok(Vec::new());
         };
@@ -132,6 +137,7 @@ impl Code {
 /// The answer to a query.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Found {
+    /// Those that are skipped too.
     pub sites: Vec<Site>,
     /// What the user should know about the answer, such as that inlined copies cannot be seen.
     pub notes: Vec<String>,

@@ -13,7 +13,7 @@ use crate::address::SectionId;
 use crate::demangle::{self, Parts};
 use crate::elf::{Elf, damaged};
 use crate::file::unpack_xz;
-use crate::namesakes::{Namesakes, base_name};
+use crate::name_index::{NameIndex, base_name};
 use crate::{Arch, SiteKind};
 
 /// The name of the kernel's own image, among those of its modules.
@@ -37,7 +37,9 @@ pub(crate) struct Symbol {
 /// A run-time address in terms of symbols.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SymbolOffset {
+    /// The function that holds the address.
     pub symbol: String,
+    /// In bytes from the function's start.
     pub offset: u64,
     /// `vmlinux`, a module's name, or a program's path.
     pub module: String,
@@ -175,8 +177,8 @@ pub(crate) struct Symbols {
     /// The linker's marks, such as `_stext`.
     pub labels: Vec<Symbol>,
     pub data: Vec<Symbol>,
-    by_name: Namesakes,
-    function_names: Namesakes,
+    by_name: NameIndex,
+    function_names: NameIndex,
 }
 
 impl Symbols {

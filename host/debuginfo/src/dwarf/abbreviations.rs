@@ -9,14 +9,14 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 use gimli::{DwAt, DwForm, DwTag, Encoding, Reader as _, constants as dw};
 
-use super::{Named, Reader};
+use super::{DwarfReader, Named};
 use crate::elf::little_endian;
 
 /// Compilers number a unit's abbreviations from 1, and need a few hundred.
 const MAX_CODE: u64 = 1 << 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum DieRole {
     Other,
     Unit,
     /// A namespace or a lexical block: only its children matter.
@@ -30,7 +30,7 @@ pub(super) enum Role {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Slot {
+pub(super) enum Attribute {
     Sibling,
     Name,
     Origin,
@@ -48,66 +48,66 @@ pub(super) enum Slot {
 
 /// An attribute's number, undecoded. For an inline string, its distance from the end of the unit.
 #[derive(Clone, Copy)]
-pub(super) struct Raw {
+pub(super) struct RawValue {
     pub form: DwForm,
     pub value: u64,
 }
 
-pub(super) struct Entry {
-    pub role: Role,
+pub(super) struct ScannedDie {
+    pub role: DieRole,
     pub has_children: bool,
-    present: u16,
-    values: [Raw; Slot::Unwanted as usize + 1],
+    attributes_read: u16,
+    values: [RawValue; Attribute::Unwanted as usize + 1],
 }
 
-impl Entry {
+impl ScannedDie {
     pub fn new() -> Self {
-        let values = [Raw {
+        let values = [RawValue {
             form: dw::DW_FORM_null,
             value: 0,
         }; _];
         Self {
-            role: Role::Other,
+            role: DieRole::Other,
             has_children: false,
-            present: 0,
+            attributes_read: 0,
             values,
         }
     }
 
-    pub fn get(&self, slot: Slot) -> Option<Raw> {
-        (self.present & 1 << slot as u16 != 0).then(|| self.values[slot as usize])
+    pub fn get(&self, attribute: Attribute) -> Option<RawValue> {
+        (self.attributes_read & 1 << attribute as u16 != 0).then(|| self.values[attribute as usize])
     }
 
-    pub fn number(&self, slot: Slot) -> u64 {
-        self.get(slot).map_or(0, |raw| raw.value)
+    pub fn number(&self, attribute: Attribute) -> u64 {
+        self.get(attribute).map_or(0, |raw| raw.value)
     }
 }
 
-struct Step {
+struct PlanStep {
     skip: usize,
     form: DwForm,
     size: Option<u8>,
     constant: u64,
-    slot: Slot,
+    attribute: Attribute,
 }
 
 #[derive(Clone)]
-struct Program {
-    role: Role,
+struct AbbrevPlan {
+    role: DieRole,
     has_children: bool,
-    present: u16,
+    attributes_read: u16,
     steps: Range<usize>,
     tail: usize,
 }
 
 #[derive(Default)]
-pub(super) struct Programs {
-    by_code: Vec<Option<Program>>,
-    steps: Vec<Step>,
+pub(super) struct AbbrevPlans {
+    by_code: Vec<Option<AbbrevPlan>>,
+    steps: Vec<PlanStep>,
 }
 
-impl Programs {
-    pub fn compile(&mut self, mut input: Reader, encoding: Encoding) -> Result<()> {
+impl AbbrevPlans {
+    pub fn compile(&mut self, mut input: DwarfReader, encoding: Encoding) -> Result<()> {
         self.by_code.clear();
         self.steps.clear();
         let mut specs = Vec::new();
@@ -132,30 +132,30 @@ impl Programs {
             }
             let role = role(tag, |wanted| specs.iter().any(|(name, ..)| *name == wanted));
             let first = self.steps.len();
-            let (mut skip, mut present) = (0, 0);
+            let (mut skip, mut attributes_read) = (0, 0);
             for &(name, form, constant) in &specs {
-                let (slot, size) = (slot(role, name), fixed_size(form, encoding));
+                let (attribute, size) = (attribute(role, name), fixed_size(form, encoding));
                 match size {
-                    Some(size) if slot == Slot::Unwanted => skip += usize::from(size),
+                    Some(size) if attribute == Attribute::Unwanted => skip += usize::from(size),
                     _ => {
-                        self.steps.push(Step {
+                        self.steps.push(PlanStep {
                             skip: std::mem::take(&mut skip),
                             form,
                             size,
                             constant,
-                            slot,
+                            attribute,
                         });
-                        present |= 1 << slot as u16;
+                        attributes_read |= 1 << attribute as u16;
                     }
                 }
             }
             if self.by_code.len() <= code {
                 self.by_code.resize(code + 1, None);
             }
-            self.by_code[code] = Some(Program {
+            self.by_code[code] = Some(AbbrevPlan {
                 role,
                 has_children,
-                present,
+                attributes_read,
                 steps: first..self.steps.len(),
                 tail: skip,
             });
@@ -165,18 +165,18 @@ impl Programs {
 
     /// Reads one entry. False at the end of a list of children.
     #[inline(always)]
-    pub fn read(&self, input: &mut Reader, entry: &mut Entry) -> gimli::Result<bool> {
+    pub fn read(&self, input: &mut DwarfReader, entry: &mut ScannedDie) -> gimli::Result<bool> {
         let code = number(input)?;
-        let Some(Some(program)) = self.by_code.get(code as usize) else {
+        let Some(Some(plan)) = self.by_code.get(code as usize) else {
             return if code == 0 {
                 Ok(false)
             } else {
                 Err(gimli::Error::InvalidAbbreviationCode(code))
             };
         };
-        (entry.role, entry.has_children, entry.present) =
-            (program.role, program.has_children, program.present);
-        for step in &self.steps[program.steps.clone()] {
+        (entry.role, entry.has_children, entry.attributes_read) =
+            (plan.role, plan.has_children, plan.attributes_read);
+        for step in &self.steps[plan.steps.clone()] {
             input.skip(step.skip)?;
             let value = match step.size {
                 Some(4) => input.read_u32()?.into(),
@@ -184,19 +184,19 @@ impl Programs {
                 Some(size) => little_endian(input.split(size.into())?.slice()),
                 None => read_variable(input, step.form)?,
             };
-            entry.values[step.slot as usize] = Raw {
+            entry.values[step.attribute as usize] = RawValue {
                 form: step.form,
                 value,
             };
         }
-        input.skip(program.tail)?;
+        input.skip(plan.tail)?;
         Ok(true)
     }
 }
 
 /// An unsigned LEB128 number. Nearly all are one byte long, and gimli's reader is not inlined.
 #[inline(always)]
-fn number(input: &mut Reader) -> gimli::Result<u64> {
+fn number(input: &mut DwarfReader) -> gimli::Result<u64> {
     match input.slice() {
         &[byte @ ..0x80, ..] => input.skip(1).map(|()| byte.into()),
         _ => input.read_uleb128(),
@@ -204,50 +204,51 @@ fn number(input: &mut Reader) -> gimli::Result<u64> {
 }
 
 #[inline(always)]
-fn short(input: &mut Reader) -> gimli::Result<u16> {
+fn short(input: &mut DwarfReader) -> gimli::Result<u16> {
     u16::try_from(number(input)?).map_err(|_| gimli::Error::BadUnsignedLeb128)
 }
 
-fn role(tag: DwTag, has: impl Fn(DwAt) -> bool) -> Role {
+fn role(tag: DwTag, has: impl Fn(DwAt) -> bool) -> DieRole {
     let role = match tag {
-        dw::DW_TAG_compile_unit | dw::DW_TAG_partial_unit => Role::Unit,
-        dw::DW_TAG_namespace | dw::DW_TAG_lexical_block => Role::Scope,
-        dw::DW_TAG_subprogram => Role::Function,
-        dw::DW_TAG_inlined_subroutine => Role::Inlined,
-        dw::DW_TAG_variable => Role::Variable,
-        dw::DW_TAG_structure_type | dw::DW_TAG_class_type => Role::Type(Named::Struct),
-        dw::DW_TAG_union_type => Role::Type(Named::Union),
-        dw::DW_TAG_enumeration_type => Role::Type(Named::Enum),
-        dw::DW_TAG_typedef => Role::Type(Named::Typedef),
-        _ => return Role::Other,
+        dw::DW_TAG_compile_unit | dw::DW_TAG_partial_unit => DieRole::Unit,
+        dw::DW_TAG_namespace | dw::DW_TAG_lexical_block => DieRole::Scope,
+        dw::DW_TAG_subprogram => DieRole::Function,
+        dw::DW_TAG_inlined_subroutine => DieRole::Inlined,
+        dw::DW_TAG_variable => DieRole::Variable,
+        dw::DW_TAG_structure_type | dw::DW_TAG_class_type => DieRole::Type(Named::Struct),
+        dw::DW_TAG_union_type => DieRole::Type(Named::Union),
+        dw::DW_TAG_enumeration_type => DieRole::Type(Named::Enum),
+        dw::DW_TAG_typedef => DieRole::Type(Named::Typedef),
+        _ => return DieRole::Other,
     };
     match role {
-        Role::Variable if !has(dw::DW_AT_location) => Role::Declaration,
-        _ if has(dw::DW_AT_declaration) => Role::Other,
+        DieRole::Variable if !has(dw::DW_AT_location) => DieRole::Declaration,
+        _ if has(dw::DW_AT_declaration) => DieRole::Other,
         _ => role,
     }
 }
 
-fn slot(role: Role, name: DwAt) -> Slot {
+fn attribute(role: DieRole, name: DwAt) -> Attribute {
     match (role, name) {
-        (_, dw::DW_AT_sibling) => Slot::Sibling,
-        (Role::Function | Role::Variable | Role::Declaration | Role::Type(_), dw::DW_AT_name) => {
-            Slot::Name
-        }
+        (_, dw::DW_AT_sibling) => Attribute::Sibling,
         (
-            Role::Function | Role::Inlined | Role::Variable,
+            DieRole::Function | DieRole::Variable | DieRole::Declaration | DieRole::Type(_),
+            dw::DW_AT_name,
+        ) => Attribute::Name,
+        (
+            DieRole::Function | DieRole::Inlined | DieRole::Variable,
             dw::DW_AT_abstract_origin | dw::DW_AT_specification,
-        ) => Slot::Origin,
-        (Role::Function | Role::Unit, dw::DW_AT_low_pc) => Slot::LowPc,
-        (Role::Function, dw::DW_AT_high_pc) => Slot::HighPc,
-        (Role::Function, dw::DW_AT_ranges) => Slot::Ranges,
-        (Role::Type(_), dw::DW_AT_byte_size) => Slot::Size,
-        (Role::Type(_), dw::DW_AT_decl_line) => Slot::Line,
-        (Role::Unit, dw::DW_AT_stmt_list) => Slot::LineTable,
-        (Role::Unit, dw::DW_AT_str_offsets_base) => Slot::StringBase,
-        (Role::Unit, dw::DW_AT_addr_base) => Slot::AddressBase,
-        (Role::Unit, dw::DW_AT_rnglists_base) => Slot::RangeBase,
-        _ => Slot::Unwanted,
+        ) => Attribute::Origin,
+        (DieRole::Function | DieRole::Unit, dw::DW_AT_low_pc) => Attribute::LowPc,
+        (DieRole::Function, dw::DW_AT_high_pc) => Attribute::HighPc,
+        (DieRole::Function, dw::DW_AT_ranges) => Attribute::Ranges,
+        (DieRole::Type(_), dw::DW_AT_byte_size) => Attribute::Size,
+        (DieRole::Type(_), dw::DW_AT_decl_line) => Attribute::Line,
+        (DieRole::Unit, dw::DW_AT_stmt_list) => Attribute::LineTable,
+        (DieRole::Unit, dw::DW_AT_str_offsets_base) => Attribute::StringBase,
+        (DieRole::Unit, dw::DW_AT_addr_base) => Attribute::AddressBase,
+        (DieRole::Unit, dw::DW_AT_rnglists_base) => Attribute::RangeBase,
+        _ => Attribute::Unwanted,
     }
 }
 
@@ -281,7 +282,7 @@ fn fixed_size(form: DwForm, encoding: Encoding) -> Option<u8> {
     })
 }
 
-fn read_variable(input: &mut Reader, form: DwForm) -> gimli::Result<u64> {
+fn read_variable(input: &mut DwarfReader, form: DwForm) -> gimli::Result<u64> {
     let length = match form {
         dw::DW_FORM_udata
         | dw::DW_FORM_ref_udata

@@ -7,21 +7,21 @@ use std::path::{Path, PathBuf};
 
 use probebox_system::{Ownership, own_uid};
 
-use super::index::{Index, TABLES};
+use super::index::{DwarfIndex, TABLES};
 use crate::elf::{Elf, little_endian};
-use crate::file::{Contents, Owners};
+use crate::file::{FileBytes, TrustedOwners};
 
 /// Changes with the layout or the meaning of the tables.
 const VERSION: u32 = 2;
 const MAX_BYTES: u64 = 256 << 20;
 
 /// The place of one debug file's index. It holds the tables' lengths, a checksum, then the tables.
-pub(super) struct Slot {
+pub(super) struct CacheFile {
     folder: PathBuf,
     path: PathBuf,
 }
 
-impl Slot {
+impl CacheFile {
     pub fn new(cache: &Path, file: &Elf) -> Option<Self> {
         let folder = cache.join("index");
         DirBuilder::new()
@@ -44,8 +44,8 @@ impl Slot {
         })
     }
 
-    pub fn load(&self) -> Option<Index> {
-        let file = Contents::read(&self.path, Owners::default())
+    pub fn load(&self) -> Option<DwarfIndex> {
+        let file = FileBytes::read(&self.path, TrustedOwners::default())
             .ok()
             .filter(|_| is_private(&self.path))?;
         let (header, mut rest) = file.bytes.split_at_checked((TABLES + 1) * 8)?;
@@ -54,13 +54,13 @@ impl Slot {
         for table in &mut tables {
             (*table, rest) = rest.split_at_checked(words.next()? as usize)?;
         }
-        let index = Index::from_bytes(tables)?;
+        let index = DwarfIndex::from_bytes(tables)?;
         // A query needs few of these pages again.
         let sum = checksum(&tables, |part| file.release(part));
         (words.next()? == sum).then_some(index)
     }
 
-    pub fn store(&self, index: &Index) -> std::io::Result<()> {
+    pub fn store(&self, index: &DwarfIndex) -> std::io::Result<()> {
         let tables = index.as_bytes();
         let words = tables
             .iter()

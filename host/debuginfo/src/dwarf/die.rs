@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use bytemuck::{Pod, Zeroable};
 use gimli::{AttributeValue, DwAt, DwTag, UnitOffset};
 
-use super::{Debug, Reader, Unit};
+use super::{DebugInfo, DwarfReader, Unit};
 
 /// Longer chains of abstract origins come only from corrupt files, where they may be circular.
 pub(super) const MAX_ORIGINS: usize = 16;
@@ -16,7 +16,7 @@ pub(crate) struct DieId(pub(super) u32);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Die<'a> {
-    pub debug: &'a Debug,
+    pub debug: &'a DebugInfo,
     pub(super) unit: &'a Unit,
     pub offset: UnitOffset,
 }
@@ -27,7 +27,7 @@ impl<'a> Die<'a> {
     }
 
     /// The unit, together with the sections of the file that it is in.
-    pub fn unit(self) -> gimli::UnitRef<'a, Reader> {
+    pub fn unit(self) -> gimli::UnitRef<'a, DwarfReader> {
         self.unit.inner.unit_ref(&self.unit.dwarf)
     }
 
@@ -41,7 +41,7 @@ impl<'a> Die<'a> {
         self.at(self.unit.inner.header.root_offset())
     }
 
-    pub fn entry(self) -> Result<gimli::DebuggingInformationEntry<Reader>> {
+    pub fn entry(self) -> Result<gimli::DebuggingInformationEntry<DwarfReader>> {
         Ok(self.unit.inner.entry(self.offset)?)
     }
 
@@ -53,7 +53,7 @@ impl<'a> Die<'a> {
     }
 
     /// An attribute of this very entry.
-    pub fn attr(self, name: DwAt) -> Result<Option<AttributeValue<Reader>>> {
+    pub fn attr(self, name: DwAt) -> Result<Option<AttributeValue<DwarfReader>>> {
         let mut entries = self.unit.inner.entries_raw(Some(self.offset))?;
         let specs = entries
             .read_abbreviation()?
@@ -85,7 +85,7 @@ impl<'a> Die<'a> {
     }
 
     /// The first entry along the chain of origins that has the attribute, and its value there.
-    pub fn inherited(self, name: DwAt) -> Result<Option<(Self, AttributeValue<Reader>)>> {
+    pub fn inherited(self, name: DwAt) -> Result<Option<(Self, AttributeValue<DwarfReader>)>> {
         let mut die = self;
         for _ in 0..MAX_ORIGINS {
             if let Some(value) = die.attr(name)? {

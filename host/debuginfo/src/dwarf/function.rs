@@ -6,20 +6,20 @@ use anyhow::{Result, bail};
 use gimli::{AttributeValue, constants as dw};
 
 use super::die::MAX_ORIGINS;
-use super::{Debug, Die, DieId, Named};
+use super::{DebugInfo, Die, DieId, Named};
 
 /// Deeper nesting comes only from corrupt files, and would take quadratic time.
 const MAX_DEPTH: usize = 1000;
 
 /// One body or inlined copy of a function.
-pub(crate) struct Instance<'a> {
+pub(crate) struct FunctionInstance<'a> {
     pub die: Die<'a>,
     pub inlined: bool,
     pub entry: u64,
     pub ranges: Vec<Range<u64>>,
 }
 
-impl Debug {
+impl DebugInfo {
     /// The definitions of a function's name. Each unit that inlines a function has its own.
     pub fn definitions(&self, name: &str) -> Result<Vec<DieId>> {
         self.ids(Named::Function, name)
@@ -82,7 +82,7 @@ impl<'a> Die<'a> {
     }
 
     /// Every body and inlined copy of this definition, without the tails that were split off and inlined again.
-    pub fn instances(self) -> Result<Vec<Instance<'a>>> {
+    pub fn instances(self) -> Result<Vec<FunctionInstance<'a>>> {
         let index = &self.debug.index()?.0;
         let mut found = Vec::new();
         // An entry has one origin and a definition has none, so this walks a tree.
@@ -99,7 +99,7 @@ impl<'a> Die<'a> {
         Ok(found)
     }
 
-    fn instance(self) -> Result<Option<Instance<'a>>> {
+    fn instance(self) -> Result<Option<FunctionInstance<'a>>> {
         let ranges = self.ranges()?;
         let address = |value| self.unit().attr_address(value);
         let low = self
@@ -113,7 +113,7 @@ impl<'a> Die<'a> {
             None => start,
         };
         let inlined = self.tag()? == dw::DW_TAG_inlined_subroutine;
-        Ok(entry.map(|entry| Instance {
+        Ok(entry.map(|entry| FunctionInstance {
             die: self,
             inlined,
             entry,
@@ -182,7 +182,7 @@ impl<'a> Die<'a> {
     }
 }
 
-impl<'a> Instance<'a> {
+impl<'a> FunctionInstance<'a> {
     /// Whether a function of that name is inlined somewhere within it.
     pub fn holds_copy_of(&self, definition: Die) -> Result<bool> {
         let (name, mut pending) = (definition.name()?, self.die.children()?);

@@ -22,7 +22,7 @@ pub(super) struct UnitStart {
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct Name {
+pub(super) struct NameRow {
     /// The kind in the top bits, so that each kind is one run of the table. A function's initials
     /// come next, so that a wildcard need look at only a part of that.
     pub hash: u32,
@@ -44,7 +44,7 @@ fn lead(kind: Named, start: &[u8]) -> (u32, u32) {
     })
 }
 
-impl Name {
+impl NameRow {
     pub fn new(name: &[u8], kind: Named, text: StringId, die: DieId) -> Self {
         let hash = name.chunks(8).fold(0_u64, |hash, word| {
             (hash.rotate_left(23) ^ crate::elf::little_endian(word))
@@ -62,7 +62,7 @@ impl Name {
 /// A body or an inlined copy of a function that is described elsewhere.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct Instance {
+pub(super) struct InstanceRow {
     pub origin: DieId,
     pub die: DieId,
 }
@@ -70,7 +70,7 @@ pub(super) struct Instance {
 /// One address range of a function.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct Code {
+pub(super) struct CodeRange {
     pub start: u64,
     pub size: u32,
     pub die: DieId,
@@ -78,16 +78,16 @@ pub(super) struct Code {
 
 /// An index in the making.
 #[derive(Default)]
-pub(super) struct Tables {
-    pub code: Vec<Code>,
+pub(super) struct IndexBuilder {
+    pub code: Vec<CodeRange>,
     pub units: Vec<UnitStart>,
-    pub instances: Vec<Instance>,
-    pub names: Vec<Name>,
+    pub instances: Vec<InstanceRow>,
+    pub names: Vec<NameRow>,
     /// Variables whose name is in another unit, as after dwz or link-time optimisation.
     pub unnamed: Vec<DieId>,
 }
 
-impl Tables {
+impl IndexBuilder {
     pub fn append(&mut self, other: &mut Self) {
         self.code.append(&mut other.code);
         self.units.append(&mut other.units);
@@ -96,7 +96,7 @@ impl Tables {
         self.unnamed.append(&mut other.unnamed);
     }
 
-    pub fn finish(mut self) -> Index {
+    pub fn finish(mut self) -> DwarfIndex {
         let pair = |high: u32, low: DieId| u64::from(high) << 32 | u64::from(low.0);
         self.code
             .par_sort_unstable_by_key(|code| (code.start, code.die));
@@ -106,7 +106,7 @@ impl Tables {
         self.names
             .par_sort_unstable_by_key(|name| pair(name.hash, name.die));
         self.unnamed.sort_unstable();
-        Index {
+        DwarfIndex {
             code: self.code.leak(),
             units: self.units.leak(),
             instances: self.instances.leak(),
@@ -117,17 +117,17 @@ impl Tables {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Index {
-    code: &'static [Code],
+pub(super) struct DwarfIndex {
+    code: &'static [CodeRange],
     pub units: &'static [UnitStart],
-    instances: &'static [Instance],
-    names: &'static [Name],
+    instances: &'static [InstanceRow],
+    names: &'static [NameRow],
     pub unnamed: &'static [DieId],
 }
 
 pub(super) const TABLES: usize = 5;
 
-impl Index {
+impl DwarfIndex {
     pub fn as_bytes(&self) -> [&'static [u8]; TABLES] {
         use bytemuck::cast_slice as bytes;
         [
@@ -153,18 +153,18 @@ impl Index {
     }
 
     /// The entries whose name has the same hash.
-    pub fn candidates(&self, kind: Named, name: &str) -> &'static [Name] {
-        let wanted = Name::new(name.as_bytes(), kind, StringId(0), DieId(0));
+    pub fn candidates(&self, kind: Named, name: &str) -> &'static [NameRow] {
+        let wanted = NameRow::new(name.as_bytes(), kind, StringId(0), DieId(0));
         run(self.names, wanted.hash, |name| name.hash)
     }
 
     /// Entries of a kind, among which are all whose name starts so.
-    pub fn starting(&self, kind: Named, prefix: &str) -> &'static [Name] {
+    pub fn starting(&self, kind: Named, prefix: &str) -> &'static [NameRow] {
         let (bits, left) = lead(kind, prefix.as_bytes());
         run(self.names, bits, |name| name.hash >> left)
     }
 
-    pub fn instances(&self, origin: DieId) -> &'static [Instance] {
+    pub fn instances(&self, origin: DieId) -> &'static [InstanceRow] {
         run(self.instances, origin, |instance| instance.origin)
     }
 

@@ -10,7 +10,7 @@ use probebox_glob::Glob;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{Debug, Die, DieId, Instance, Part};
+use super::{DebugInfo, Die, DieId, DwarfFile, FunctionInstance};
 use crate::elf::little_endian;
 use crate::try_once;
 
@@ -19,11 +19,12 @@ use crate::try_once;
 pub struct SourceLine {
     /// Relative to the build's top folder, where the debug info allows.
     pub file: String,
+    /// Counted from 1.
     pub line: u32,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Row {
+pub(crate) struct LineRow {
     pub address: u64,
     pub file: u64,
     /// 0 for code that belongs to no one line.
@@ -137,11 +138,11 @@ impl<'a> Die<'a> {
     }
 
     /// The unit's line table, by address.
-    fn rows(self) -> Result<&'a [Row]> {
+    fn rows(self) -> Result<&'a [LineRow]> {
         let rows = try_once(&self.unit.rows, || {
             let mut found = Vec::new();
             self.each_row(|row| {
-                found.push(Row {
+                found.push(LineRow {
                     address: row.address(),
                     file: row.file_index(),
                     line: row.line().map_or(0, |line| line.get() as u32),
@@ -165,12 +166,12 @@ impl<'a> Die<'a> {
     }
 
     /// The rows that start at or before an address. The last is that of its instruction.
-    pub fn rows_up_to(self, address: u64) -> Result<&'a [Row]> {
+    pub fn rows_up_to(self, address: u64) -> Result<&'a [LineRow]> {
         let rows = self.rows()?;
         Ok(&rows[..rows.partition_point(|row| row.address <= address)])
     }
 
-    pub fn rows_in(self, code: std::ops::Range<u64>) -> Result<&'a [Row]> {
+    pub fn rows_in(self, code: std::ops::Range<u64>) -> Result<&'a [LineRow]> {
         let rows = self.rows()?;
         let rest = &rows[rows.partition_point(|row| row.address < code.start)..];
         Ok(&rest[..rest.partition_point(|row| row.address < code.end)])
@@ -221,7 +222,7 @@ impl<'a> Die<'a> {
     }
 }
 
-impl Instance<'_> {
+impl FunctionInstance<'_> {
     /// clang describes a function's calls only when it optimises.
     pub fn is_optimised(&self) -> Result<bool> {
         let has = |name| anyhow::Ok(self.die.attr(name)?.is_some());
@@ -234,7 +235,7 @@ impl Instance<'_> {
     }
 
     /// The rows of this instance that are lines of its own function, its likely code first.
-    pub fn rows(&self, extent: &Extent) -> Result<Vec<Row>> {
+    pub fn rows(&self, extent: &Extent) -> Result<Vec<LineRow>> {
         let mut is_own_file = BTreeMap::new();
         let mut found = Vec::new();
         // A copy's first statements may have no code, and so lie outside its ranges.
@@ -262,7 +263,7 @@ impl Instance<'_> {
     }
 }
 
-impl Debug {
+impl DebugInfo {
     /// The folders that the compiler ran in.
     pub fn build_folders(&self) -> Result<Vec<std::path::PathBuf>> {
         let mut found = std::collections::BTreeSet::new();
@@ -340,7 +341,7 @@ impl Debug {
 }
 
 /// A file table holds a name itself, or the offset of a path that ends with it.
-fn needles(part: &Part, name: &str) -> Vec<memmem::Finder<'static>> {
+fn needles(part: &DwarfFile, name: &str) -> Vec<memmem::Finder<'static>> {
     let text = format!("{name}\0").into_bytes();
     let strings = part.dwarf.debug_line_str.reader().slice();
     let mut needles = vec![memmem::Finder::new(&text).into_owned()];

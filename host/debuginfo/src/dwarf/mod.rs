@@ -19,17 +19,17 @@ use probebox_diagnostic::DiagnosticKind;
 use rayon::prelude::*;
 
 pub(crate) use die::{Die, DieId};
-pub(crate) use function::Instance;
-use index::{Index, StringId};
+pub(crate) use function::FunctionInstance;
+use index::{DwarfIndex, StringId};
 pub use lines::SourceLine;
-pub(crate) use lines::{Extent, Row};
-pub(crate) use outline::Language;
+pub(crate) use lines::{Extent, LineRow};
+pub(crate) use outline::Lang;
 
 use crate::elf::{Elf, damaged};
 use crate::locate::Locator;
 use crate::try_once;
 
-pub(crate) type Reader = gimli::EndianSlice<'static, gimli::LittleEndian>;
+pub(crate) type DwarfReader = gimli::EndianSlice<'static, gimli::LittleEndian>;
 
 /// The kinds of name in the index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,25 +42,25 @@ pub(crate) enum Named {
     Typedef,
 }
 
-pub(crate) struct Debug {
+pub(crate) struct DebugInfo {
     file: Arc<Elf>,
     locator: Arc<Locator>,
     cache: Option<PathBuf>,
     sections: OnceLock<Sections>,
-    build_folder: OnceLock<Option<Reader>>,
-    index: OnceLock<(Index, Vec<OnceLock<Box<Unit>>>)>,
+    build_folder: OnceLock<Option<DwarfReader>>,
+    index: OnceLock<(DwarfIndex, Vec<OnceLock<Box<Unit>>>)>,
     nested: OnceLock<Vec<nested::Keyed>>,
 }
 
 /// The debug file, then the file that it shares with others, if dwz has made one.
 struct Sections {
-    parts: Vec<Part>,
+    parts: Vec<DwarfFile>,
 }
 
 /// One numbering covers every `.debug_info` and then every `.debug_str`, so an offset is a `u32`.
-struct Part {
+struct DwarfFile {
     file: Arc<Elf>,
-    dwarf: Arc<gimli::Dwarf<Reader>>,
+    dwarf: Arc<gimli::Dwarf<DwarfReader>>,
     base: u32,
     strings: u32,
 }
@@ -69,9 +69,9 @@ struct Unit {
     id: DieId,
     /// The first id of its file.
     base: u32,
-    dwarf: Arc<gimli::Dwarf<Reader>>,
-    inner: gimli::Unit<Reader>,
-    rows: OnceLock<Vec<lines::Row>>,
+    dwarf: Arc<gimli::Dwarf<DwarfReader>>,
+    inner: gimli::Unit<DwarfReader>,
+    rows: OnceLock<Vec<lines::LineRow>>,
     declared: OnceLock<Vec<lines::Declared>>,
     outline: OnceLock<outline::Outline>,
 }
@@ -86,7 +86,7 @@ impl std::fmt::Display for InFile {
     }
 }
 
-impl Part {
+impl DwarfFile {
     fn info(&self) -> &'static [u8] {
         self.dwarf.debug_info.reader().slice()
     }
@@ -96,7 +96,7 @@ impl Sections {
     fn load(file: &Arc<Elf>, locator: &Locator) -> Result<Self> {
         let load = |file: &Elf| {
             gimli::Dwarf::load(|id| {
-                anyhow::Ok(Reader::new(
+                anyhow::Ok(DwarfReader::new(
                     file.section(id.name())?.unwrap_or_default(),
                     gimli::LittleEndian,
                 ))
@@ -113,7 +113,7 @@ impl Sections {
 
         let mut parts: Vec<_> = files
             .into_iter()
-            .map(|(file, dwarf)| Part {
+            .map(|(file, dwarf)| DwarfFile {
                 file,
                 dwarf,
                 base: 0,
@@ -154,11 +154,11 @@ impl Sections {
 
 /// A file's index that was already in the cache, for ruling the file out without unpacking it.
 #[derive(Clone, Copy)]
-pub(crate) struct Cached(Index);
+pub(crate) struct Cached(DwarfIndex);
 
 impl Cached {
     pub fn load(file: &Elf, cache: &Path) -> Option<Self> {
-        cache::Slot::new(cache, file)?.load().map(Self)
+        cache::CacheFile::new(cache, file)?.load().map(Self)
     }
 
     pub fn lacks(self, function: &str) -> bool {
@@ -166,7 +166,7 @@ impl Cached {
     }
 }
 
-impl Debug {
+impl DebugInfo {
     pub fn new(file: Arc<Elf>, locator: Arc<Locator>, cache: Option<PathBuf>) -> Self {
         Self {
             file,
@@ -217,13 +217,13 @@ impl Debug {
         rayon::join(|| unpack("info"), || rest.into_par_iter().for_each(unpack));
     }
 
-    fn index(&self) -> Result<&(Index, Vec<OnceLock<Box<Unit>>>)> {
+    fn index(&self) -> Result<&(DwarfIndex, Vec<OnceLock<Box<Unit>>>)> {
         try_once(&self.index, || {
             let slot = self
                 .cache
                 .as_ref()
-                .and_then(|folder| cache::Slot::new(folder, &self.file));
-            let index = match slot.as_ref().and_then(cache::Slot::load) {
+                .and_then(|folder| cache::CacheFile::new(folder, &self.file));
+            let index = match slot.as_ref().and_then(cache::CacheFile::load) {
                 Some(index) => index,
                 None => {
                     self.unpack();
@@ -273,7 +273,7 @@ impl Debug {
         })
     }
 
-    fn referent(&self, unit: &Unit, value: AttributeValue<Reader>) -> Option<DieId> {
+    fn referent(&self, unit: &Unit, value: AttributeValue<DwarfReader>) -> Option<DieId> {
         let (base, offset) = match value {
             AttributeValue::UnitRef(offset) => (unit.id.0, offset.0),
             AttributeValue::DebugInfoRef(offset) => (unit.base, offset.0),

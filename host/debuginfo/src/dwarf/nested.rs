@@ -7,7 +7,7 @@ use foldhash::fast::FixedState;
 use rayon::prelude::*;
 
 use super::index::{UnitStart, run};
-use super::{Debug, Die, DieId, Language};
+use super::{DebugInfo, Die, DieId, Lang};
 use crate::try_once;
 
 /// A definition, under the hash of a word that it can be found by.
@@ -20,7 +20,7 @@ fn key(name: &str) -> u32 {
     FixedState::default().hash_one(&name[..end.unwrap_or(name.len())]) as u32
 }
 
-impl Debug {
+impl DebugInfo {
     pub fn nested_definitions(&self) -> Result<Vec<DieId>> {
         self.each_nested(|die, found| {
             found.push(die.id());
@@ -49,10 +49,7 @@ impl Debug {
     ) -> Result<Vec<T>> {
         let in_unit = |unit: &UnitStart| {
             let (unit, mut found) = (self.die(unit.start)?.root(), Vec::new());
-            if !matches!(
-                unit.language()?,
-                Language::C | Language::Assembly | Language::Go
-            ) {
+            if !matches!(unit.language()?, Lang::C | Lang::Assembly | Lang::Go) {
                 (unit.functions()?.into_iter()).try_for_each(|die| add(die, &mut found))?;
             }
             Ok(found)

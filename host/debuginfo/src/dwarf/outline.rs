@@ -11,7 +11,7 @@ use crate::try_once;
 const MAX_DEPTH: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Language {
+pub(crate) enum Lang {
     C,
     Assembly,
     Cpp,
@@ -27,10 +27,10 @@ pub(super) struct Outline {
     /// The functions as they are written: no declarations, and no copies.
     functions: Vec<UnitOffset>,
     /// Each namespace, type and function that has entries within it, in order.
-    scopes: Vec<Scope>,
+    scopes: Vec<Enclosure>,
 }
 
-struct Scope {
+struct Enclosure {
     start: UnitOffset,
     end: UnitOffset,
     parent: Option<usize>,
@@ -38,26 +38,26 @@ struct Scope {
 
 impl<'a> Die<'a> {
     /// The language of the entry's unit.
-    pub fn language(self) -> Result<Language> {
+    pub fn language(self) -> Result<Lang> {
         let Some(AttributeValue::Language(language)) = self.root().attr(dw::DW_AT_language)? else {
-            return Ok(Language::Unknown);
+            return Ok(Lang::Unknown);
         };
         Ok(match language {
             dw::DW_LANG_C89
             | dw::DW_LANG_C
             | dw::DW_LANG_C99
             | dw::DW_LANG_C11
-            | dw::DW_LANG_C17 => Language::C,
-            dw::DW_LANG_Mips_Assembler => Language::Assembly,
+            | dw::DW_LANG_C17 => Lang::C,
+            dw::DW_LANG_Mips_Assembler => Lang::Assembly,
             dw::DW_LANG_C_plus_plus
             | dw::DW_LANG_C_plus_plus_03
             | dw::DW_LANG_C_plus_plus_11
             | dw::DW_LANG_C_plus_plus_14
             | dw::DW_LANG_C_plus_plus_17
-            | dw::DW_LANG_C_plus_plus_20 => Language::Cpp,
-            dw::DW_LANG_Rust => Language::Rust,
-            dw::DW_LANG_Go => Language::Go,
-            _ => Language::Unknown,
+            | dw::DW_LANG_C_plus_plus_20 => Lang::Cpp,
+            dw::DW_LANG_Rust => Lang::Rust,
+            dw::DW_LANG_Go => Lang::Go,
+            _ => Lang::Unknown,
         })
     }
 
@@ -71,7 +71,7 @@ impl<'a> Die<'a> {
 
     /// The functions that the entry's unit defines.
     pub(super) fn functions(self) -> Result<Vec<Self>> {
-        if self.language()? != Language::C {
+        if self.language()? != Lang::C {
             let functions = self.outline()?.functions.iter();
             return Ok(functions.map(|offset| self.at(*offset)).collect());
         }
@@ -116,7 +116,7 @@ impl<'a> Die<'a> {
                 );
                 if abbreviation.has_children() && (is_scope || is_function && !is_declared) {
                     ensure!(open.len() < MAX_DEPTH, "its entries nest too deeply");
-                    outline.scopes.push(Scope {
+                    outline.scopes.push(Enclosure {
                         start: offset,
                         end: UnitOffset(usize::MAX),
                         parent: open.last().map(|(_, at)| *at),
@@ -159,8 +159,8 @@ impl<'a> Die<'a> {
     /// Whether the function is written inside another, as a lambda or a closure is.
     pub(super) fn is_local(self) -> Result<bool> {
         Ok(match self.language()? {
-            Language::C | Language::Assembly => false,
-            Language::Rust => self.name()?.is_some_and(|name| name.starts_with('{')),
+            Lang::C | Lang::Assembly => false,
+            Lang::Rust => self.name()?.is_some_and(|name| name.starts_with('{')),
             _ => {
                 let tags = self.enclosing()?.into_iter().map(Self::tag);
                 tags.collect::<Result<Vec<_>>>()?

@@ -7,22 +7,22 @@ use foldhash::HashSet;
 use gimli::{Reader as _, Section as _, UnitHeader, constants as dw};
 use rayon::prelude::*;
 
-use super::abbreviations::{Entry, Programs, Raw, Role, Slot};
-use super::index::{Code, Instance, Name, StringId, Tables, UnitStart};
-use super::{DieId, Named, Part, Reader, Sections};
+use super::abbreviations::{AbbrevPlans, Attribute, DieRole, RawValue, ScannedDie};
+use super::index::{CodeRange, IndexBuilder, InstanceRow, NameRow, StringId, UnitStart};
+use super::{DieId, DwarfFile, DwarfReader, Named, Sections};
 
 /// Small enough to share the work evenly and to keep little mapped at a time.
 const BATCH_BYTES: usize = 4 << 20;
 
-pub(super) fn scan(sections: &Sections) -> Result<Tables> {
-    let mut tables = Tables::default();
+pub(super) fn scan(sections: &Sections) -> Result<IndexBuilder> {
+    let mut tables = IndexBuilder::default();
     // Each worker has tables of its own, so that none waits for another.
-    let workers: Vec<Mutex<Worker>> = (0..=rayon::current_num_threads())
+    let workers: Vec<Mutex<Scanner>> = (0..=rayon::current_num_threads())
         .map(|_| Mutex::default())
         .collect();
     for part in &sections.parts {
         let mut headers = part.dwarf.units();
-        let next_batch = || -> Option<Result<Vec<UnitHeader<Reader>>>> {
+        let next_batch = || -> Option<Result<Vec<UnitHeader<DwarfReader>>>> {
             let (mut batch, mut bytes) = (Vec::new(), 0);
             while bytes < BATCH_BYTES {
                 match headers.next() {
@@ -74,23 +74,23 @@ pub(super) fn scan(sections: &Sections) -> Result<Tables> {
 type TypeKey = u128;
 
 #[derive(Default)]
-struct Worker {
-    tables: Tables,
-    types: Vec<(TypeKey, Name)>,
+struct Scanner {
+    tables: IndexBuilder,
+    types: Vec<(TypeKey, NameRow)>,
     seen: HashSet<TypeKey>,
-    programs: Programs,
+    plans: AbbrevPlans,
 }
 
-impl Worker {
+impl Scanner {
     fn unit(
         &mut self,
         sections: &Sections,
-        part: &Part,
-        header: &UnitHeader<Reader>,
+        part: &DwarfFile,
+        header: &UnitHeader<DwarfReader>,
     ) -> Result<()> {
         let mut abbreviations = *part.dwarf.debug_abbrev.reader();
         abbreviations.skip(header.debug_abbrev_offset().0)?;
-        self.programs.compile(abbreviations, header.encoding())?;
+        self.plans.compile(abbreviations, header.encoding())?;
         let length = header.length_including_self();
         let mut input = header.range_from(header.root_offset()..)?;
         let mut unit = UnitScan {
@@ -99,27 +99,27 @@ impl Worker {
             header,
             start: part.base + header.offset().0 as u32,
             is_module: part.file.is_module(),
-            root: Entry::new(),
+            root: ScannedDie::new(),
         };
-        let has_root = self.programs.read(&mut input, &mut unit.root)?;
+        let has_root = self.plans.read(&mut input, &mut unit.root)?;
         let lines = unit
             .root
-            .get(Slot::LineTable)
+            .get(Attribute::LineTable)
             .map_or(u32::MAX, |raw| raw.value as u32);
         self.tables.units.push(UnitStart {
             start: DieId(unit.start),
             lines,
         });
-        if !has_root || unit.root.role != Role::Unit {
+        if !has_root || unit.root.role != DieRole::Unit {
             return Ok(());
         }
 
-        let mut entry = Entry::new();
+        let mut entry = ScannedDie::new();
         // The depths at which the current function, and a subtree of no interest, began.
         let (mut depth, mut function, mut ignored) = (1_usize, usize::MAX, usize::MAX);
         while !input.is_empty() {
             let offset = length - input.len();
-            if !self.programs.read(&mut input, &mut entry)? {
+            if !self.plans.read(&mut input, &mut entry)? {
                 depth = depth.saturating_sub(1);
                 if depth <= ignored {
                     ignored = usize::MAX;
@@ -131,24 +131,25 @@ impl Worker {
             }
             let die = DieId(unit.start + offset as u32);
             let descend = match entry.role {
-                Role::Other | Role::Declaration | Role::Unit => false,
+                DieRole::Other | DieRole::Declaration | DieRole::Unit => false,
                 _ if depth > ignored => false,
-                Role::Scope => true,
-                Role::Function | Role::Inlined => self.function(&unit, &entry, die)?,
+                DieRole::Scope => true,
+                DieRole::Function | DieRole::Inlined => self.function(&unit, &entry, die)?,
                 _ if depth > function => false,
-                Role::Variable => self.variable(&unit, &entry, die).map(|()| false)?,
-                Role::Type(kind) => self
+                DieRole::Variable => self.variable(&unit, &entry, die).map(|()| false)?,
+                DieRole::Type(kind) => self
                     .type_definition(&unit, &entry, die, kind)
                     .map(|()| false)?,
             };
             if !entry.has_children {
                 continue;
             }
-            if descend && entry.role == Role::Function {
+            if descend && entry.role == DieRole::Function {
                 function = function.min(depth);
             } else if !descend {
-                if let Some(DieId(sibling)) =
-                    entry.get(Slot::Sibling).and_then(|raw| unit.reference(raw))
+                if let Some(DieId(sibling)) = entry
+                    .get(Attribute::Sibling)
+                    .and_then(|raw| unit.reference(raw))
                 {
                     let position = unit.start + (length - input.len()) as u32;
                     ensure!(
@@ -167,22 +168,26 @@ impl Worker {
     }
 
     /// Notes a function or an inlined copy. True if it may have code, and so inlined copies within.
-    fn function(&mut self, unit: &UnitScan, entry: &Entry, die: DieId) -> Result<bool> {
-        if let Some(origin) = entry.get(Slot::Origin).and_then(|raw| unit.reference(raw)) {
-            self.tables.instances.push(Instance { origin, die });
-        } else if let Some(raw) = entry.get(Slot::Name) {
+    fn function(&mut self, unit: &UnitScan, entry: &ScannedDie, die: DieId) -> Result<bool> {
+        if let Some(origin) = entry
+            .get(Attribute::Origin)
+            .and_then(|raw| unit.reference(raw))
+        {
+            self.tables.instances.push(InstanceRow { origin, die });
+        } else if let Some(raw) = entry.get(Attribute::Name) {
             self.tables
                 .names
                 .push(unit.name(unit.text(raw)?, Named::Function, die)?);
         }
         let mut add = |start: u64, size: u64| {
-            self.tables.code.push(Code {
+            self.tables.code.push(CodeRange {
                 start,
                 size: size as u32,
                 die,
             })
         };
-        if let (Some(low), Some(high)) = (entry.get(Slot::LowPc), entry.get(Slot::HighPc)) {
+        if let (Some(low), Some(high)) = (entry.get(Attribute::LowPc), entry.get(Attribute::HighPc))
+        {
             let start = unit.address(low)?;
             add(
                 start,
@@ -192,7 +197,7 @@ impl Worker {
                     high.value
                 },
             );
-        } else if let Some(raw) = entry.get(Slot::Ranges) {
+        } else if let Some(raw) = entry.get(Attribute::Ranges) {
             let mut ranges = unit.ranges(raw)?;
             // A function has a few parts. The limit keeps shared lists from multiplying the work.
             for _ in 0..64 {
@@ -200,27 +205,30 @@ impl Worker {
                 add(range.begin, range.end - range.begin);
             }
         } else {
-            return Ok(entry.role == Role::Inlined);
+            return Ok(entry.role == DieRole::Inlined);
         }
         Ok(true)
     }
 
-    fn variable(&mut self, unit: &UnitScan, entry: &Entry, die: DieId) -> Result<()> {
-        if let Some(raw) = entry.get(Slot::Name) {
+    fn variable(&mut self, unit: &UnitScan, entry: &ScannedDie, die: DieId) -> Result<()> {
+        if let Some(raw) = entry.get(Attribute::Name) {
             self.tables
                 .names
                 .push(unit.name(unit.text(raw)?, Named::Variable, die)?);
-        } else if let Some(origin) = entry.get(Slot::Origin).and_then(|raw| unit.reference(raw)) {
+        } else if let Some(origin) = entry
+            .get(Attribute::Origin)
+            .and_then(|raw| unit.reference(raw))
+        {
             // The name is on a declaration. In this unit it is quick to get; elsewhere it needs the index.
             let offset = gimli::UnitOffset(origin.0.wrapping_sub(unit.start) as usize);
             if !offset.is_in_bounds(unit.header) {
                 self.tables.unnamed.push(die);
                 return Ok(());
             }
-            let mut declaration = Entry::new();
-            self.programs
+            let mut declaration = ScannedDie::new();
+            self.plans
                 .read(&mut unit.header.range_from(offset..)?, &mut declaration)?;
-            if let Some(raw) = declaration.get(Slot::Name) {
+            if let Some(raw) = declaration.get(Attribute::Name) {
                 self.tables
                     .names
                     .push(unit.name(unit.text(raw)?, Named::Variable, die)?);
@@ -232,11 +240,11 @@ impl Worker {
     fn type_definition(
         &mut self,
         unit: &UnitScan,
-        entry: &Entry,
+        entry: &ScannedDie,
         die: DieId,
         kind: Named,
     ) -> Result<()> {
-        let Some(raw) = entry.get(Slot::Name) else {
+        let Some(raw) = entry.get(Attribute::Name) else {
             return Ok(());
         };
         let text = unit.text(raw)?;
@@ -246,10 +254,10 @@ impl Worker {
         } else {
             text.0.into()
         };
-        let word = |slot| u128::from(entry.number(slot) as u32);
+        let word = |attribute| u128::from(entry.number(attribute) as u32);
         let key = u128::from(identity << 8 | kind as u64) << 64
-            | word(Slot::Size) << 32
-            | word(Slot::Line);
+            | word(Attribute::Size) << 32
+            | word(Attribute::Line);
         if self.seen.insert(key) {
             self.types.push((key, unit.name(text, kind, die)?));
         }
@@ -260,15 +268,15 @@ impl Worker {
 /// Decodes the raw attributes of one unit.
 struct UnitScan<'a> {
     sections: &'a Sections,
-    part: &'a Part,
-    header: &'a UnitHeader<Reader>,
+    part: &'a DwarfFile,
+    header: &'a UnitHeader<DwarfReader>,
     start: u32,
     is_module: bool,
-    root: Entry,
+    root: ScannedDie,
 }
 
 impl UnitScan<'_> {
-    fn reference(&self, raw: Raw) -> Option<DieId> {
+    fn reference(&self, raw: RawValue) -> Option<DieId> {
         let base = match raw.form {
             dw::DW_FORM_ref_addr => self.part.base,
             dw::DW_FORM_GNU_ref_alt | dw::DW_FORM_ref_sup4 | dw::DW_FORM_ref_sup8 => {
@@ -280,7 +288,7 @@ impl UnitScan<'_> {
         base.checked_add(raw.value.try_into().ok()?).map(DieId)
     }
 
-    fn text(&self, raw: Raw) -> Result<StringId> {
+    fn text(&self, raw: RawValue) -> Result<StringId> {
         let offset = match raw.form {
             dw::DW_FORM_strp => u64::from(self.part.strings) + raw.value,
             dw::DW_FORM_string => {
@@ -296,7 +304,8 @@ impl UnitScan<'_> {
                 ) + raw.value
             }
             _ => {
-                let base = gimli::DebugStrOffsetsBase(self.root.number(Slot::StringBase) as usize);
+                let base =
+                    gimli::DebugStrOffsetsBase(self.root.number(Attribute::StringBase) as usize);
                 let index = gimli::DebugStrOffsetsIndex(raw.value as u32 as usize);
                 let offset = self.part.dwarf.debug_str_offsets.get_str_offset(
                     self.header.format(),
@@ -309,15 +318,15 @@ impl UnitScan<'_> {
         Ok(StringId(offset.try_into()?))
     }
 
-    fn name(&self, text: StringId, kind: Named, die: DieId) -> Result<Name> {
-        Ok(Name::new(self.sections.text(text)?, kind, text, die))
+    fn name(&self, text: StringId, kind: Named, die: DieId) -> Result<NameRow> {
+        Ok(NameRow::new(self.sections.text(text)?, kind, text, die))
     }
 
     fn address_base(&self) -> gimli::DebugAddrBase {
-        gimli::DebugAddrBase(self.root.number(Slot::AddressBase) as usize)
+        gimli::DebugAddrBase(self.root.number(Attribute::AddressBase) as usize)
     }
 
-    fn address(&self, raw: Raw) -> Result<u64> {
+    fn address(&self, raw: RawValue) -> Result<u64> {
         if raw.form == dw::DW_FORM_addr {
             return Ok(raw.value);
         }
@@ -329,11 +338,11 @@ impl UnitScan<'_> {
         )?)
     }
 
-    fn ranges(&self, raw: Raw) -> Result<gimli::RngListIter<Reader>> {
+    fn ranges(&self, raw: RawValue) -> Result<gimli::RngListIter<DwarfReader>> {
         let (dwarf, encoding) = (&self.part.dwarf, self.header.encoding());
         let mut offset = gimli::RangeListsOffset(raw.value as usize);
         if raw.form == dw::DW_FORM_rnglistx {
-            let base = gimli::DebugRngListsBase(self.root.number(Slot::RangeBase) as usize);
+            let base = gimli::DebugRngListsBase(self.root.number(Attribute::RangeBase) as usize);
             offset = dwarf.ranges.get_offset(
                 encoding,
                 base,
@@ -342,7 +351,7 @@ impl UnitScan<'_> {
         }
         let low = self
             .root
-            .get(Slot::LowPc)
+            .get(Attribute::LowPc)
             .map_or(Ok(0), |raw| self.address(raw))?;
         Ok(dwarf.ranges.ranges(
             offset,

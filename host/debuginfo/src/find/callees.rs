@@ -5,9 +5,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
-use super::filter::Filter;
+use super::filter::SiteFilter;
 use crate::demangle::is_mangled;
-use crate::dwarf::{Debug, Die};
+use crate::dwarf::{DebugInfo, Die};
 use crate::image::Image;
 use crate::site::Code;
 use crate::symbols::Symbol;
@@ -23,7 +23,12 @@ enum Callee {
 
 impl Target {
     /// Adds what the found sites call, and what that calls, `depth` times over.
-    pub(super) fn add_callees(&self, found: &mut Found, depth: u32, filter: &Filter) -> Result<()> {
+    pub(super) fn add_callees(
+        &self,
+        found: &mut Found,
+        depth: u32,
+        filter: &SiteFilter,
+    ) -> Result<()> {
         if depth == 0 {
             return Ok(());
         }
@@ -92,7 +97,7 @@ impl Target {
     }
 }
 
-fn callees(debug: &Debug, code: &Code) -> Result<Vec<Callee>> {
+fn callees(debug: &DebugInfo, code: &Code) -> Result<Vec<Callee>> {
     let mut found = Vec::new();
     for callee in code.instance(debug)?.map_or(Ok(Vec::new()), Die::callees)? {
         // A call to a clone names the clone; any other names the definition, or a declaration.

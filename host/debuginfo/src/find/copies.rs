@@ -5,17 +5,17 @@
 
 use anyhow::Result;
 
-use super::passes::{Passes, Starts};
-use super::paths::{self, Paths};
-use crate::dwarf::{Die, Instance, Row};
+use super::control_flow::{self, ControlFlow};
+use super::statements::{Starts, Statements};
+use crate::dwarf::{Die, FunctionInstance, LineRow};
 use crate::image::Image;
 
 const LOOP: &str = "the copy begins at the top of a loop of its own, so hits would not be calls";
 
 /// The entry comes first.
-pub(super) fn entries(image: &Image, definition: Die, copy: &Instance) -> Result<Starts> {
+pub(super) fn entries(image: &Image, definition: Die, copy: &FunctionInstance) -> Result<Starts> {
     let own_code = copy.ranges.iter().find(|range| range.contains(&copy.entry));
-    if own_code.is_some_and(|code| paths::jumps_back(image, copy.entry..code.end)) {
+    if own_code.is_some_and(|code| control_flow::jumps_back(image, copy.entry..code.end)) {
         return Ok(Err((copy.entry, LOOP)));
     }
     let ranges = copy.die.listed_ranges()?;
@@ -37,7 +37,7 @@ pub(super) fn entries(image: &Image, definition: Die, copy: &Instance) -> Result
 fn marked_entries(
     image: &Image,
     definition: Die,
-    copy: &Instance,
+    copy: &FunctionInstance,
     ranges: &[std::ops::Range<u64>],
 ) -> Result<Vec<u64>> {
     let statements = |range: &std::ops::Range<u64>| {
@@ -53,7 +53,8 @@ fn marked_entries(
     let column = definition
         .inherited(gimli::DW_AT_decl_column)?
         .and_then(|(_, it)| it.udata_value());
-    let is_at_name = |row: &&Row| row.line == declared.line && Some(row.column.into()) == column;
+    let is_at_name =
+        |row: &&LineRow| row.line == declared.line && Some(row.column.into()) == column;
     for range in ranges {
         let mut last = None;
         for row in statements(range)?.filter(is_at_name) {
@@ -69,7 +70,7 @@ fn marked_entries(
     // A function that a macro defines has all of its statements there, and a tail that was split off and
     // inlined again has an entry too. Then only a mark that comes first on its way is sure to be a call.
     if !found.is_empty() && (is_macro || copy.holds_copy_of(definition)?) {
-        let Some(paths) = Paths::of(image, copy) else {
+        let Some(paths) = ControlFlow::of(image, copy) else {
             return Ok(Vec::new());
         };
         let is_mark = |step: usize| {
@@ -89,12 +90,12 @@ fn marked_entries(
 }
 
 /// Other compilers mark no entry, but its duplicates are those of the line that it lies in.
-fn first_lines(image: &Image, definition: Die, copy: &Instance) -> Result<Starts> {
+fn first_lines(image: &Image, definition: Die, copy: &FunctionInstance) -> Result<Starts> {
     let row = copy.die.rows_up_to(copy.entry)?.last();
     let (Some(row), Some(extent)) = (row, definition.extent()?) else {
         return Ok(Ok(Vec::new()));
     };
-    let passes = Passes::new(image, copy, &extent)?;
+    let passes = Statements::new(image, copy, &extent)?;
     if !passes.is_marked(row) {
         return Ok(Ok(Vec::new()));
     }

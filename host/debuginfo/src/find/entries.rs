@@ -7,10 +7,10 @@ use probebox_diagnostic::invalid;
 use probebox_glob::Glob;
 use rayon::prelude::*;
 
-use super::passes::points;
+use super::statements::points;
 use super::{Names, Search, copies};
 use crate::demangle::{Parts, is_mangled};
-use crate::dwarf::{Debug, Die, DieId, Named};
+use crate::dwarf::{DebugInfo, Die, DieId, Named};
 use crate::image::{Image, Origin};
 use crate::program::thunks;
 use crate::site::Code;
@@ -61,7 +61,7 @@ impl Search<'_> {
         // Only some calls reach a split-off tail, so it stands in only for want of anything better.
         for part in parts {
             let mut site = self.target.entry_site(image, part)?;
-            let own_definition = |debug: &Debug, code: &Code| {
+            let own_definition = |debug: &DebugInfo, code: &Code| {
                 let definition = code.body(debug)?.map(Die::definition).transpose()?;
                 let names = definition
                     .map(|it| self.names_of(it))
@@ -116,7 +116,7 @@ impl Search<'_> {
     pub(super) fn aliased_definitions(
         &self,
         image: &Image,
-        debug: &Debug,
+        debug: &DebugInfo,
     ) -> Result<Vec<(DieId, Names)>> {
         let mut found = Vec::new();
         if self.name.exact().is_none() || !self.definitions(debug)?.is_empty() {
@@ -136,7 +136,7 @@ impl Search<'_> {
     }
 
     /// The DWARF definitions whose name matches.
-    pub(super) fn definitions(&self, debug: &Debug) -> Result<Vec<DieId>> {
+    pub(super) fn definitions(&self, debug: &DebugInfo) -> Result<Vec<DieId>> {
         let mut found = self.indexed_definitions(debug)?;
         let Some(program) = &self.target.program else {
             return Ok(found);
@@ -144,11 +144,11 @@ impl Search<'_> {
         found.extend(self.aliased.iter().map(|(id, _)| *id));
         let mut functions = program.image.symbols.functions.iter();
         if program.has_mangled_names || functions.any(|it| is_mangled(it.name)) {
-            let words = &self.name.words.own;
-            if words.is_empty() {
+            let hints = &self.name.hints.own;
+            if hints.is_empty() {
                 found.extend(debug.nested_definitions()?);
             }
-            for word in words {
+            for word in hints {
                 found.extend(debug.nested_by_word(word)?);
             }
         }
@@ -159,7 +159,7 @@ impl Search<'_> {
         found.filter_map(|id| wanted(id).transpose()).collect()
     }
 
-    fn indexed_definitions(&self, debug: &Debug) -> Result<Vec<DieId>> {
+    fn indexed_definitions(&self, debug: &DebugInfo) -> Result<Vec<DieId>> {
         if let Some(name) = self.name.exact() {
             return debug.definitions(name);
         }
@@ -175,7 +175,12 @@ impl Search<'_> {
     }
 
     /// The entries that the DWARF of one definition knows: its inlined copies, and bodies under any symbol.
-    fn instances(&self, image: &Arc<Image>, debug: &Debug, definition: DieId) -> Result<Vec<Site>> {
+    fn instances(
+        &self,
+        image: &Arc<Image>,
+        debug: &DebugInfo,
+        definition: DieId,
+    ) -> Result<Vec<Site>> {
         let definition = debug.die(definition)?;
         let mut sites = Vec::new();
         let Some(Names { function, aliases }) = &self.names_of(definition)? else {

@@ -14,7 +14,7 @@ use crate::{Query, Site, SiteKind, Target};
 const MAX_PATTERNS: usize = 1000;
 const MAX_REGEX_BYTES: usize = 256 << 10;
 
-pub(super) struct Filter<'a> {
+pub(super) struct SiteFilter<'a> {
     exclude: Vec<Glob>,
     section: Option<Glob>,
     file: Option<Glob>,
@@ -22,7 +22,7 @@ pub(super) struct Filter<'a> {
     taking: &'a [String],
 }
 
-impl<'a> Filter<'a> {
+impl<'a> SiteFilter<'a> {
     pub fn new(query: &'a Query) -> Result<Self> {
         if query.exclude.len().max(query.taking.len()) > MAX_PATTERNS {
             return Err(invalid(format!(

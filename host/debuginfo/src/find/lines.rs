@@ -9,11 +9,11 @@ use probebox_glob::Glob;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::passes::{self, Passes};
+use super::statements::{self, Statements};
 use super::{Names, Search, copies};
-use crate::dwarf::{Debug, Die, DieId, Extent};
+use crate::dwarf::{DebugInfo, Die, DieId, Extent};
 use crate::image::Image;
-use crate::place::{Point, What};
+use crate::place::{PlaceKind, Point};
 use crate::program::thunks;
 use crate::site::Code;
 use crate::symbols::Symbol;
@@ -25,11 +25,15 @@ const IN_THUNK: &str =
 /// The lines of one function.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FunctionLines {
+    /// Its name in the source.
     pub function: String,
+    /// As in [`Site::module`].
     pub module: String,
+    /// As in [`SourceLine::file`](crate::SourceLine::file).
     pub file: String,
     /// The line of the declaration, from which `FUNC:N` counts.
     pub first: u32,
+    /// The last line that has code.
     pub last: u32,
     /// The lines that have code, in order.
     pub probeable: Vec<u32>,
@@ -38,7 +42,7 @@ pub struct FunctionLines {
 impl Target {
     /// The lines of each function that a place names or is in.
     pub fn lines(&self, query: &Query) -> Result<Vec<FunctionLines>> {
-        let What::Code(place) = &query.place.what else {
+        let PlaceKind::Code(place) = &query.place.what else {
             bail!(invalid("a tracepoint or a marker has no lines").help("name a function"));
         };
         let search = Search::new(self, query, place)?;
@@ -78,7 +82,7 @@ impl Search<'_> {
         })
     }
 
-    fn line_definitions(&self, debug: &Debug) -> Result<Vec<DieId>> {
+    fn line_definitions(&self, debug: &DebugInfo) -> Result<Vec<DieId>> {
         match (&self.place.file, &self.place.point) {
             (Some(file), Point::Line(line)) => debug.definitions_in(file, Some(*line)),
             (Some(file), _) if self.name.exact().is_none() => debug.definitions_in(file, None),
@@ -139,7 +143,7 @@ impl Search<'_> {
                 continue;
             };
             let copy = instance.inlined.then(|| instance.die.id());
-            let passes = Passes::new(image, &instance, extent)?;
+            let passes = Statements::new(image, &instance, extent)?;
             last = passes.lines().fold(last, u32::max);
             // The declaration stands for the entry, which a split-off tail is not.
             let entries = || match instance.inlined {
@@ -162,7 +166,7 @@ impl Search<'_> {
                     passes.starts(line)?
                 };
                 points.extend(
-                    passes::points(starts)
+                    statements::points(starts)
                         .into_iter()
                         .map(|(pc, why)| (line, pc, why)),
                 );
@@ -313,7 +317,7 @@ impl Search<'_> {
 }
 
 /// Where the thunks start that hold a method's body without DWARF for it.
-fn undescribed_thunks(image: &Image, debug: &Debug, method: &Symbol) -> Result<Vec<u64>> {
+fn undescribed_thunks(image: &Image, debug: &DebugInfo, method: &Symbol) -> Result<Vec<u64>> {
     let mut found = Vec::new();
     if !method.name.starts_with("_Z") {
         return Ok(found);

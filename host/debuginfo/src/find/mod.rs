@@ -1,18 +1,18 @@
 //! Turns a query into sites.
 
 mod callees;
+mod control_flow;
 mod copies;
 mod entries;
 mod explain;
 mod filter;
 mod lines;
-mod passes;
+mod name_hints;
 mod patches;
-mod paths;
+mod pattern;
 mod program;
 mod source;
-mod wanted;
-mod words;
+mod statements;
 
 use std::sync::Arc;
 
@@ -23,23 +23,23 @@ use rayon::prelude::*;
 use crate::dwarf::DieId;
 use crate::image::{Image, Origin};
 use crate::kallsyms::Line;
-use crate::namesakes::base_name;
-use crate::place::{CodePlace, Point, What};
+use crate::name_index::base_name;
+use crate::place::{CodePlace, PlaceKind, Point};
 use crate::program::Program;
 use crate::site::Code;
 use crate::symbols::{KERNEL, Symbol};
 use crate::{Found, Placement, Query, Site, SiteKind, Skip, SkipReason, Target};
-use filter::Filter;
+use filter::SiteFilter;
 pub use lines::FunctionLines;
+use pattern::{NamePattern, Names};
 pub use source::as_user;
-use wanted::{Names, Wanted};
 
 /// A place in code, with the images that it covers.
 struct Search<'a> {
     target: &'a Target,
     query: &'a Query,
     place: CodePlace,
-    name: Wanted,
+    name: NamePattern,
     images: Vec<Arc<Image>>,
     /// A program's definitions that have the name only through a symbol, as `__libc_malloc` has `malloc`.
     aliased: Vec<(DieId, Names)>,
@@ -48,11 +48,11 @@ struct Search<'a> {
 impl Target {
     /// Every site of a place, whether or not it can be probed. Finding none is a `NotFound` error.
     pub fn sites(&self, query: &Query) -> Result<Found> {
-        let filter = Filter::new(query)?;
+        let filter = SiteFilter::new(query)?;
         let mut found = match &query.place.what {
-            What::Tracepoint { group, name } => self.tracepoint_sites(group, name)?,
-            What::Marker { provider, name, .. } => self.marker_sites(provider, name)?,
-            What::Code(place) => Search::new(self, query, place)?.run()?,
+            PlaceKind::Tracepoint { group, name } => self.tracepoint_sites(group, name)?,
+            PlaceKind::Marker { provider, name, .. } => self.marker_sites(provider, name)?,
+            PlaceKind::Code(place) => Search::new(self, query, place)?.run()?,
         };
         let matched = found.sites.len();
         found.sites = filter.apply(self, found.sites)?;
@@ -202,8 +202,8 @@ impl<'a> Search<'a> {
             target,
             query,
             name: match target.program {
-                Some(_) => Wanted::in_program(name)?,
-                None => Wanted::in_kernel(name)?,
+                Some(_) => NamePattern::in_program(name)?,
+                None => NamePattern::in_kernel(name)?,
             },
             place,
             images: Vec::new(),

@@ -109,7 +109,7 @@ fn each_instance<T: Send>(
     sites.par_iter().map(one).collect()
 }
 
-/// Debug info can name any path, so its files are not read with root's rights.
+/// DebugInfo info can name any path, so its files are not read with root's rights.
 pub fn as_user<T: Send>(ids: Option<(u32, u32)>, read: impl FnOnce() -> T + Send) -> Result<T> {
     let Some((user, group)) = ids else {
         return Ok(read());

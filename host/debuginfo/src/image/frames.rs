@@ -7,21 +7,21 @@ use anyhow::{Context, Result};
 use gimli::{BaseAddresses, CfaRule, CieOrFde, RegisterRule, UnwindContext, UnwindSection};
 
 use super::Image;
-use crate::dwarf::Reader;
+use crate::dwarf::DwarfReader;
 use crate::elf::damaged;
 use crate::try_once;
 
 /// A table's entries, in the order of their code.
-pub(super) type Index = Vec<Described>;
+pub(super) type FdeIndex = Vec<Fde>;
 
-pub(super) struct Described {
+pub(super) struct Fde {
     code: Range<u64>,
     offset: usize,
     next: Option<u64>,
 }
 
 /// What is known of the frame at one instruction.
-pub(crate) struct Rules {
+pub(crate) struct FrameRules {
     /// The function, or the fragment, that the instruction is in.
     pub code: Range<u64>,
     /// Where the code starts that the table describes next.
@@ -49,7 +49,7 @@ impl Image {
         Ok(entries.map(|entry| entry.code.clone()).collect())
     }
 
-    pub fn frame_rules(&self, pc: u64) -> Result<Option<Rules>> {
+    pub fn frame_rules(&self, pc: u64) -> Result<Option<FrameRules>> {
         let word = self.binary().map_or(8, |file| file.arch.word_size());
         for (name, index) in [".debug_frame", ".eh_frame"].into_iter().zip(&self.frames) {
             let Some(section) = self.section(name)? else {
@@ -76,21 +76,21 @@ impl Image {
     }
 }
 
-fn rule_at<S: UnwindSection<Reader>>(
+fn rule_at<S: UnwindSection<DwarfReader>>(
     table: &S,
     bases: &BaseAddresses,
-    index: &OnceLock<Index>,
+    index: &OnceLock<FdeIndex>,
     pc: u64,
-) -> Result<Option<Rules>> {
+) -> Result<Option<FrameRules>> {
     let index = try_once(index, || {
-        let (mut index, mut entries) = (Index::new(), table.entries(bases));
+        let (mut index, mut entries) = (FdeIndex::new(), table.entries(bases));
         while let Some(entry) = entries.next()? {
             if let CieOrFde::Fde(entry) = entry {
                 let entry = entry.parse(S::cie_from_offset)?;
                 if let Some(last) = index.last_mut() {
                     last.next = Some(entry.initial_address());
                 }
-                index.push(Described {
+                index.push(Fde {
                     code: entry.initial_address()..entry.end_address(),
                     offset: entry.offset(),
                     next: None,
@@ -109,7 +109,7 @@ fn rule_at<S: UnwindSection<Reader>>(
     let entry = table.fde_from_offset(bases, described.offset.into(), S::cie_from_offset)?;
     let mut context = UnwindContext::new();
     let row = entry.unwind_info_for_address(table, bases, &mut context, pc)?;
-    Ok(Some(Rules {
+    Ok(Some(FrameRules {
         code: described.code.clone(),
         next: described.next,
         has_handlers: entry.lsda().is_some(),

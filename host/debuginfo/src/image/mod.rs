@@ -16,14 +16,14 @@ use probebox_diagnostic::not_found;
 
 use crate::Arch;
 use crate::address::{RuntimeAddress, SectionId};
-use crate::dwarf::Debug;
+use crate::dwarf::DebugInfo;
 use crate::elf::{Elf, Section};
 use crate::error::clauses;
 use crate::kallsyms::Kallsyms;
-use crate::live::Live;
+use crate::live::LiveKernel;
 use crate::locate::Locator;
 use crate::symbols::{KERNEL, Symbol, Symbols};
-pub(crate) use tables::Tables;
+pub(crate) use tables::KernelTables;
 
 pub(crate) struct Image {
     /// `vmlinux`, the module's name, or the program's path.
@@ -33,13 +33,13 @@ pub(crate) struct Image {
     pub symbols: Symbols,
     /// Why files that were met on the way are not used.
     pub refused: Vec<String>,
-    pub tables: OnceLock<Tables>,
+    pub tables: OnceLock<KernelTables>,
     /// The indexes of `.debug_frame` and `.eh_frame`.
-    frames: [OnceLock<frames::Index>; 2],
+    frames: [OnceLock<frames::FdeIndex>; 2],
     pub loaded: OnceLock<bool>,
     /// By section: where image address 0 would be.
     pub slides: Vec<OnceLock<Option<RuntimeAddress>>>,
-    pub debug: Option<Debug>,
+    pub debug: Option<DebugInfo>,
     /// What a kernel frees, whatever the sections are called.
     init: Range<u64>,
     /// The symbols that the kernel sees, where the binary has fewer than its debug file.
@@ -86,7 +86,7 @@ impl Image {
                 sections = file.sections.clone();
             }
         }
-        let debug = debug_file.map(|file| Debug::new(file, locator.clone(), cache));
+        let debug = debug_file.map(|file| DebugInfo::new(file, locator.clone(), cache));
         Ok(Self {
             debug,
             installed,
@@ -99,7 +99,7 @@ impl Image {
         name: &str,
         arch: Arch,
         list: &Kallsyms,
-        live: Option<&Live>,
+        live: Option<&LiveKernel>,
         refused: Vec<String>,
     ) -> Self {
         let (origin, starts, traceable) = match live {
@@ -158,7 +158,7 @@ impl Image {
         for file in self
             .binary()
             .into_iter()
-            .chain(self.debug.as_ref().map(Debug::file))
+            .chain(self.debug.as_ref().map(DebugInfo::file))
         {
             if let (Some(index), Some(data)) = (file.index_of(name), file.section(name)?) {
                 let address = file.sections[index].range.start;
@@ -172,12 +172,12 @@ impl Image {
         Ok(None)
     }
 
-    pub fn debug(&self) -> Option<&Debug> {
+    pub fn debug(&self) -> Option<&DebugInfo> {
         self.debug.as_ref()
     }
 
     /// The DWARF, without which `what` cannot be had.
-    pub fn need_debug(&self, what: &str) -> Result<&Debug> {
+    pub fn need_debug(&self, what: &str) -> Result<&DebugInfo> {
         self.debug.as_ref().ok_or_else(|| {
             let refused = clauses(&self.refused);
             not_found(format!(

@@ -7,12 +7,12 @@ use anyhow::Result;
 use super::Image;
 use crate::Arch;
 use crate::elf::{Elf, little_endian};
-use crate::live::Live;
+use crate::live::LiveKernel;
 use crate::symbols::Symbol;
 
 /// Every list is sorted, and holds image addresses.
 #[derive(Default)]
-pub(crate) struct Tables {
+pub(crate) struct KernelTables {
     /// `None` if unknown, or if the kernel has no ftrace.
     pub ftrace: Option<Vec<u64>>,
     blacklist: Vec<Range<u64>>,
@@ -22,13 +22,13 @@ pub(crate) struct Tables {
     alternatives: Vec<Range<u64>>,
 }
 
-impl Tables {
+impl KernelTables {
     /// `live` is the running kernel, if it has the image loaded.
-    pub fn read(image: &Image, arch: Arch, live: Option<&Live>) -> Result<Self> {
+    pub fn read(image: &Image, arch: Arch, live: Option<&LiveKernel>) -> Result<Self> {
         let mut tables = Self::default();
         let mut listed = None;
         if let Some(file) = image.binary() {
-            let reader = Reader { image, file };
+            let reader = TableReader { image, file };
             tables.ftrace = reader.ftrace_sites()?;
             listed = reader.pointers(
                 "__start_kprobe_blacklist",
@@ -156,12 +156,12 @@ fn forbidden_text(arch: Arch, image: &Image) -> Vec<Range<u64>> {
 }
 
 /// A kernel marks its tables with labels, and a module gives each a section.
-struct Reader<'a> {
+struct TableReader<'a> {
     image: &'a Image,
     file: &'a Elf,
 }
 
-impl Reader<'_> {
+impl TableReader<'_> {
     /// Empty if the image has no such table.
     fn range(&self, start: &str, end: &str, section: &str) -> Range<u64> {
         let own = || {

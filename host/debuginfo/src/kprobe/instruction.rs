@@ -3,7 +3,7 @@
 use iced_x86::{Mnemonic, OpKind, Register};
 
 use crate::elf::little_endian;
-use crate::image::{Image, Tables};
+use crate::image::{Image, KernelTables};
 use crate::symbols::Symbol;
 use crate::{Arch, x86};
 
@@ -16,7 +16,7 @@ const ATOMIC: &str = "it is inside an atomic load and store sequence";
 pub(super) fn objection(
     arch: Arch,
     image: &Image,
-    tables: &Tables,
+    tables: &KernelTables,
     symbol: &Symbol,
     pc: u64,
 ) -> Option<String> {

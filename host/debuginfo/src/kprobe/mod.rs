@@ -5,16 +5,16 @@ mod instruction;
 
 use anyhow::Result;
 
-use crate::image::{Image, Tables};
+use crate::image::{Image, KernelTables};
 use crate::live::Patched;
 use crate::symbols::Symbol;
 use crate::{SiteKind, Skip, SkipReason, Target, try_once};
 
 impl Target {
-    pub(crate) fn tables<'a>(&self, image: &'a Image) -> Result<&'a Tables> {
+    pub(crate) fn tables<'a>(&self, image: &'a Image) -> Result<&'a KernelTables> {
         try_once(&image.tables, || {
             let live = self.live.as_ref().filter(|_| self.is_loaded(image));
-            Tables::read(image, self.arch(), live)
+            KernelTables::read(image, self.arch(), live)
         })
     }
 

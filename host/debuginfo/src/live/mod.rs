@@ -22,7 +22,7 @@ use symbolizer::Symbolizer;
 
 const KALLSYMS: &str = "/proc/kallsyms";
 
-pub(crate) struct Live {
+pub(crate) struct LiveKernel {
     tracefs: Option<PathBuf>,
     remember: Remember,
     kallsyms: OnceLock<Result<Kallsyms>>,
@@ -45,7 +45,7 @@ pub(crate) struct Patched {
     pub position: usize,
 }
 
-impl Live {
+impl LiveKernel {
     pub fn new(options: &TargetOptions) -> Self {
         Self {
             tracefs: options.tracefs.clone(),

@@ -15,7 +15,7 @@ use probebox_diagnostic::failed;
 
 use crate::TargetOptions;
 use crate::elf::{Elf, damaged};
-use crate::file::{Contents, Owners, read_text, text_of};
+use crate::file::{FileBytes, TrustedOwners, read_text, text_of};
 use installed::{MODULE_FOLDERS, PACKED, unpacked_name};
 pub(crate) use installed::{canonical_name, module_name, only_release};
 
@@ -26,7 +26,7 @@ pub(crate) struct Locator {
     pub root: PathBuf,
     pub release: String,
     debuginfod: bool,
-    owners: Owners,
+    owners: TrustedOwners,
     opener: Option<Opener>,
     listed: OnceLock<BTreeMap<String, PathBuf>>,
     walked: OnceLock<BTreeMap<String, PathBuf>>,
@@ -34,12 +34,12 @@ pub(crate) struct Locator {
 
 /// The file that was looked for, and why any other that was met is not it.
 #[derive(Default)]
-pub(crate) struct Search {
+pub(crate) struct FileSearch {
     pub found: Option<Elf>,
     pub refused: Vec<String>,
 }
 
-impl Search {
+impl FileSearch {
     fn refuse(&mut self, path: &Path, why: &str) {
         self.refused
             .push(format!("{} is not used: {why}", path.display()));
@@ -52,7 +52,7 @@ impl Locator {
             root: options.root.clone().unwrap_or_else(|| "/".into()),
             release,
             debuginfod: options.debuginfod,
-            owners: Owners::new(options),
+            owners: TrustedOwners::new(options),
             opener: None,
             listed: OnceLock::new(),
             walked: OnceLock::new(),
@@ -82,7 +82,7 @@ impl Locator {
     fn first(
         &self,
         paths: Vec<PathBuf>,
-        search: &mut Search,
+        search: &mut FileSearch,
         check: impl Fn(&Elf) -> Option<String>,
     ) -> Result<()> {
         let mut seen = Vec::new();
@@ -92,7 +92,7 @@ impl Locator {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                     file => file.map_err(anyhow::Error::from),
                 };
-                match file.and_then(|file| Elf::parse(&path, Contents::map(&file)?)) {
+                match file.and_then(|file| Elf::parse(&path, FileBytes::map(&file)?)) {
                     Ok(file) => file,
                     // The program's own symbols still serve.
                     Err(error) => {
@@ -127,7 +127,7 @@ impl Locator {
         id: Option<&str>,
         mut paths: Vec<PathBuf>,
         check: impl Fn(&Elf) -> Option<String>,
-    ) -> Result<Search> {
+    ) -> Result<FileSearch> {
         if let Some((folder, rest)) = id.and_then(|id| id.split_at_checked(2)) {
             paths.insert(
                 0,
@@ -139,7 +139,7 @@ impl Locator {
             id.and_then(|id| other_build(file, id))
                 .or_else(|| check(file))
         };
-        let mut search = Search::default();
+        let mut search = FileSearch::default();
         self.first(paths, &mut search, check)?;
         if let Some(id) = id.filter(|_| self.debuginfod && search.found.is_none()) {
             match download(id)? {
@@ -157,7 +157,7 @@ impl Locator {
         &self,
         id: Option<&str>,
         check: impl Fn(&Elf) -> Option<String>,
-    ) -> Result<Search> {
+    ) -> Result<FileSearch> {
         let release = &self.release;
         let mut names = vec![
             format!("usr/lib/debug/boot/vmlinux-{release}"),
@@ -195,7 +195,7 @@ impl Locator {
     }
 
     /// The separate debug file of a stripped binary.
-    fn debug_file(&self, binary: &Elf, module: Option<&str>) -> Result<Search> {
+    fn debug_file(&self, binary: &Elf, module: Option<&str>) -> Result<FileSearch> {
         let link = binary
             .object
             .gnu_debuglink()
@@ -257,7 +257,7 @@ impl Locator {
     pub fn debug_file_at_hand(&self, module: &str, id: &str) -> Option<Elf> {
         let mirrors = self.mirrors(module).into_iter();
         let paths = mirrors.flat_map(|path| [path.with_added_extension("debug"), path]);
-        let mut search = Search::default();
+        let mut search = FileSearch::default();
         (self.first(paths.collect(), &mut search, |file| other_build(file, id))).ok()?;
         search.found
     }
@@ -291,8 +291,8 @@ impl Locator {
     }
 
     /// The file of a loaded module, if the installed one or a debug file is of that build.
-    pub fn module_file(&self, name: &str, id: Option<&str>) -> Result<Search> {
-        let mut search = Search::default();
+    pub fn module_file(&self, name: &str, id: Option<&str>) -> Result<FileSearch> {
+        let mut search = FileSearch::default();
         let installed = self.module(name).map(Path::to_owned);
         self.first(installed.into_iter().collect(), &mut search, |file| {
             other_build(file, id?)

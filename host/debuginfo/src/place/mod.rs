@@ -26,11 +26,11 @@ const MAX_LENGTH: usize = 4096;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PlaceSpec {
     text: String,
-    pub(crate) what: What,
+    pub(crate) what: PlaceKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum What {
+pub(crate) enum PlaceKind {
     Code(CodePlace),
     /// Either part may be a wildcard.
     Tracepoint {
@@ -79,6 +79,7 @@ impl Point {
 /// A place, and what narrows or widens it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Query {
+    /// Where to look.
     pub place: PlaceSpec,
     /// The same as `%return` on the place.
     pub at_return: bool,
@@ -99,6 +100,7 @@ pub struct Query {
 }
 
 impl Query {
+    /// The place as it is, with no filter.
     pub fn new(place: PlaceSpec) -> Self {
         Self {
             place,
@@ -117,21 +119,21 @@ impl Query {
 impl PlaceSpec {
     /// Whether the place ends in `%return`.
     pub fn is_return(&self) -> bool {
-        matches!(&self.what, What::Code(code) if code.point == Point::Return)
+        matches!(&self.what, PlaceKind::Code(code) if code.point == Point::Return)
     }
 
     /// The prefix: `vmlinux`, a module's or a library's name, or the path of a file.
     pub fn module(&self) -> Option<&str> {
         match &self.what {
-            What::Code(code) => code.module.as_deref(),
-            What::Marker { program, .. } => Some(program),
-            What::Tracepoint { .. } => None,
+            PlaceKind::Code(code) => code.module.as_deref(),
+            PlaceKind::Marker { program, .. } => Some(program),
+            PlaceKind::Tracepoint { .. } => None,
         }
     }
 
     /// Whether resolving the place reads source text, as `;PATTERN` does.
     pub fn reads_source(&self) -> bool {
-        matches!(&self.what, What::Code(code) if matches!(code.point, Point::Pattern(_)))
+        matches!(&self.what, PlaceKind::Code(code) if matches!(code.point, Point::Pattern(_)))
     }
 }
 
@@ -163,7 +165,7 @@ impl FromStr for PlaceSpec {
     }
 }
 
-fn parse(text: &str) -> Result<What, &'static str> {
+fn parse(text: &str) -> Result<PlaceKind, &'static str> {
     if text.contains(char::is_control) {
         return Err("it holds a control character");
     }
@@ -177,7 +179,7 @@ fn parse(text: &str) -> Result<What, &'static str> {
     }
     if let Some(rest) = text.strip_prefix("tracepoint:") {
         return match rest.split_once(':') {
-            Some((group, name)) if is_name(group) && is_name(name) => Ok(What::Tracepoint {
+            Some((group, name)) if is_name(group) && is_name(name) => Ok(PlaceKind::Tracepoint {
                 group: group.to_owned(),
                 name: name.to_owned(),
             }),
@@ -223,7 +225,7 @@ fn parse(text: &str) -> Result<What, &'static str> {
     {
         return match marker.split_once(':') {
             _ if !points.is_empty() => Err("a marker has no return and no lines"),
-            Some((provider, name)) if is_name(provider) && is_name(name) => Ok(What::Marker {
+            Some((provider, name)) if is_name(provider) && is_name(name) => Ok(PlaceKind::Marker {
                 program: program.clone(),
                 provider: provider.to_owned(),
                 name: name.to_owned(),
@@ -264,7 +266,7 @@ fn parse(text: &str) -> Result<What, &'static str> {
     } else if !(is_name(name) || module.is_some() && is_qualified_name(name)) {
         return Err("the function's name is empty or malformed");
     }
-    Ok(What::Code(CodePlace {
+    Ok(PlaceKind::Code(CodePlace {
         module,
         function: (!name.is_empty()).then(|| name.to_owned()),
         file: file.map(str::to_owned),

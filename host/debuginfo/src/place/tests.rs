@@ -5,7 +5,7 @@ use super::*;
 
 fn code(text: &str) -> CodePlace {
     match text.parse::<PlaceSpec>().unwrap().what {
-        What::Code(code) => code,
+        PlaceKind::Code(code) => code,
         other => panic!("{other:?}"),
     }
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use foldhash::HashSet;
 use iced_x86::{Mnemonic, OpKind, Register};
 
-use super::flow::Flow;
+use super::disassembly::Disassembly;
 use super::linking::Binding;
 use super::{Program, extent};
 use crate::image::Image;
@@ -47,7 +47,7 @@ fn doubt(why: impl Into<String>) -> anyhow::Error {
 impl Exits {
     /// Those of the function at `start`, or why they are not known.
     pub fn of(program: &Program, start: u64) -> Result<Result<Self, String>> {
-        let walk = Walk {
+        let walk = ExitSearch {
             program,
             image: &program.image,
             start,
@@ -65,19 +65,19 @@ impl Exits {
 }
 
 /// A function's body, or a fragment that was split off it.
-struct Part {
-    flow: Flow,
+struct Fragment {
+    flow: Disassembly,
     /// The index of the body. That of the function whose exits are wanted is 0.
     body: usize,
     /// All of its instructions are taken to run.
     is_open: bool,
 }
 
-struct Walk<'a> {
+struct ExitSearch<'a> {
     program: &'a Program,
     image: &'a Image,
     start: u64,
-    parts: Vec<Part>,
+    parts: Vec<Fragment>,
     /// Instructions, each with the index of its part.
     pending: Vec<(u64, usize)>,
     seen: HashSet<u64>,
@@ -86,7 +86,7 @@ struct Walk<'a> {
     exits: BTreeSet<u64>,
 }
 
-impl Walk<'_> {
+impl ExitSearch<'_> {
     fn run(mut self) -> Result<Exits> {
         let body = self.part_at(self.start, None)?;
         self.pending.push((self.start, body));
@@ -96,7 +96,8 @@ impl Walk<'_> {
                     self.step(pc, part)?;
                 }
             }
-            let is_due = |part: &Part| !part.is_open && self.with_hidden_paths.contains(&part.body);
+            let is_due =
+                |part: &Fragment| !part.is_open && self.with_hidden_paths.contains(&part.body);
             match self.parts.iter().position(is_due) {
                 Some(part) => self.open(part)?,
                 None => break,
@@ -202,7 +203,7 @@ impl Walk<'_> {
 
     /// The index of the part that holds an address, to which the function of that body leads.
     fn part_at(&mut self, address: u64, from: Option<usize>) -> Result<usize> {
-        let holds = |part: &Part| part.flow.code.contains(&address);
+        let holds = |part: &Fragment| part.flow.code.contains(&address);
         if let Some(known) = self.parts.iter().position(holds) {
             return Ok(known);
         }
@@ -219,8 +220,8 @@ impl Walk<'_> {
         {
             self.with_hidden_paths.insert(body);
         }
-        self.parts.push(Part {
-            flow: Flow::new(self.program, code),
+        self.parts.push(Fragment {
+            flow: Disassembly::new(self.program, code),
             body,
             is_open: false,
         });
@@ -278,7 +279,7 @@ impl Walk<'_> {
     }
 
     /// Whether an indirect jump stays in the function. One to another leaves no frame behind.
-    fn is_switch(&self, flow: &Flow, pc: u64) -> Result<bool> {
+    fn is_switch(&self, flow: &Disassembly, pc: u64) -> Result<bool> {
         if self.has_frame(pc)? {
             return Ok(self.is_in_text(pc));
         }

@@ -67,8 +67,8 @@ fn step(program: &Program, instruction: &Instruction, registers: &mut Registers)
         (mnemonic, _) if mnemonic != Mnemonic::Mov && !is_conditional_move(instruction) => None,
         (_, OpKind::Register) if from.is_gpr() => registers[from.full_register().number()],
         (_, OpKind::Memory) => {
-            let mut slots = program.slots().iter();
-            let loaded = slots.find(|it| Some(it.address) == relative);
+            let mut got = program.got().iter();
+            let loaded = got.find(|it| Some(it.address) == relative);
             loaded.map(|it| it.symbol.start)
         }
         _ => instruction.try_immediate(1).ok(),

@@ -47,14 +47,14 @@ impl Linking {
 
 /// A word in which the dynamic linker stores the address of one of the file's own symbols, or
 /// that of another file's which takes its place.
-pub(super) struct Slot {
+pub(super) struct GotEntry {
     pub address: u64,
     pub symbol: Range<u64>,
 }
 
 impl Program {
-    pub(super) fn slots(&self) -> &[Slot] {
-        self.slots.get_or_init(|| {
+    pub(super) fn got(&self) -> &[GotEntry] {
+        self.got.get_or_init(|| {
             let file = file(&self.binary);
             let slot = |(address, relocation): (u64, object::Relocation)| {
                 let r_type = elf::R_X86_64_GLOB_DAT;
@@ -64,7 +64,7 @@ impl Program {
                 let symbol = file.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
                 let end = symbol.address().saturating_add(symbol.size());
                 (relocation.flags() == RelocationFlags::Elf { r_type } && symbol.is_definition())
-                    .then_some(Slot {
+                    .then_some(GotEntry {
                         address,
                         symbol: symbol.address()..end,
                     })
@@ -77,9 +77,9 @@ impl Program {
     /// The slot through which the code reaches a global, and how far into that the address is.
     ///
     /// A program that uses a library's global has the live copy of it, and the library's own is stale.
-    pub fn slot_of(&self, address: u64) -> Option<(u64, u64)> {
-        let mut slots = self.slots().iter();
-        let slot = slots.find(|slot| slot.symbol.contains(&address))?;
+    pub fn got_entry_of(&self, address: u64) -> Option<(u64, u64)> {
+        let mut got = self.got().iter();
+        let slot = got.find(|slot| slot.symbol.contains(&address))?;
         Some((slot.address, address - slot.symbol.start))
     }
 }

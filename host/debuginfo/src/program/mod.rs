@@ -1,8 +1,8 @@
 //! A user program or a library: how its file is mapped, and where a uprobe may go in it.
 
 mod crossings;
+mod disassembly;
 mod exits;
-mod flow;
 mod indirect;
 mod linking;
 mod markers;
@@ -23,7 +23,7 @@ use probebox_diagnostic::{Diagnostic, failed};
 pub use linking::Linking;
 
 use crate::address::FileOffset;
-use crate::dwarf::Debug;
+use crate::dwarf::DebugInfo;
 use crate::elf::{Elf, damaged};
 use crate::image::{Image, Origin};
 use crate::locate::Locator;
@@ -44,12 +44,12 @@ pub(crate) struct Program {
     pub is_go: bool,
     /// It defines or calls C++ or Rust functions.
     pub has_mangled_names: bool,
-    slots: OnceLock<Vec<linking::Slot>>,
+    got: OnceLock<Vec<linking::GotEntry>>,
     relocations: OnceLock<HashMap<u64, linking::Relocation>>,
     crossings: OnceLock<crossings::Crossings>,
     markers: OnceLock<Vec<markers::Marker>>,
     /// By their start, the functions that have had a site past their entry.
-    flows: Mutex<HashMap<u64, Arc<flow::Flow>>>,
+    disassemblies: Mutex<HashMap<u64, Arc<disassembly::Disassembly>>>,
 }
 
 /// The part of a loadable segment that comes from the file.
@@ -109,11 +109,11 @@ impl Program {
                 .into_iter()
                 .any(has_bytes),
             has_mangled_names: symbols.any(|symbol| symbol.name().is_ok_and(demangle::is_mangled)),
-            slots: OnceLock::new(),
+            got: OnceLock::new(),
             relocations: OnceLock::new(),
             crossings: OnceLock::new(),
             markers: OnceLock::new(),
-            flows: Mutex::default(),
+            disassemblies: Mutex::default(),
         };
         let (symbols, unresolved) = symbols::resolve_indirect(&program)?;
         let image = Arc::get_mut(&mut program.image).expect("no site shares it yet");
@@ -185,7 +185,7 @@ fn read_image(path: &str, binary: &Arc<Elf>, locator: &Arc<Locator>) -> Result<I
     let (origin, sections) = (Origin::File(binary.clone()), binary.sections.clone());
     let mut image = Image::new(path, origin, sections, symbols, refused);
     let dwarf = debug_file.filter(|it| it.has_dwarf());
-    image.debug = dwarf.map(|file| Debug::new(file, locator.clone(), None));
+    image.debug = dwarf.map(|file| DebugInfo::new(file, locator.clone(), None));
     Ok(image)
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError};
 use anyhow::Result;
 use iced_x86::{EncodingKind, Mnemonic, OpKind, Register};
 
-use super::flow::Flow;
+use super::disassembly::Disassembly;
 use super::{Program, extent};
 use crate::x86::{self, Effect, Instruction};
 use crate::{Placement, SiteKind, Skip, SkipReason};
@@ -84,10 +84,14 @@ impl Program {
         else {
             return Ok(Err(MIDDLE));
         };
-        let flows = || self.flows.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = flows().get(&code.start).cloned();
-        let flow = known.unwrap_or_else(|| Arc::new(Flow::new(self, code)));
-        flows().insert(flow.code.start, flow.clone());
+        let disassemblies = || {
+            self.disassemblies
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
+        let known = disassemblies().get(&code.start).cloned();
+        let flow = known.unwrap_or_else(|| Arc::new(Disassembly::new(self, code)));
+        disassemblies().insert(flow.code.start, flow.clone());
         Ok(match flow.step_at(pc) {
             None => Err(MIDDLE),
             Some(step) if !step.reached && kind == SiteKind::Offset => Err(UNREACHED),

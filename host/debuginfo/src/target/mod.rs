@@ -18,17 +18,18 @@ use crate::address::RuntimeAddress;
 use crate::dwarf::Cached;
 use crate::elf::Elf;
 use crate::image::Image;
-use crate::live::Live;
+use crate::live::LiveKernel;
 use crate::locate::{Locator, canonical_name};
 use crate::program::Program;
 use crate::symbols::KERNEL;
 use crate::types::Btf;
 use crate::{Arch, SymbolOffset, TargetOptions};
 
+/// A kernel with its modules, or one program. Its files are opened as questions need them.
 pub struct Target {
     pub(crate) options: TargetOptions,
     pub(crate) locator: Arc<Locator>,
-    pub(crate) live: Option<Live>,
+    pub(crate) live: Option<LiveKernel>,
     arch: Arch,
     /// The kernel's file, if it was given or had to be opened to learn the architecture.
     kernel_file: Option<Arc<Elf>>,
@@ -43,13 +44,13 @@ pub struct Target {
     /// By the image's name. Like the files' bytes, it stays for the life of the process.
     pub(crate) btf: Mutex<HashMap<String, Option<&'static Btf>>>,
     /// Those in the ELF files, for when tracefs cannot be asked.
-    pub(crate) tracepoints: OnceLock<Vec<Event>>,
+    pub(crate) tracepoints: OnceLock<Vec<TraceEventCall>>,
     /// The options that are set to `y`.
     config: OnceLock<HashSet<String>>,
 }
 
 /// A tracepoint, as an image's tables register it.
-pub(crate) struct Event {
+pub(crate) struct TraceEventCall {
     pub group: String,
     pub name: String,
     pub image: Arc<Image>,
@@ -58,10 +59,12 @@ pub(crate) struct Event {
 }
 
 impl Target {
+    /// As `uname -r` prints it. Empty for a program.
     pub fn release(&self) -> &str {
         &self.locator.release
     }
 
+    /// With another machine's files, that machine's processor.
     pub fn arch(&self) -> Arch {
         self.arch
     }

@@ -9,8 +9,8 @@ use probebox_diagnostic::failed;
 
 use super::images::{name_of_module, no_kernel, release_of_module};
 use crate::elf::Elf;
-use crate::file::Owners;
-use crate::live::{Live, uname};
+use crate::file::TrustedOwners;
+use crate::live::{LiveKernel, uname};
 use crate::locate::{Locator, only_release, other_build};
 use crate::symbols::KERNEL;
 use crate::{Arch, Target, TargetOptions};
@@ -18,7 +18,7 @@ use crate::{Arch, Target, TargetOptions};
 impl Target {
     /// Reads no more than the headers of the files that say which kernel this is.
     pub fn open(options: TargetOptions) -> Result<Self> {
-        let open = |path: &Path| Elf::open(path, Owners::new(&options)).map(Arc::new);
+        let open = |path: &Path| Elf::open(path, TrustedOwners::new(&options)).map(Arc::new);
         let mut kernel_file = options.vmlinux.as_deref().map(open).transpose()?;
         let mut given = BTreeMap::new();
         for path in &options.modules {
@@ -27,7 +27,7 @@ impl Target {
         }
 
         let (running, machine) = uname()?;
-        let live = Live::new(&options);
+        let live = LiveKernel::new(&options);
         let offline = match (&kernel_file, &options.root) {
             (Some(file), _) => offline_release(file, &options, &live)?,
             (None, Some(root)) => Some(only_release(root)?),
@@ -78,7 +78,11 @@ impl Target {
 }
 
 /// The release of a kernel that was given as a file, unless it stands for the running one.
-fn offline_release(file: &Elf, options: &TargetOptions, live: &Live) -> Result<Option<String>> {
+fn offline_release(
+    file: &Elf,
+    options: &TargetOptions,
+    live: &LiveKernel,
+) -> Result<Option<String>> {
     let path = file.path.display();
     ensure!(
         !file.is_module(),

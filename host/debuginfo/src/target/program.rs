@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::address::FileOffset;
 use crate::elf::Elf;
-use crate::file::Contents;
+use crate::file::FileBytes;
 use crate::image::Image;
 use crate::locate::{Locator, Opener};
 use crate::program::{Program, not_x86_64};
@@ -21,13 +21,17 @@ use crate::{Arch, Linking, SymbolOffset, Target, TargetOptions};
 /// How to get from one frame of a program's stack to its caller's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Unwind {
+    /// No rule that can be followed covers this code.
     Unknown,
+    /// The thread's first frame, which has no caller.
     Outermost,
+    /// Offsets in bytes that lead to the caller's frame.
     Caller {
         /// Whether `cfa` counts from the frame pointer, or else from the stack pointer.
         from_bp: bool,
         /// The caller's stack pointer, from which the other two count.
         cfa: i64,
+        /// Where the return address is saved.
         return_address: i64,
         /// Where the caller's frame pointer is saved, unless it is unchanged.
         bp: Option<i64>,
@@ -37,12 +41,12 @@ pub enum Unwind {
 impl Target {
     /// The program or library in `file`, whose resolved `path` is every site's module.
     ///
-    /// Debug files and source text come only from `open`, which is given absolute paths. The files
+    /// DebugInfo files and source text come only from `open`, which is given absolute paths. The files
     /// are mapped, so one that is cut short meanwhile ends the process.
     pub fn program(path: &str, file: File, open: Opener) -> Result<Self> {
         let locator = Arc::new(Locator::through(open));
         let read = || {
-            let contents = Contents::map(&file)?;
+            let contents = FileBytes::map(&file)?;
             let bytes = contents.bytes;
             ensure!(
                 !bytes.starts_with(b"#!"),

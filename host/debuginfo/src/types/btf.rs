@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use anyhow::Result;
 use probebox_diagnostic::failed;
 
-use super::{Field, Node, Signature, Tag, Type, integer_node};
+use super::{Node, RecordField, Signature, Tag, Type, integer_node};
 
 const MAGIC_AND_VERSION: [u8; 3] = [0x9f, 0xeb, 1];
 /// The length of the first header that has a layout section.
@@ -57,7 +57,7 @@ pub(crate) struct Btf {
 }
 
 #[derive(Clone, Copy)]
-struct Record<'a> {
+struct BtfRecord<'a> {
     name: u32,
     kind: u32,
     flag: bool,
@@ -70,7 +70,7 @@ fn word(bytes: &[u8], index: usize) -> Option<u32> {
     Some(u32::from_le_bytes(*bytes.get(index * 4..)?.first_chunk()?))
 }
 
-impl<'a> Record<'a> {
+impl<'a> BtfRecord<'a> {
     const HEAD: usize = 12;
 
     fn parse(bytes: &'a [u8], layout: &[u8]) -> Option<Self> {
@@ -139,10 +139,10 @@ impl Btf {
         };
         let (mut starts, mut at) = (Vec::new(), types.start);
         while at < types.end {
-            let record = Record::parse(&data[at..types.end], &data[layout.clone()])
+            let record = BtfRecord::parse(&data[at..types.end], &data[layout.clone()])
                 .ok_or_else(|| corrupt(&path, "a type is cut short, or of an unknown kind"))?;
             starts.push(at as u32);
-            at += Record::HEAD + record.tail.len();
+            at += BtfRecord::HEAD + record.tail.len();
         }
         let btf = Self {
             path,
@@ -199,16 +199,16 @@ impl Btf {
         Type::Btf(self, BtfId(id))
     }
 
-    fn own_record(&self, index: u32) -> Option<Record<'_>> {
+    fn own_record(&self, index: u32) -> Option<BtfRecord<'_>> {
         let start = *self.starts.get(index as usize)? as usize;
-        Record::parse(&self.data[start..], &self.data[self.layout.clone()])
+        BtfRecord::parse(&self.data[start..], &self.data[self.layout.clone()])
     }
 
-    fn records(&self) -> impl Iterator<Item = (u32, Record<'_>)> {
+    fn records(&self) -> impl Iterator<Item = (u32, BtfRecord<'_>)> {
         (0..self.starts.len() as u32).filter_map(|index| Some((index, self.own_record(index)?)))
     }
 
-    fn record(&self, id: u32) -> Result<Record<'_>> {
+    fn record(&self, id: u32) -> Result<BtfRecord<'_>> {
         match (id.checked_sub(self.first_id()), &self.base) {
             (None, Some(base)) => base.record(id),
             (index, _) => index
@@ -280,7 +280,7 @@ impl Btf {
         })
     }
 
-    pub(super) fn fields(&self, BtfId(id): BtfId) -> Result<Vec<Field<'_>>> {
+    pub(super) fn fields(&self, BtfId(id): BtfId) -> Result<Vec<RecordField<'_>>> {
         let record = self.record(id)?;
         let field = |[name, ty, place]: [u32; 3]| {
             let (offset, bits) = if record.flag {
@@ -288,7 +288,7 @@ impl Btf {
             } else {
                 (place, 0)
             };
-            Ok(Field {
+            Ok(RecordField {
                 name: self.name(name)?,
                 ty: self.ty(ty),
                 bit_offset: offset.into(),
@@ -315,7 +315,11 @@ impl Btf {
     }
 
     /// The records of this file, not of its base, that have the name and are of one of the kinds.
-    fn lookup<'a>(&'a self, kinds: &[u32], name: &str) -> impl Iterator<Item = (u32, Record<'a>)> {
+    fn lookup<'a>(
+        &'a self,
+        kinds: &[u32],
+        name: &str,
+    ) -> impl Iterator<Item = (u32, BtfRecord<'a>)> {
         let hash = |name: &[u8]| {
             name.iter().fold(0_u32, |hash, &byte| {
                 hash.wrapping_mul(31).wrapping_add(byte.into())

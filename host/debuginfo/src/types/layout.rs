@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::{Field, MAX_DEPTH, Node, Peeled, Tag, Type, dwarf};
+use super::{MAX_DEPTH, Node, Peeled, RecordField, Tag, Type, dwarf};
 
 /// A walk over one type visits no more members than this. Corrupt types may nest exponentially.
 const MAX_VISITS: usize = 200_000;
@@ -27,7 +27,7 @@ pub(crate) enum Holds {
 
 /// What some bytes of an object are part of.
 #[derive(Default)]
-pub(crate) struct Contents {
+pub(crate) struct Occupants {
     /// The most address-like thing in them.
     pub holds: Holds,
     /// The members that they overlap at any depth, each after the name of its record.
@@ -35,11 +35,11 @@ pub(crate) struct Contents {
 }
 
 /// What is left of a walk's limits.
-struct Walk {
+struct VisitBudget {
     visits: usize,
 }
 
-impl Walk {
+impl VisitBudget {
     fn new() -> Self {
         Self { visits: MAX_VISITS }
     }
@@ -58,7 +58,7 @@ impl Walk {
 pub(crate) struct Reached<'a> {
     pub name: &'a str,
     /// With its offset from the start of the outermost record.
-    pub field: Field<'a>,
+    pub field: RecordField<'a>,
     /// The unions that it is in, each with its offset in bits.
     pub unions: Vec<(Type<'a>, i64)>,
 }
@@ -90,7 +90,7 @@ impl<'a> Type<'a> {
     /// The named members of a record, with those of its anonymous members in their place.
     pub fn members(&self) -> Result<Vec<Reached<'a>>> {
         let mut members = Vec::new();
-        self.gather(0, &[], 0, &mut Walk::new(), &mut members)?;
+        self.gather(0, &[], 0, &mut VisitBudget::new(), &mut members)?;
         Ok(members)
     }
 
@@ -99,7 +99,7 @@ impl<'a> Type<'a> {
         start: i64,
         unions: &[(Type<'a>, i64)],
         depth: usize,
-        walk: &mut Walk,
+        walk: &mut VisitBudget,
         members: &mut Vec<Reached<'a>>,
     ) -> Result<()> {
         let record = self.peel()?;
@@ -133,10 +133,10 @@ impl<'a> Type<'a> {
         bits: Range<i64>,
         owner: &str,
         word: u8,
-        found: &mut Contents,
+        found: &mut Occupants,
     ) -> Result<()> {
-        let mut survey = Survey {
-            walk: Walk::new(),
+        let mut survey = OccupantSearch {
+            walk: VisitBudget::new(),
             word,
             found,
         };
@@ -146,10 +146,16 @@ impl<'a> Type<'a> {
     /// Whether it is nothing but naturally aligned integers and pointers, which every calling
     /// convention passes as plain words.
     pub fn is_plain(&self, word: u8) -> Result<bool> {
-        self.is_plain_at(0, word, 0, &mut Walk::new())
+        self.is_plain_at(0, word, 0, &mut VisitBudget::new())
     }
 
-    fn is_plain_at(&self, offset: i64, word: u8, depth: usize, walk: &mut Walk) -> Result<bool> {
+    fn is_plain_at(
+        &self,
+        offset: i64,
+        word: u8,
+        depth: usize,
+        walk: &mut VisitBudget,
+    ) -> Result<bool> {
         walk.visit(self, depth)?;
         let peeled = self.peel()?;
         match &peeled.node {
@@ -192,13 +198,13 @@ impl<'a> Type<'a> {
     }
 }
 
-struct Survey<'f> {
-    walk: Walk,
+struct OccupantSearch<'f> {
+    walk: VisitBudget,
     word: u8,
-    found: &'f mut Contents,
+    found: &'f mut Occupants,
 }
 
-impl Survey<'_> {
+impl OccupantSearch<'_> {
     fn size_in_bits(&self, ty: &Type) -> Result<i64> {
         Ok(ty.size(self.word)?.unwrap_or(0) as i64 * 8)
     }

@@ -5,22 +5,22 @@ use probebox_diagnostic::{invalid, not_found};
 
 use super::Use;
 use super::expression::Expression;
-use super::object::{Object, ObjectKind, Overlay, Overlays};
+use super::object::{Object, ObjectKind, Overlap, Overlaps};
 use super::provenance::Provenance;
-use super::scope::Scope;
+use super::scope::SiteScope;
 use super::storage::{Available, Storage, Word};
 use crate::error::did_you_mean;
 use crate::types::{Dimensions, Node, Peeled, Reached, Type, TypeName};
 
-pub(super) struct Checker<'s, 'a> {
-    pub scope: &'s Scope<'a>,
+pub(super) struct TypeChecker<'s, 'a> {
+    pub scope: &'s SiteScope<'a>,
     pub uses: Vec<Use>,
     /// Of the variable that the expression starts from.
     pub provenance: Provenance,
 }
 
-impl<'s, 'a> Checker<'s, 'a> {
-    pub fn new(scope: &'s Scope<'a>) -> Self {
+impl<'s, 'a> TypeChecker<'s, 'a> {
+    pub fn new(scope: &'s SiteScope<'a>) -> Self {
         Self {
             scope,
             uses: Vec::new(),
@@ -156,9 +156,9 @@ impl<'s, 'a> Checker<'s, 'a> {
     pub fn follow(&mut self, pointer: &Object<'a>, ty: Type<'a>, user: bool) -> Result<Object<'a>> {
         let address = self.as_address(pointer)?;
         let storage = self.memory(address, user || points_to_user(pointer) || ty.peel()?.user);
-        let (overlays, member) = (pointer.target_overlays.clone(), pointer.member.clone());
+        let (overlaps, member) = (pointer.target_overlaps.clone(), pointer.member.clone());
         Ok(Object {
-            overlays,
+            overlaps,
             member,
             behind_pointer: true,
             ..Object::new(ty, storage)
@@ -229,13 +229,13 @@ impl<'s, 'a> Checker<'s, 'a> {
         }
         let field = &found.field;
         let mut object = record.part(field.ty.clone(), field.bit_offset);
-        let unions = found.unions.iter().map(|(union, start)| Overlay {
+        let unions = found.unions.iter().map(|(union, start)| Overlap {
             ty: union.clone(),
             offset: field.bit_offset - start,
             owner: owner.clone(),
         });
-        object.overlays.types.extend(unions);
-        object.overlays.scratch |=
+        object.overlaps.types.extend(unions);
+        object.overlaps.scratch |=
             is_scratch(name) && matches!(field.ty.peel()?.node, Node::Array { .. });
         Ok(Object {
             bits: field.bits,
@@ -271,15 +271,15 @@ impl<'s, 'a> Checker<'s, 'a> {
             Node::Pointer(pointee) if cast_name(&pointee)? == cast_name(&wanted)? => {
                 return Ok(object);
             }
-            Node::Pointer(pointee) => (Some(pointee), object.target_overlays.clone()),
+            Node::Pointer(pointee) => (Some(pointee), object.target_overlaps.clone()),
             Node::Array { .. } => {
-                let overlays = Overlays {
+                let overlaps = Overlaps {
                     buffer: object.buffer(self.word())?,
-                    ..object.overlays.clone()
+                    ..object.overlaps.clone()
                 };
-                (Some(object.ty.clone()), overlays)
+                (Some(object.ty.clone()), overlaps)
             }
-            _ => (None, Overlays::default()),
+            _ => (None, Overlaps::default()),
         };
         let from = match (&pointee, &object.member) {
             (Some(record), _) if record.peel()?.record_name().is_some() => cast_name(record)?,
@@ -301,7 +301,7 @@ impl<'s, 'a> Checker<'s, 'a> {
         if let Some(pointee) = pointee {
             let pointee = self.complete(&pointee)?;
             let owner = pointee.record_name().unwrap_or(object.owner()).into();
-            beneath.types.push(Overlay {
+            beneath.types.push(Overlap {
                 ty: pointee.ty,
                 offset: 0,
                 owner,
@@ -313,7 +313,7 @@ impl<'s, 'a> Checker<'s, 'a> {
             _ => ObjectKind::Typed,
         };
         Ok(Object {
-            target_overlays: beneath,
+            target_overlaps: beneath,
             kind,
             ..Object::new(ty, storage)
         })
@@ -367,7 +367,7 @@ fn address_of(object: Object<'_>) -> Result<Object<'_>> {
     let is_member = object.is_member && matches!(object.ty.peel()?.node, Node::Array { .. });
     Ok(Object {
         is_member,
-        target_overlays: object.overlays,
+        target_overlaps: object.overlaps,
         member: object.member,
         kind,
         ..Object::new(object.ty.pointer(), storage)

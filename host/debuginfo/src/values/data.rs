@@ -37,7 +37,7 @@ pub(super) fn address_of_data(
     };
     if let Some(program) = &target.program {
         let in_file = |address: u64| Word::from(Base::File(address as i64));
-        return Ok(Ok(match program.slot_of(address) {
+        return Ok(Ok(match program.got_entry_of(address) {
             Some((slot, offset)) => in_file(slot).load(false, true).plus(offset as i64),
             None => in_file(address),
         }));

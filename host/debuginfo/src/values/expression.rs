@@ -100,7 +100,7 @@ fn is_word(c: char) -> bool {
 }
 
 pub(super) fn parse(text: &str) -> Result<Expression, Diagnostic> {
-    let mut parser = Parser {
+    let mut parser = ExpressionParser {
         rest: text,
         operators: 0,
     };
@@ -111,12 +111,12 @@ pub(super) fn parse(text: &str) -> Result<Expression, Diagnostic> {
     }
 }
 
-struct Parser<'a> {
+struct ExpressionParser<'a> {
     rest: &'a str,
     operators: usize,
 }
 
-impl<'a> Parser<'a> {
+impl<'a> ExpressionParser<'a> {
     fn eat(&mut self, token: &str) -> bool {
         let rest = self.rest.trim_start().strip_prefix(token);
         self.rest = rest.unwrap_or(self.rest);

@@ -6,8 +6,8 @@ use probebox_diagnostic::not_found;
 
 use super::data::storage_at;
 use super::storage::Storage;
-use crate::catalog::Catalog;
-use crate::dwarf::{Debug, Die, Language, Named};
+use crate::catalog::TypeCatalog;
+use crate::dwarf::{DebugInfo, Die, Lang, Named};
 use crate::image::Image;
 use crate::symbols::Symbol;
 use crate::types::Type;
@@ -40,7 +40,7 @@ pub(super) fn fixed_address(variable: Die) -> Result<Option<u64>> {
 /// Another file's static is found only `anywhere`: a parameter that one function of many lacks must
 /// not turn into some unrelated variable.
 pub(super) fn find<'a>(
-    catalog: &'a Catalog,
+    catalog: &'a TypeCatalog,
     within: Option<Die<'a>>,
     name: &str,
     anywhere: bool,
@@ -106,7 +106,7 @@ pub(super) fn find<'a>(
 }
 
 /// The type of the thread-local variable of a name, if there is one.
-fn thread_local<'a>(debug: &'a Debug, name: &str) -> Result<Option<Type<'a>>> {
+fn thread_local<'a>(debug: &'a DebugInfo, name: &str) -> Result<Option<Type<'a>>> {
     for die in debug.named(Named::Variable, name)? {
         if let Some(AttributeValue::Exprloc(code)) = die.attr(gimli::DW_AT_location)?
             && let Some(last) = code.0.last().copied().map(gimli::DwOp)
@@ -139,7 +139,7 @@ fn defined<'a>(
             continue;
         };
         // A value cannot say which namespace it means.
-        if matches!(die.language()?, Language::Cpp | Language::Rust) {
+        if matches!(die.language()?, Lang::Cpp | Lang::Rust) {
             let name = die.qualified_name()?;
             if let Some(other) = qualified
                 .replace(name.clone())

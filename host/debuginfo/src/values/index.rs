@@ -3,18 +3,18 @@
 use anyhow::{Result, bail};
 use probebox_diagnostic::invalid;
 
-use super::check::Checker;
+use super::check::TypeChecker;
 use super::object::Object;
 use crate::types::{Dimensions, Flattened, Node, TypeName};
 
-impl<'a> Checker<'_, 'a> {
+impl<'a> TypeChecker<'_, 'a> {
     pub fn index(&mut self, object: Object<'a>, index: i64) -> Result<Object<'a>> {
         object.must_be_an_item()?;
         let dimensions = object.dimensions;
         let (mut start, item) = match object.ty.peel()?.node {
             Node::Array { item, count } => {
                 let mut array = object;
-                array.overlays.buffer = array.buffer(self.word())?;
+                array.overlaps.buffer = array.buffer(self.word())?;
                 if u64::try_from(index).is_ok_and(|index| index < count) {
                     self.note_characters(&array, &item)?;
                 } else {

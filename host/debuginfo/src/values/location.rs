@@ -10,9 +10,9 @@ use gimli::{AttributeValue, Expression, RawLocListEntry, Reader as _};
 
 use super::Base;
 use super::convention::Convention;
-use super::formula::Formula;
+use super::evaluator::Evaluator;
 use super::storage::Storage;
-use crate::dwarf::{Die, Reader};
+use crate::dwarf::{Die, DwarfReader};
 use crate::site::Code;
 use crate::types::{Node, Type};
 use crate::{Arch, Target, try_once};
@@ -21,7 +21,7 @@ use crate::{Arch, Target, try_once};
 const LAST_VIEW: u64 = u64::MAX;
 
 /// A site, as DWARF sees it.
-pub(super) struct Moment<'a> {
+pub(super) struct ProgramPoint<'a> {
     pub target: &'a Target,
     pub code: &'a Code,
     pub convention: &'static Convention,
@@ -34,7 +34,7 @@ pub(super) struct Moment<'a> {
     prologue_end: OnceLock<u64>,
 }
 
-impl<'a> Moment<'a> {
+impl<'a> ProgramPoint<'a> {
     /// `own` is the function or the inlined copy that the site is about.
     pub fn new(
         target: &'a Target,
@@ -90,8 +90,8 @@ impl<'a> Moment<'a> {
 
     /// Where a variable is. `passed` says that it is a parameter of the concrete function.
     pub fn locate(&self, variable: Die<'a>, passed: bool) -> Result<Storage> {
-        let formula = |early, throughout| Formula {
-            moment: self,
+        let evaluator = |early, throughout| Evaluator {
+            point: self,
             holder: variable,
             early,
             throughout,
@@ -100,10 +100,10 @@ impl<'a> Moment<'a> {
             Some(AttributeValue::Exprloc(code)) => {
                 let early = self.is_untouched()
                     || self.pc < *try_once(&self.prologue_end, || self.find_prologue_end())?;
-                formula(early, true).storage(code)
+                evaluator(early, true).storage(code)
             }
             Some(list) => match self.choose(variable, list, passed)? {
-                Some(code) => formula(self.is_untouched(), false).storage(code),
+                Some(code) => evaluator(self.is_untouched(), false).storage(code),
                 None => Ok(Storage::missing("it is optimised out at this point")),
             },
             None => constant(variable),
@@ -113,9 +113,9 @@ impl<'a> Moment<'a> {
     fn choose(
         &self,
         variable: Die<'a>,
-        list: AttributeValue<Reader>,
+        list: AttributeValue<DwarfReader>,
         passed: bool,
-    ) -> Result<Option<Expression<Reader>>> {
+    ) -> Result<Option<Expression<DwarfReader>>> {
         let unit = variable.unit();
         let mut entries = unit
             .attr_locations(list)?
@@ -135,7 +135,7 @@ impl<'a> Moment<'a> {
                     .file()
                     .section(name)?
                     .and_then(|section| section.get(offset..));
-                Some(Reader::new(
+                Some(DwarfReader::new(
                     views.context("a list of views is outside its section")?,
                     gimli::LittleEndian,
                 ))

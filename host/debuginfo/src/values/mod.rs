@@ -1,19 +1,19 @@
 //! Reading values: from an expression at a site to a typed fetch, and the facts that a policy needs about it.
 //!
-//! A [`Scope`] says what a name means at a site, and where it is stored. The [`Checker`] applies an
-//! expression's operators to that, noting each [`Use`] on the way, and then presents the result.
+//! A [`SiteScope`] says what a name means at a site, and where it is stored. The [`TypeChecker`] applies an
+//! expression's operators to that, noting each [`Use`] on the way, and then works out the fetch.
 
 mod check;
 mod convention;
 mod data;
+mod evaluator;
 mod expression;
-mod formula;
+mod fetch;
 mod globals;
 mod index;
 mod location;
 mod markers;
 mod object;
-mod present;
 mod program;
 mod provenance;
 mod roots;
@@ -22,8 +22,8 @@ mod signature;
 mod spec;
 mod storage;
 mod tracepoints;
+mod type_suffix;
 mod value;
-mod view;
 
 use anyhow::{Result, bail};
 use probebox_diagnostic::DiagnosticKind::{Invalid, NotFound};
@@ -33,15 +33,15 @@ pub use probebox_probe::{Base, Deref, FetchType};
 pub use spec::ValueSpec;
 pub use value::{Access, AddressRisk, Member, TypedValue, Use, ValueFormat, Variable};
 
-use check::Checker;
+use check::TypeChecker;
 use expression::{Expression, Root};
 use object::{Object, ObjectKind};
-use scope::{Local, Scope};
-use spec::Subject;
+use scope::{Local, SiteScope};
+use spec::ValueSubject;
 use storage::Storage;
-use view::{View, ViewKind};
+use type_suffix::{SuffixKind, TypeSuffix};
 
-use crate::catalog::Catalog;
+use crate::catalog::TypeCatalog;
 use crate::error::{about, clauses};
 use crate::symbols::KERNEL;
 use crate::types::{Flattened, Node, Reached, Signature, TypeName};
@@ -50,8 +50,8 @@ use crate::{Site, SiteKind, Target};
 impl Target {
     /// The parameters and locals at a site, or a tracepoint's fields.
     pub fn variables(&self, site: &Site) -> Result<Vec<Variable>> {
-        let catalog = Catalog::at(self, site);
-        let scope = Scope::new(&catalog, site)?;
+        let catalog = TypeCatalog::at(self, site);
+        let scope = SiteScope::new(&catalog, site)?;
         let variable = |local| {
             let object = scope.object(&local)?;
             let available = match object.ty.size(catalog.word())? {
@@ -79,12 +79,12 @@ impl Target {
     ///
     /// A name that does not exist there is `NotFound`, and a misused type is `Invalid`.
     pub fn values(&self, site: &Site, spec: &ValueSpec) -> Result<Vec<TypedValue>> {
-        let catalog = Catalog::at(self, site);
+        let catalog = TypeCatalog::at(self, site);
         let mut values = match &spec.subject {
-            Subject::Comm => Ok(vec![comm(spec)]),
-            Subject::Expression(expression) => match one(&catalog, site, spec, expression) {
+            ValueSubject::Comm => Ok(vec![comm(spec)]),
+            ValueSubject::Expression(expression) => match one(&catalog, site, spec, expression) {
                 Err(error) if error.is::<Flattened>() => one(
-                    &Catalog::at(self, site).preferring_dwarf(),
+                    &TypeCatalog::at(self, site).preferring_dwarf(),
                     site,
                     spec,
                     expression,
@@ -92,8 +92,8 @@ impl Target {
                 value => value,
             }
             .map(|value| vec![value]),
-            list => Scope::new(&catalog, site)
-                .and_then(|scope| several(&scope, *list == Subject::Parameters)),
+            list => SiteScope::new(&catalog, site)
+                .and_then(|scope| several(&scope, *list == ValueSubject::Parameters)),
         };
         if let Some(program) = &self.program {
             for value in values.iter_mut().flatten() {
@@ -112,8 +112,8 @@ impl Target {
     /// The fields of a struct or a union, those of its anonymous members included; or an enum's cases.
     pub fn members(&self, module: Option<&str>, type_name: &str) -> Result<Vec<Member>> {
         let catalog = match module {
-            None | Some(KERNEL) => Catalog::named(self, KERNEL),
-            module => Catalog::of(self, self.image(module)?),
+            None | Some(KERNEL) => TypeCatalog::named(self, KERNEL),
+            module => TypeCatalog::of(self, self.image(module)?),
         };
         let ty = catalog.find(&type_name.parse()?)?;
         let found = catalog.complete(&ty)?;
@@ -145,14 +145,14 @@ impl Target {
 
     /// Whether each of the types is that of one of the function's parameters.
     pub(crate) fn takes(&self, site: &Site, types: &[String]) -> Result<bool> {
-        let catalog = Catalog::at(self, site);
+        let catalog = TypeCatalog::at(self, site);
         // BTF answers for most functions, without a unit of DWARF being decoded for each.
         if let Some(code) = site.code.as_ref().filter(|_| site.kind == SiteKind::Entry)
             && let Ok(Ok(signature)) = signature::from_btf(&catalog, code, &site.function)
         {
             return takes_all(&signature, types);
         }
-        Scope::new(&catalog, site)?
+        SiteScope::new(&catalog, site)?
             .signature()?
             .map_or(Ok(false), |signature| takes_all(&signature, types))
     }
@@ -173,7 +173,7 @@ fn takes_all(signature: &Signature, types: &[String]) -> Result<bool> {
 }
 
 /// A function's statics are globals, and most are a macro's: they can be named, but are not listed.
-fn listed<'a>(scope: &Scope<'a>) -> Result<Vec<Local<'a>>> {
+fn listed<'a>(scope: &SiteScope<'a>) -> Result<Vec<Local<'a>>> {
     let mut locals = scope.locals()?;
     locals.retain(|local| local.used == Use::Variable);
     let mut arguments = scope.syscall_arguments(&locals)?;
@@ -194,15 +194,15 @@ fn comm(spec: &ValueSpec) -> TypedValue {
 }
 
 fn one<'a>(
-    catalog: &'a Catalog<'a>,
+    catalog: &'a TypeCatalog<'a>,
     site: &'a Site,
     spec: &ValueSpec,
     expression: &Expression,
 ) -> Result<TypedValue> {
-    let scope = Scope::new(catalog, site)?;
-    let mut checker = Checker::new(&scope);
-    let (mut object, mut view) = (checker.evaluate(expression)?, spec.view);
-    let sized = view.is_some_and(View::has_own_width);
+    let scope = SiteScope::new(catalog, site)?;
+    let mut checker = TypeChecker::new(&scope);
+    let (mut object, mut suffix) = (checker.evaluate(expression)?, spec.suffix);
+    let sized = suffix.is_some_and(TypeSuffix::has_own_width);
     if *expression == Expression::Root(Root::Retval) && object.kind == ObjectKind::Untyped && !sized
     {
         let why = "the type of the result is not known; give one, as in `$retval:s32`";
@@ -211,7 +211,7 @@ fn one<'a>(
     }
     if spec.user {
         checker.note(Use::UserMemory);
-        match (&mut object, view.as_mut().map(|view| &mut view.kind)) {
+        match (&mut object, suffix.as_mut().map(|suffix| &mut suffix.kind)) {
             (
                 Object {
                     storage: Storage::Memory { user, .. },
@@ -220,7 +220,7 @@ fn one<'a>(
                 },
                 _,
             ) => *user = true,
-            (_, Some(ViewKind::String { user })) => *user = true,
+            (_, Some(SuffixKind::String { user })) => *user = true,
             (
                 Object {
                     storage: Storage::Missing(_),
@@ -234,20 +234,20 @@ fn one<'a>(
         }
     }
     let type_name = object.ty.name()?;
-    let value = checker.present(object, view)?;
+    let value = checker.fetch(object, suffix)?;
     Ok(value.named(spec.name(), type_name, checker.uses))
 }
 
-fn several(scope: &Scope, only_parameters: bool) -> Result<Vec<TypedValue>> {
+fn several(scope: &SiteScope, only_parameters: bool) -> Result<Vec<TypedValue>> {
     let mut values = Vec::new();
     for local in listed(scope)?
         .iter()
         .filter(|local| local.is_parameter || !only_parameters)
     {
-        let mut checker = Checker::new(scope);
+        let mut checker = TypeChecker::new(scope);
         let object = checker.local(local)?;
         let type_name = object.ty.name()?;
-        let value = match checker.present(object, None) {
+        let value = match checker.fetch(object, None) {
             Err(error) if Invalid.is(&error) => {
                 let Diagnostic { message, help, .. } = error.downcast()?;
                 let advice = help.iter().map(|(Help::Advice(it) | Help::Command(it))| it);

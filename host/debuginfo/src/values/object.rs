@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::AddressRisk;
 use super::storage::Storage;
-use crate::types::{Contents, Dimensions, Holds, Node, Type};
+use crate::types::{Dimensions, Holds, Node, Occupants, Type};
 
 /// What an expression stands for.
 #[derive(Clone)]
@@ -17,9 +17,9 @@ pub(super) struct Object<'a> {
     pub offset: i64,
     /// The width of a bitfield.
     pub bits: Option<u8>,
-    pub overlays: Overlays<'a>,
+    pub overlaps: Overlaps<'a>,
     /// For a pointer that `&` or a cast has made: what its target was before.
-    pub target_overlays: Overlays<'a>,
+    pub target_overlaps: Overlaps<'a>,
     /// It was reached through a pointer, so reading its members needs a grant.
     pub behind_pointer: bool,
     /// The record and the member that it was last reached by.
@@ -46,8 +46,8 @@ pub(super) enum ObjectKind {
 
 /// Other types of the same bytes, any of which may put an address in them.
 #[derive(Clone, Default)]
-pub(super) struct Overlays<'a> {
-    pub types: Vec<Overlay<'a>>,
+pub(super) struct Overlaps<'a> {
+    pub types: Vec<Overlap<'a>>,
     /// The bytes are scratch space, in which some code keeps a struct of its own.
     pub scratch: bool,
     /// The bytes may be left over from earlier calls.
@@ -57,18 +57,18 @@ pub(super) struct Overlays<'a> {
 }
 
 #[derive(Clone)]
-pub(super) struct Overlay<'a> {
+pub(super) struct Overlap<'a> {
     pub ty: Type<'a>,
     /// Where the object lies in it, in bits.
     pub offset: i64,
     pub owner: String,
 }
 
-impl Overlays<'_> {
+impl Overlaps<'_> {
     fn advance(&mut self, bits: i64) {
         self.types
             .iter_mut()
-            .for_each(|overlay| overlay.offset += bits);
+            .for_each(|overlap| overlap.offset += bits);
         self.buffer = self.buffer.take().map(|it| it.start - bits..it.end - bits);
     }
 }
@@ -80,8 +80,8 @@ impl<'a> Object<'a> {
             storage,
             offset: 0,
             bits: None,
-            overlays: Overlays::default(),
-            target_overlays: Overlays::default(),
+            overlaps: Overlaps::default(),
+            target_overlaps: Overlaps::default(),
             behind_pointer: false,
             member: None,
             is_member: false,
@@ -99,7 +99,7 @@ impl<'a> Object<'a> {
 
     /// The member or item that starts `offset` bits in.
     pub fn part(mut self, ty: Type<'a>, offset: i64) -> Self {
-        self.overlays.advance(offset);
+        self.overlaps.advance(offset);
         Self {
             ty,
             offset: self.offset + offset,
@@ -117,7 +117,7 @@ impl<'a> Object<'a> {
     /// The array of bytes that it is, or is in, if an address fits in that.
     pub fn buffer(&self, word: u8) -> Result<Option<Range<i64>>> {
         Ok(match self.ty.peel()?.node {
-            _ if self.overlays.buffer.is_some() => self.overlays.buffer.clone(),
+            _ if self.overlaps.buffer.is_some() => self.overlaps.buffer.clone(),
             Node::Array { item, count } if item.peel()?.is_character() && count >= word.into() => {
                 Some(0..count.min(u32::MAX.into()) as i64 * 8)
             }
@@ -141,22 +141,22 @@ impl<'a> Object<'a> {
         word: u8,
     ) -> Result<(AddressRisk, Vec<(String, String)>)> {
         let (word_bits, length) = (i64::from(word) * 8, bits * count);
-        let mut found = Contents::default();
-        if self.overlays.scratch {
+        let mut found = Occupants::default();
+        if self.overlaps.scratch {
             found.holds = Holds::Word;
         }
         if self.bits.is_none() && self.kind != ObjectKind::Untyped {
             self.ty.survey(0..length, self.owner(), word, &mut found)?;
         }
-        for Overlay { ty, offset, owner } in &self.overlays.types {
+        for Overlap { ty, offset, owner } in &self.overlaps.types {
             ty.survey(*offset..offset + length, owner, word, &mut found)?;
         }
         let whole = bits == word_bits && self.bits.is_none();
         let aligned = self
-            .overlays
+            .overlaps
             .types
             .iter()
-            .all(|overlay| overlay.offset % word_bits == 0);
+            .all(|overlap| overlap.offset % word_bits == 0);
         let overruns = self
             .ty
             .size(word)?
@@ -175,7 +175,7 @@ impl<'a> Object<'a> {
                 && (self.kind == ObjectKind::Untyped
                     || overruns
                     || is_atomic
-                    || self.overlays.stale) =>
+                    || self.overlaps.stale) =>
             {
                 AddressRisk::IfInKernelRange
             }

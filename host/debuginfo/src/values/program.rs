@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 
-use super::check::Checker;
+use super::check::TypeChecker;
 use super::convention::Convention;
 use super::object::Object;
 use super::{AddressRisk, Base, Deref, TypedValue, Use, ValueFormat};
 use crate::Site;
-use crate::dwarf::Language;
+use crate::dwarf::Lang;
 use crate::program::Program;
 use crate::types::{Node, Type};
 
@@ -54,15 +54,15 @@ pub(super) fn adapt(program: &Program, site: &Site, value: &mut TypedValue) {
     }
 }
 
-impl<'a> Checker<'_, 'a> {
+impl<'a> TypeChecker<'_, 'a> {
     /// What `:string` reads of a program's object: a `std::string`'s characters, or else itself.
     /// `None` if the text does not end in a NUL, so that a probe would read past it.
     pub(super) fn terminated_text(&mut self, mut object: Object<'a>) -> Result<Option<Object<'a>>> {
         let language = self.scope.die().map(|die| die.language()).transpose()?;
-        let has_lengths = matches!(language, Some(Language::Rust | Language::Go));
+        let has_lengths = matches!(language, Some(Lang::Rust | Lang::Go));
         if let Node::Pointer(to) = object.ty.peel()?.node {
             match to.peel()?.node {
-                Node::Record { .. } if language != Some(Language::C) => {
+                Node::Record { .. } if language != Some(Lang::C) => {
                     object = self.dereference(object)?;
                 }
                 Node::Integer { signed: false, .. } if has_lengths => return Ok(None),
@@ -76,7 +76,7 @@ impl<'a> Checker<'_, 'a> {
         // clang leaves the class undescribed, but libstdc++'s ABI has it start with the pointer.
         let name = record.debug.reading(|| record.qualified_name())?;
         if !name.starts_with("std::__cxx11::basic_string<char,") {
-            return Ok((language == Some(Language::C)).then_some(object));
+            return Ok((language == Some(Lang::C)).then_some(object));
         }
         if object.behind_pointer {
             let (owner, field) = ("string".into(), "data".into());

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use probebox_diagnostic::{invalid, not_found};
 
-use super::check::Checker;
+use super::check::TypeChecker;
 use super::expression::Root;
 use super::object::Object;
 use super::provenance::Provenance;
@@ -12,7 +12,7 @@ use super::storage::{Available, Storage, Word};
 use super::{Base, Use, globals};
 use crate::error::did_you_mean;
 
-impl<'a> Checker<'_, 'a> {
+impl<'a> TypeChecker<'_, 'a> {
     pub fn root(&mut self, root: &Root) -> Result<Object<'a>> {
         let (site, convention) = (self.scope.site, self.scope.convention());
         match root {
@@ -111,7 +111,7 @@ impl<'a> Checker<'_, 'a> {
         if self.provenance != Provenance::Kernel {
             self.note(Use::UserMemory);
         }
-        if object.overlays.stale && object.storage.exists() {
+        if object.overlaps.stale && object.storage.exists() {
             self.note(Use::StackSlot);
         }
         Ok(object)

@@ -9,38 +9,38 @@ use super::Use;
 use super::convention::Convention;
 use super::data::storage_at;
 use super::globals::fixed_address;
-use super::location::Moment;
+use super::location::ProgramPoint;
 use super::object::{Object, ObjectKind};
 use super::provenance::{self, Provenance};
 use super::storage::{Available, Storage};
 use super::tracepoints::TraceField;
 use super::{markers, signature};
-use crate::catalog::Catalog;
+use crate::catalog::TypeCatalog;
 use crate::demangle::Parts;
-use crate::dwarf::{Die, Language};
-use crate::namesakes::base_name;
+use crate::dwarf::{Die, Lang};
+use crate::name_index::base_name;
 use crate::site::Code;
 use crate::types::{Node, Signature, Type};
 use crate::{Placement, Site, SiteKind, try_once};
 
-pub(super) struct Scope<'a> {
-    pub catalog: &'a Catalog<'a>,
+pub(super) struct SiteScope<'a> {
+    pub catalog: &'a TypeCatalog<'a>,
     pub site: &'a Site,
     /// The function or inlined copy that the site is about, then its blocks around the site.
     own: Vec<Die<'a>>,
     /// The same for the function around an inlined copy.
     container: Vec<Die<'a>>,
-    moment: OnceLock<Moment<'a>>,
+    point: OnceLock<ProgramPoint<'a>>,
 }
 
 pub(super) struct Local<'a> {
     pub name: String,
     pub is_parameter: bool,
     pub used: Use,
-    origin: Origin<'a>,
+    origin: Definition<'a>,
 }
 
-enum Origin<'a> {
+enum Definition<'a> {
     /// `passed` is its position among the parameters of the concrete function.
     Dwarf {
         die: Die<'a>,
@@ -54,7 +54,7 @@ enum Origin<'a> {
 impl Local<'_> {
     pub fn provenance(&self) -> Provenance {
         match &self.origin {
-            Origin::Traced(field, _) => field.provenance,
+            Definition::Traced(field, _) => field.provenance,
             _ => Provenance::Kernel,
         }
     }
@@ -62,14 +62,14 @@ impl Local<'_> {
 
 const AT_RETURN: &str = "the function has returned, so read it at the entry";
 
-impl<'a> Scope<'a> {
-    pub fn new(catalog: &'a Catalog<'a>, site: &'a Site) -> Result<Self> {
+impl<'a> SiteScope<'a> {
+    pub fn new(catalog: &'a TypeCatalog<'a>, site: &'a Site) -> Result<Self> {
         let mut scope = Self {
             catalog,
             site,
             own: Vec::new(),
             container: Vec::new(),
-            moment: OnceLock::new(),
+            point: OnceLock::new(),
         };
         let Some(code) = &site.code else {
             return Ok(scope);
@@ -119,7 +119,7 @@ impl<'a> Scope<'a> {
                     name: format!("arg{number}"),
                     is_parameter: true,
                     used: Use::Variable,
-                    origin: Origin::Known(ty, storage),
+                    origin: Definition::Known(ty, storage),
                 };
                 Ok(arguments.map(local).collect())
             }
@@ -198,12 +198,14 @@ impl<'a> Scope<'a> {
 
     pub fn object(&self, local: &Local<'a>) -> Result<Object<'a>> {
         let mut object = match &local.origin {
-            Origin::Known(ty, storage) => Object::new(ty.clone(), storage.clone()),
-            Origin::Traced(field, storage) => return field.object(self.catalog, storage.clone()),
-            Origin::Dwarf { die, passed } => die.debug.reading(|| {
+            Definition::Known(ty, storage) => Object::new(ty.clone(), storage.clone()),
+            Definition::Traced(field, storage) => {
+                return field.object(self.catalog, storage.clone());
+            }
+            Definition::Dwarf { die, passed } => die.debug.reading(|| {
                 let mut object = Object::new(Type::of(*die)?, self.locate(*die, *passed)?);
                 if !local.is_parameter && has_own_slot(*die, &object.storage)? {
-                    object.overlays.stale = true;
+                    object.overlaps.stale = true;
                     if self.comes_before(*die, local)? {
                         object.storage = Storage::missing("it is not set yet");
                     }
@@ -258,13 +260,13 @@ impl<'a> Scope<'a> {
             return Ok(Storage::missing(AT_RETURN));
         }
         let function = self.container.first().copied().unwrap_or(own);
-        let moment = try_once(&self.moment, || {
-            Moment::new(self.catalog.target, code, function, own)
+        let point = try_once(&self.point, || {
+            ProgramPoint::new(self.catalog.target, code, function, own)
         })?;
-        let storage = moment.locate(variable, passed.is_some())?;
+        let storage = point.locate(variable, passed.is_some())?;
         let is_original =
             self.suffix().is_empty() && keeps_convention(function)? && has_c_convention(function)?;
-        let Some(position) = passed.filter(|_| is_original && moment.is_untouched()) else {
+        let Some(position) = passed.filter(|_| is_original && point.is_untouched()) else {
             return Ok(storage);
         };
         // gcc renames every function whose parameters it changes. Others promise only what they store.
@@ -329,7 +331,7 @@ impl<'a> Scope<'a> {
                 name: name?.into(),
                 is_parameter: true,
                 used: Use::Variable,
-                origin: Origin::Known(ty, storage),
+                origin: Definition::Known(ty, storage),
             })
         };
         Ok(signature
@@ -379,7 +381,7 @@ fn traced<'a>(field: TraceField, storage: Option<Storage>) -> Local<'a> {
         name: field.name.clone(),
         is_parameter: !field.is_copy(),
         used: Use::Variable,
-        origin: Origin::Traced(field, storage),
+        origin: Definition::Traced(field, storage),
     }
 }
 
@@ -402,10 +404,7 @@ fn keeps_convention(function: Die) -> Result<bool> {
 
 /// Rust and Go have calling conventions of their own, which change between releases.
 fn has_c_convention(function: Die) -> Result<bool> {
-    Ok(!matches!(
-        function.language()?,
-        Language::Rust | Language::Go
-    ))
+    Ok(!matches!(function.language()?, Lang::Rust | Lang::Go))
 }
 
 /// The variables of a function and of its blocks. `concrete` says that it is no inlined copy.
@@ -455,7 +454,7 @@ fn variables<'a>(scopes: &[Die<'a>], used: &Use, concrete: bool) -> Result<Vec<L
                 } else {
                     used.clone()
                 },
-                origin: Origin::Dwarf {
+                origin: Definition::Dwarf {
                     die,
                     passed: position.filter(|_| concrete),
                 },

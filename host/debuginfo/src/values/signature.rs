@@ -5,9 +5,9 @@ use std::cmp::Ordering;
 use anyhow::Result;
 
 use super::storage::Available;
-use crate::catalog::Catalog;
-use crate::dwarf::{Die, Language};
-use crate::namesakes::base_name;
+use crate::catalog::TypeCatalog;
+use crate::dwarf::{Die, Lang};
+use crate::name_index::base_name;
 use crate::program::thunks;
 use crate::site::Code;
 use crate::types::{Btf, Signature, Type};
@@ -19,7 +19,7 @@ const REORDERED: usize = 48;
 
 /// The signature in a function's entry. An assembler's entries have names, but no types.
 pub(super) fn of_entry(function: Die<'_>) -> Result<Option<Signature<'_>>> {
-    if function.language()? == Language::Assembly {
+    if function.language()? == Lang::Assembly {
         return Ok(None);
     }
     let mut parameters = Vec::new();
@@ -44,7 +44,7 @@ pub(super) fn of_entry(function: Die<'_>) -> Result<Option<Signature<'_>>> {
 
 /// The signature that BTF has under a function's name, unless it may be that of a namesake.
 pub(super) fn from_btf<'a>(
-    catalog: &'a Catalog,
+    catalog: &'a TypeCatalog,
     code: &Code,
     function: &str,
 ) -> Result<Available<Signature<'a>>> {
@@ -89,7 +89,7 @@ fn is_in_its_unit(btf: &Btf, code: &Code, name: &str) -> bool {
 
 /// As [`from_btf`], but also ruling out a namesake in the next file, which costs a few true entries.
 pub(super) fn surely_from_btf<'a>(
-    catalog: &'a Catalog,
+    catalog: &'a TypeCatalog,
     code: &Code,
     function: &str,
 ) -> Result<Available<Signature<'a>>> {

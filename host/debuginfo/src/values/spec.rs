@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use probebox_diagnostic::{Diagnostic, invalid};
 
 use super::expression::{self, Expression, Root};
-use super::view::View;
+use super::type_suffix::TypeSuffix;
 use crate::error::about;
 
 /// The longest value, in bytes.
@@ -18,15 +18,15 @@ const MAX_LENGTH: usize = 512;
 pub struct ValueSpec {
     text: String,
     name: String,
-    pub(super) subject: Subject,
-    pub(super) view: Option<View>,
+    pub(super) subject: ValueSubject,
+    pub(super) suffix: Option<TypeSuffix>,
     /// `@user`: the value lies in the running process's memory.
     pub(super) user: bool,
     optional: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Subject {
+pub(super) enum ValueSubject {
     Parameters,
     Variables,
     Comm,
@@ -46,12 +46,15 @@ impl ValueSpec {
 
     /// Whether it reads `$retval`, which exists only where a function returns.
     pub fn needs_return(&self) -> bool {
-        matches!(&self.subject, Subject::Expression(e) if *e.root() == Root::Retval)
+        matches!(&self.subject, ValueSubject::Expression(e) if *e.root() == Root::Retval)
     }
 
     /// Whether it is `$params` or `$vars`, which stand for any number of values.
     pub fn is_list(&self) -> bool {
-        matches!(self.subject, Subject::Parameters | Subject::Variables)
+        matches!(
+            self.subject,
+            ValueSubject::Parameters | ValueSubject::Variables
+        )
     }
 
     fn parse(text: &str) -> Result<Self, Diagnostic> {
@@ -71,25 +74,29 @@ impl ValueSpec {
             Some(rest) if !rest.trim().is_empty() => (rest, true),
             _ => (rest, false),
         };
-        let (body, view) = match rest.split_once(':') {
-            Some((body, view)) => (body.trim(), Some(view.trim().parse()?)),
+        let (body, suffix) = match rest.split_once(':') {
+            Some((body, suffix)) => (body.trim(), Some(suffix.trim().parse()?)),
             None => (rest.trim(), None),
         };
         let subject = match body {
-            "$params" => Subject::Parameters,
-            "$vars" => Subject::Variables,
-            "$comm" | "$COMM" => Subject::Comm,
+            "$params" => ValueSubject::Parameters,
+            "$vars" => ValueSubject::Variables,
+            "$comm" | "$COMM" => ValueSubject::Comm,
             _ if body.starts_with("str(") => {
                 return Err(invalid("there are no functions").help("a string is EXPR:string"));
             }
-            _ => Subject::Expression(expression::parse(body)?),
+            _ => ValueSubject::Expression(expression::parse(body)?),
         };
         let default_name = match &subject {
-            Subject::Expression(expression) => expression.default_name(),
+            ValueSubject::Expression(expression) => expression.default_name(),
             _ if user => return Err(invalid(format!("`{body}` is not in user memory"))),
-            Subject::Comm if view.is_none_or(|view| view == View::STRING) => "comm".to_owned(),
-            Subject::Comm => return Err(invalid("`$comm` is a string, and takes no other type")),
-            _ if name.is_none() && view.is_none() => body.to_owned(),
+            ValueSubject::Comm if suffix.is_none_or(|suffix| suffix == TypeSuffix::STRING) => {
+                "comm".to_owned()
+            }
+            ValueSubject::Comm => {
+                return Err(invalid("`$comm` is a string, and takes no other type"));
+            }
+            _ if name.is_none() && suffix.is_none() => body.to_owned(),
             _ => {
                 return Err(invalid(format!(
                     "`{body}` is several values, so it takes no name or type"
@@ -100,7 +107,7 @@ impl ValueSpec {
             text: text.to_owned(),
             name: name.map_or(default_name, str::to_owned),
             subject,
-            view,
+            suffix,
             user,
             optional,
         })

@@ -39,30 +39,30 @@ pub(super) fn classify(ty: &Type) -> Result<Option<Classified>> {
     let Some(bytes) = ty.size(8)? else {
         return Ok(None);
     };
-    let mut survey = Survey {
+    let mut classifier = Classifier {
         alignment: 8,
-        ..Survey::default()
+        ..Classifier::default()
     };
-    survey.visit(ty, 0, 0)?;
+    classifier.visit(ty, 0, 0)?;
     let is_record = matches!(ty.peel()?.node, Node::Record { .. });
     // BTF does not record a wider alignment.
     let may_be_aligned = matches!(ty, Type::Btf(..)) && is_record && bytes > 16 && bytes % 16 == 0;
-    let passing = match survey {
-        Survey {
+    let passing = match classifier {
+        Classifier {
             by_address: true, ..
         } => Passing::Address,
-        _ if survey.is_unknown || may_be_aligned => return Ok(None),
-        Survey {
+        _ if classifier.is_unknown || may_be_aligned => return Ok(None),
+        Classifier {
             has_x87: true,
             leaves: 1,
             ..
         } if bytes == 16 => Passing::X87,
-        Survey { has_x87: true, .. } if bytes == 16 => return Ok(None),
-        Survey { leaves: 0, .. } if bytes <= 1 => Passing::Registers(Vec::new()),
+        Classifier { has_x87: true, .. } if bytes == 16 => return Ok(None),
+        Classifier { leaves: 0, .. } if bytes <= 1 => Passing::Registers(Vec::new()),
         // gcc lists no members for a transparent union.
-        Survey { leaves: 0, .. } => return Ok(None),
-        _ if bytes > 16 || survey.is_unaligned => Passing::Memory,
-        _ => match survey.classes[..bytes.div_ceil(8) as usize]
+        Classifier { leaves: 0, .. } => return Ok(None),
+        _ if bytes > 16 || classifier.is_unaligned => Passing::Memory,
+        _ => match classifier.classes[..bytes.div_ceil(8) as usize]
             .iter()
             .copied()
             .collect()
@@ -73,7 +73,7 @@ pub(super) fn classify(ty: &Type) -> Result<Option<Classified>> {
     };
     let (bytes, alignment) = match passing {
         Passing::Address => (8, 8),
-        _ => (bytes.next_multiple_of(8), survey.alignment),
+        _ => (bytes.next_multiple_of(8), classifier.alignment),
     };
     Ok(Some(Classified {
         passing,
@@ -83,7 +83,7 @@ pub(super) fn classify(ty: &Type) -> Result<Option<Classified>> {
 }
 
 #[derive(Default)]
-struct Survey {
+struct Classifier {
     classes: [Option<Class>; 2],
     alignment: u64,
     visits: usize,
@@ -94,7 +94,7 @@ struct Survey {
     is_unknown: bool,
 }
 
-impl Survey {
+impl Classifier {
     fn visit(&mut self, ty: &Type, bit_offset: i64, depth: usize) -> Result<()> {
         self.visits += 1;
         let (peeled, bytes) = (ty.peel()?, ty.size(8)?);

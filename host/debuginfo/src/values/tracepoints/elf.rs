@@ -7,36 +7,40 @@ use probebox_diagnostic::{DiagnosticKind, not_found};
 
 use super::TraceField;
 use crate::Target;
-use crate::catalog::Catalog;
+use crate::catalog::TypeCatalog;
 use crate::elf::{Elf, damaged, little_endian};
-use crate::target::Event;
+use crate::target::TraceEventCall;
 
 /// The kernel has no event with nearly this many fields.
 const MAX_FIELDS: u64 = 1024;
 
 /// An image's data, read by the kernel's own description of its structs.
-struct Data<'a> {
+struct EventTables<'a> {
     file: &'a Elf,
-    catalog: Catalog<'a>,
+    catalog: TypeCatalog<'a>,
 }
 
 /// Where a member lies in its struct, in bits.
 #[derive(Clone, Copy)]
-struct Slot {
+struct MemberBits {
     offset: u64,
     bits: u64,
 }
 
-impl<'a> Data<'a> {
+impl<'a> EventTables<'a> {
     fn new(target: &'a Target, file: &'a Elf) -> Self {
         Self {
             file,
-            catalog: Catalog::named(target, crate::symbols::KERNEL),
+            catalog: TypeCatalog::named(target, crate::symbols::KERNEL),
         }
     }
 
     /// The size of a struct, and where some of its members are.
-    fn layout<const N: usize>(&self, name: &str, wanted: [&str; N]) -> Result<(u64, [Slot; N])> {
+    fn layout<const N: usize>(
+        &self,
+        name: &str,
+        wanted: [&str; N],
+    ) -> Result<(u64, [MemberBits; N])> {
         let word = self.catalog.word();
         let ty =
             self.catalog.find(&name.parse()?).map_err(|error| {
@@ -46,7 +50,7 @@ impl<'a> Data<'a> {
                 }
             })?;
         let members = ty.members()?;
-        let mut slots = [Slot { offset: 0, bits: 0 }; N];
+        let mut slots = [MemberBits { offset: 0, bits: 0 }; N];
         for (slot, wanted) in slots.iter_mut().zip(wanted) {
             let field = &members
                 .iter()
@@ -56,7 +60,7 @@ impl<'a> Data<'a> {
             let bits = field
                 .bits
                 .map_or(field.ty.size(word)?.unwrap_or(0) * 8, u64::from);
-            *slot = Slot {
+            *slot = MemberBits {
                 offset: field.bit_offset as u64,
                 bits: bits.clamp(1, 32),
             };
@@ -82,11 +86,11 @@ impl<'a> Data<'a> {
             .ok_or_else(|| self.broken())
     }
 
-    fn pointer(&self, start: u64, slot: Slot) -> Result<u64> {
+    fn pointer(&self, start: u64, slot: MemberBits) -> Result<u64> {
         self.pointer_at(start.wrapping_add(slot.offset / 8))
     }
 
-    fn number(&self, start: u64, slot: Slot) -> Result<u64> {
+    fn number(&self, start: u64, slot: MemberBits) -> Result<u64> {
         let shift = slot.offset % 8;
         let span = self.span(
             start.wrapping_add(slot.offset / 8),
@@ -113,7 +117,7 @@ fn needs_tracefs() -> anyhow::Error {
         .into()
 }
 
-pub(super) fn events(target: &Target) -> Result<Vec<Event>> {
+pub(super) fn events(target: &Target) -> Result<Vec<TraceEventCall>> {
     let mut events = Vec::new();
     for image in target.images()? {
         let table = match image
@@ -132,7 +136,7 @@ pub(super) fn events(target: &Target) -> Result<Vec<Event>> {
             }
             continue;
         };
-        let data = Data::new(target, file);
+        let data = EventTables::new(target, file);
         let (_, [class, own_name]) = data.layout("struct trace_event_call", ["class", "name"])?;
         let (_, [system]) = data.layout("struct trace_event_class", ["system"])?;
         let tracepoints = image
@@ -150,7 +154,7 @@ pub(super) fn events(target: &Target) -> Result<Vec<Event>> {
                 None if group == "syscalls" => data.text(named)?,
                 None => continue,
             };
-            events.push(Event {
+            events.push(TraceEventCall {
                 group,
                 name,
                 image: image.clone(),
@@ -161,8 +165,8 @@ pub(super) fn events(target: &Target) -> Result<Vec<Event>> {
     Ok(events)
 }
 
-pub(super) fn fields(target: &Target, event: &Event) -> Result<Vec<TraceField>> {
-    let data = Data::new(
+pub(super) fn fields(target: &Target, event: &TraceEventCall) -> Result<Vec<TraceField>> {
+    let data = EventTables::new(
         target,
         event
             .image

@@ -10,11 +10,11 @@ use probebox_glob::Glob;
 use super::object::{Object, ObjectKind};
 use super::provenance::{self, Provenance};
 use super::storage::Storage;
-use crate::catalog::Catalog;
+use crate::catalog::TypeCatalog;
 use crate::error::did_you_mean;
 use crate::file::names_in;
 use crate::symbols::KERNEL;
-use crate::target::Event;
+use crate::target::TraceEventCall;
 use crate::types::{Node, Type, TypeName};
 use crate::{Target, try_once};
 
@@ -126,7 +126,7 @@ impl Target {
             .collect())
     }
 
-    fn events_in_files(&self) -> Result<&[Event]> {
+    fn events_in_files(&self) -> Result<&[TraceEventCall]> {
         Ok(try_once(&self.tracepoints, || elf::events(self))?)
     }
 
@@ -174,7 +174,7 @@ impl TraceField {
     /// The field, in the record unless it is stored `elsewhere`.
     pub fn object<'a>(
         &self,
-        catalog: &'a Catalog,
+        catalog: &'a TypeCatalog,
         elsewhere: Option<Storage>,
     ) -> Result<Object<'a>> {
         let located = ["__data_loc ", "__rel_loc "]
@@ -251,7 +251,7 @@ impl TraceField {
                     .into(),
                     storage,
                 );
-                object.overlays.scratch = true;
+                object.overlaps.scratch = true;
                 return Ok(object);
             }
         };

@@ -1,12 +1,12 @@
-//! Turns an object into a value: as its own type has it, or through a `:TYPE`.
+//! Works out the fetch of an object: as its own type has it, or through a `:TYPE`.
 
 use anyhow::{Result, bail};
 use probebox_diagnostic::invalid;
 
-use super::check::{Checker, is_text};
-use super::object::{Object, ObjectKind, Overlay};
+use super::check::{TypeChecker, is_text};
+use super::object::{Object, ObjectKind, Overlap};
 use super::storage::Storage;
-use super::view::{MAX_ITEMS, Radix, View, ViewKind};
+use super::type_suffix::{MAX_ITEMS, Radix, SuffixKind, TypeSuffix};
 use super::{AddressRisk, FetchType, TypedValue, Use, ValueFormat};
 use crate::SiteKind;
 use crate::types::{Node, Type};
@@ -22,23 +22,27 @@ struct Scalar {
     format: ValueFormat,
 }
 
-impl<'a> Checker<'_, 'a> {
-    pub fn present(&mut self, mut object: Object<'a>, view: Option<View>) -> Result<TypedValue> {
+impl<'a> TypeChecker<'_, 'a> {
+    pub fn fetch(
+        &mut self,
+        mut object: Object<'a>,
+        suffix: Option<TypeSuffix>,
+    ) -> Result<TypedValue> {
         object.must_be_an_item()?;
         if matches!(object.ty.peel()?.node, Node::Void) {
             return Ok(TypedValue::unavailable("the function returns nothing"));
         }
         if !matches!(
-            view,
-            Some(View {
-                kind: ViewKind::Ipv4 | ViewKind::Ipv6,
+            suffix,
+            Some(TypeSuffix {
+                kind: SuffixKind::Ipv4 | SuffixKind::Ipv6,
                 ..
             })
         ) {
             object = self.unwrap(object)?;
         }
         let own = self.scalar(&object.ty)?;
-        let Some(View { kind, count }) = view else {
+        let Some(TypeSuffix { kind, count }) = suffix else {
             return self.natural(object, own);
         };
         let restyle = |scalar: Scalar, format| Scalar { format, ..scalar };
@@ -48,7 +52,7 @@ impl<'a> Checker<'_, 'a> {
             format: ValueFormat::Hex,
         };
         let scalar = match (kind, own) {
-            (ViewKind::String { .. }, _) if self.scope.catalog.target.program.is_some() => {
+            (SuffixKind::String { .. }, _) if self.scope.catalog.target.program.is_some() => {
                 return match self.terminated_text(object)? {
                     Some(text) => self.string(text, true),
                     None => Ok(TypedValue::unavailable(
@@ -56,11 +60,11 @@ impl<'a> Checker<'_, 'a> {
                     )),
                 };
             }
-            (ViewKind::String { user }, _) => return self.string(object, user),
-            (ViewKind::Ipv4, _) => return self.ip_address(object, 4, ValueFormat::Ipv4),
-            (ViewKind::Ipv6, _) => return self.ip_address(object, 16, ValueFormat::Ipv6),
+            (SuffixKind::String { user }, _) => return self.string(object, user),
+            (SuffixKind::Ipv4, _) => return self.ip_address(object, 4, ValueFormat::Ipv4),
+            (SuffixKind::Ipv6, _) => return self.ip_address(object, 16, ValueFormat::Ipv6),
             (
-                ViewKind::Bits {
+                SuffixKind::Bits {
                     bytes,
                     shift,
                     width,
@@ -72,7 +76,7 @@ impl<'a> Checker<'_, 'a> {
                     .clone()
                     .part(Type::integer(bytes, false), shift.into());
                 let owner = object.owner().into();
-                bits.overlays.types.push(Overlay {
+                bits.overlaps.types.push(Overlap {
                     ty: object.ty,
                     offset: shift.into(),
                     owner,
@@ -87,7 +91,7 @@ impl<'a> Checker<'_, 'a> {
                     },
                 );
             }
-            (ViewKind::Integer { bytes, radix }, own) => {
+            (SuffixKind::Integer { bytes, radix }, own) => {
                 let item = match object.ty.peel()?.node {
                     Node::Array { item, .. } => self.scalar(&item)?,
                     _ => own,
@@ -106,12 +110,12 @@ impl<'a> Checker<'_, 'a> {
                     format,
                 }
             }
-            (ViewKind::Symbol, _) => restyle(word, ValueFormat::Symbol),
-            (ViewKind::Char, _) => Scalar {
+            (SuffixKind::Symbol, _) => restyle(word, ValueFormat::Symbol),
+            (SuffixKind::Char, _) => Scalar {
                 bytes: 1,
                 ..restyle(word, ValueFormat::Char)
             },
-            (ViewKind::Errno, Some(own)) if own.signed || own.format == ValueFormat::Pointer => {
+            (SuffixKind::Errno, Some(own)) if own.signed || own.format == ValueFormat::Pointer => {
                 return self.read(
                     &object,
                     Scalar {
@@ -120,17 +124,17 @@ impl<'a> Checker<'_, 'a> {
                     },
                 );
             }
-            (ViewKind::Errno, _) => {
+            (SuffixKind::Errno, _) => {
                 return Ok(TypedValue::unavailable(format!(
                     "{} cannot hold an errno",
                     object.ty.name()?
                 )));
             }
-            (ViewKind::BigEndian, Some(own)) if object.bits.is_none() => Scalar {
+            (SuffixKind::BigEndian, Some(own)) if object.bits.is_none() => Scalar {
                 signed: false,
                 ..restyle(own, ValueFormat::BigEndian)
             },
-            (ViewKind::BigEndian, _) => bail!(invalid("`:be` is for whole integers")),
+            (SuffixKind::BigEndian, _) => bail!(invalid("`:be` is for whole integers")),
         };
         self.reinterpret(object, scalar, count)
     }

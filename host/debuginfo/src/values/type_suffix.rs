@@ -8,14 +8,14 @@ use std::str::FromStr;
 pub(super) const MAX_ITEMS: u8 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct View {
-    pub kind: ViewKind,
+pub(super) struct TypeSuffix {
+    pub kind: SuffixKind,
     /// The `[N]` that makes it an array.
     pub count: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum ViewKind {
+pub(super) enum SuffixKind {
     /// `u32`, `s32` or `x32`; a bare letter keeps the value's own width.
     Integer {
         bytes: Option<u8>,
@@ -45,9 +45,9 @@ pub(super) enum Radix {
     Hex,
 }
 
-impl View {
-    pub const STRING: View = View {
-        kind: ViewKind::String { user: false },
+impl TypeSuffix {
+    pub const STRING: TypeSuffix = TypeSuffix {
+        kind: SuffixKind::String { user: false },
         count: None,
     };
 
@@ -55,12 +55,12 @@ impl View {
     pub fn has_own_width(self) -> bool {
         !matches!(
             self.kind,
-            ViewKind::Integer { bytes: None, .. } | ViewKind::Errno | ViewKind::BigEndian
+            SuffixKind::Integer { bytes: None, .. } | SuffixKind::Errno | SuffixKind::BigEndian
         )
     }
 }
 
-impl FromStr for View {
+impl FromStr for TypeSuffix {
     type Err = Diagnostic;
 
     fn from_str(text: &str) -> Result<Self, Diagnostic> {
@@ -78,14 +78,14 @@ impl FromStr for View {
             None => (text, None),
         };
         let kind = match name {
-            "string" => ViewKind::String { user: false },
-            "ustring" => ViewKind::String { user: true },
-            "char" => ViewKind::Char,
-            "symbol" | "symstr" => ViewKind::Symbol,
-            "errno" => ViewKind::Errno,
-            "be" => ViewKind::BigEndian,
-            "ipv4" => ViewKind::Ipv4,
-            "ipv6" => ViewKind::Ipv6,
+            "string" => SuffixKind::String { user: false },
+            "ustring" => SuffixKind::String { user: true },
+            "char" => SuffixKind::Char,
+            "symbol" | "symstr" => SuffixKind::Symbol,
+            "errno" => SuffixKind::Errno,
+            "be" => SuffixKind::BigEndian,
+            "ipv4" => SuffixKind::Ipv4,
+            "ipv6" => SuffixKind::Ipv6,
             _ => integer(name).or_else(|| bits(name)).ok_or_else(|| {
                 invalid(format!("`{name}` is not a type")).help(
                     "the types are u8 to u64, s8 to s64, x8 to x64, string, \
@@ -93,10 +93,10 @@ impl FromStr for View {
                 )
             })?,
         };
-        if count.is_some() && !matches!(kind, ViewKind::Integer { .. } | ViewKind::Symbol) {
+        if count.is_some() && !matches!(kind, SuffixKind::Integer { .. } | SuffixKind::Symbol) {
             return Err(invalid(format!("there are no arrays of `{name}`")));
         }
-        Ok(View { kind, count })
+        Ok(TypeSuffix { kind, count })
     }
 }
 
@@ -108,7 +108,7 @@ fn bytes(bits: &str) -> Option<u8> {
     )
 }
 
-fn integer(name: &str) -> Option<ViewKind> {
+fn integer(name: &str) -> Option<SuffixKind> {
     let (letter, size) = name.split_at_checked(1)?;
     let radix = match letter {
         "u" => Radix::Unsigned,
@@ -121,14 +121,14 @@ fn integer(name: &str) -> Option<ViewKind> {
     } else {
         Some(bytes(size)?)
     };
-    Some(ViewKind::Integer { bytes, radix })
+    Some(SuffixKind::Integer { bytes, radix })
 }
 
-fn bits(name: &str) -> Option<ViewKind> {
+fn bits(name: &str) -> Option<SuffixKind> {
     let (width, rest) = name.strip_prefix('b')?.split_once('@')?;
     let (shift, size) = rest.split_once('/')?;
     let (width, shift, bytes) = (width.parse::<u8>().ok()?, shift.parse().ok()?, bytes(size)?);
-    (width > 0 && width.checked_add(shift)? <= bytes * 8).then_some(ViewKind::Bits {
+    (width > 0 && width.checked_add(shift)? <= bytes * 8).then_some(SuffixKind::Bits {
         bytes,
         shift,
         width,

@@ -22,13 +22,13 @@ const SHORTEST_SCOPE: usize = 6;
 
 /// The default rules nothing out.
 #[derive(Default)]
-pub(super) struct Words {
+pub(super) struct NameHints {
     /// Its own name in the DWARF, or its symbol, starts with one of these. Empty if that is not known.
     pub own: Vec<String>,
     in_symbol: Vec<Finder<'static>>,
 }
 
-impl Words {
+impl NameHints {
     /// `compact` has no spaces.
     pub fn of(compact: &str) -> Self {
         // What follows a parameter list is declared inside that function, or is one of the parameters.
@@ -90,7 +90,7 @@ mod tests {
             ("_RNvMNtCs1234_4core3numj3pow", "pow"),
         ] {
             for spelling in spellings(symbol) {
-                let words = Words::of(&spelling.replace(' ', ""));
+                let words = NameHints::of(&spelling.replace(' ', ""));
                 assert!(words.may_be_in(symbol), "{spelling}");
                 let is_own = |word: &String| word == own || word == symbol;
                 let is_known = !words.own.is_empty();
@@ -102,7 +102,7 @@ mod tests {
     #[test]
     fn a_namesake_in_another_class_is_ruled_out() {
         for name in ["shapes::Square::area", "shapes::Square::operator<<"] {
-            assert!(!Words::of(name).may_be_in("_ZN6shapes6Circle4areaEv"));
+            assert!(!NameHints::of(name).may_be_in("_ZN6shapes6Circle4areaEv"));
         }
     }
 }

@@ -5,16 +5,16 @@ use gimli::{AttributeValue, Expression, Operation, Register};
 
 use super::Base;
 use super::data::address_of_data;
-use super::location::Moment;
+use super::location::ProgramPoint;
 use super::storage::{Available, COMPUTED, Storage, Word};
-use crate::dwarf::{Die, Reader};
+use crate::dwarf::{Die, DwarfReader};
 
 /// No longer expression comes to anything that a probe can fetch.
 const MAX_OPERATIONS: usize = 256;
 const NOT_STORED: &str = "the function has not stored it yet";
 
-pub(super) struct Formula<'m, 'a> {
-    pub moment: &'m Moment<'a>,
+pub(super) struct Evaluator<'m, 'a> {
+    pub point: &'m ProgramPoint<'a>,
     /// The entry that the expression belongs to.
     pub holder: Die<'a>,
     /// The function's frame is not set up yet.
@@ -33,8 +33,8 @@ struct Machine {
     in_frame: bool,
 }
 
-impl Formula<'_, '_> {
-    pub fn storage(&self, code: Expression<Reader>) -> Result<Storage> {
+impl Evaluator<'_, '_> {
+    pub fn storage(&self, code: Expression<DwarfReader>) -> Result<Storage> {
         let (mut pieces, mut machine) = (Vec::new(), Machine::default());
         let mut operations = code.operations(self.holder.unit().encoding());
         for _ in 0..MAX_OPERATIONS {
@@ -68,7 +68,7 @@ impl Formula<'_, '_> {
     }
 
     fn finish(&self, mut machine: Machine) -> Storage {
-        let convention = self.moment.convention;
+        let convention = self.point.convention;
         let address = match (machine.outcome, machine.stack.pop()) {
             (Some(outcome), _) => return outcome,
             (None, Some(address)) if address.bits >= convention.word() * 8 => address,
@@ -76,7 +76,7 @@ impl Formula<'_, '_> {
             (None, None) => return Storage::missing("it is optimised out"),
         };
         let on_stack = self.is_on_stack(&address);
-        let lowest = if self.moment.is_untouched() {
+        let lowest = if self.point.is_untouched() {
             convention.entry_frame
         } else {
             -convention.red_zone
@@ -95,12 +95,16 @@ impl Formula<'_, '_> {
 
     fn is_on_stack(&self, address: &Word) -> bool {
         address.derefs.is_empty()
-            && address.base == Base::Register(self.moment.convention.stack_pointer)
+            && address.base == Base::Register(self.point.convention.stack_pointer)
     }
 
-    fn step(&self, operation: Operation<Reader>, machine: &mut Machine) -> Result<Available<()>> {
+    fn step(
+        &self,
+        operation: Operation<DwarfReader>,
+        machine: &mut Machine,
+    ) -> Result<Available<()>> {
         let unit = self.holder.unit();
-        let data = |address| address_of_data(self.moment.target, &self.moment.code.image, address);
+        let data = |address| address_of_data(self.point.target, &self.point.code.image, address);
         let pushed = match operation {
             Operation::Nop => return Ok(Ok(())),
             Operation::Uninitialized => Err("it is not set yet".into()),
@@ -133,7 +137,7 @@ impl Formula<'_, '_> {
             Operation::EntryValue { expression } => {
                 match Expression(expression).operations(unit.encoding()).next()? {
                     Some(Operation::Register { register })
-                        if self.moment.is_untouched() && expression.len() == 1 =>
+                        if self.point.is_untouched() && expression.len() == 1 =>
                     {
                         self.register(register)
                     }
@@ -157,8 +161,8 @@ impl Formula<'_, '_> {
     }
 
     /// The arithmetic that leaves a fetch plus a constant.
-    fn calculate(&self, operation: Operation<Reader>, stack: &mut Vec<Word>) -> Option<Word> {
-        let word_bits = self.moment.convention.word() * 8;
+    fn calculate(&self, operation: Operation<DwarfReader>, stack: &mut Vec<Word>) -> Option<Word> {
+        let word_bits = self.point.convention.word() * 8;
         let constant = |value: u64| Some(Base::Constant(value).into());
         match operation {
             Operation::UnsignedConstant { value } => constant(value),
@@ -198,7 +202,7 @@ impl Formula<'_, '_> {
     }
 
     fn register(&self, register: Register) -> Available<Word> {
-        let convention = self.moment.convention;
+        let convention = self.point.convention;
         let name = convention.registers.get(usize::from(register.0));
         Ok(convention.whole(Base::Register(
             name.ok_or("it is in a register that probes cannot read")?,
@@ -209,7 +213,7 @@ impl Formula<'_, '_> {
     fn live_register(&self, register: Register) -> Available<Word> {
         let word = self.register(register)?;
         let passed = self
-            .moment
+            .point
             .convention
             .arguments
             .iter()
@@ -222,13 +226,13 @@ impl Formula<'_, '_> {
     }
 
     fn frame_address(&self) -> Result<Available<Word>> {
-        let (moment, convention) = (self.moment, self.moment.convention);
-        if moment.is_untouched() {
+        let (point, convention) = (self.point, self.point.convention);
+        if point.is_untouched() {
             return Ok(Ok(convention
                 .whole(Base::Register(convention.stack_pointer))
                 .plus(convention.entry_frame)));
         }
-        Ok(match moment.code.image.frame_address(moment.pc)? {
+        Ok(match point.code.image.frame_address(point.pc)? {
             Some((register, offset)) => self.register(register).map(|word| word.plus(offset)),
             None => Err("it is on the stack, and nothing says where the frame is".into()),
         })
@@ -236,13 +240,13 @@ impl Formula<'_, '_> {
 
     /// An address relative to the function's frame base.
     fn in_frame(&self, offset: i64) -> Result<Available<Word>> {
-        let function = self.moment.function;
+        let function = self.point.function;
         let Some(AttributeValue::Exprloc(code)) = function.attr(gimli::DW_AT_frame_base)? else {
             return Ok(Err(COMPUTED.into()));
         };
         let mut operations = code.operations(function.unit().encoding());
         // Before the prologue has run, only what the caller put on the stack is there.
-        let passed = !self.throughout || offset >= self.moment.convention.stack_arguments;
+        let passed = !self.throughout || offset >= self.point.convention.stack_arguments;
         let base = match (operations.next()?, operations.next()?) {
             (Some(Operation::CallFrameCFA), None) if passed || !self.early => {
                 self.frame_address()?

@@ -10,7 +10,7 @@ use crate::x86::{self, Effect, Instruction};
 pub(super) const MAX_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy)]
-pub(super) struct Step {
+pub(super) struct Decoded {
     pub length: u8,
     pub effect: Effect,
     /// Direct jumps lead here. Any other step merely decodes: a `case`, a handler, padding or data.
@@ -19,9 +19,9 @@ pub(super) struct Step {
 }
 
 /// The instructions of one range of code.
-pub(super) struct Flow {
+pub(super) struct Disassembly {
     pub code: Range<u64>,
-    pub steps: BTreeMap<u64, Step>,
+    pub steps: BTreeMap<u64, Decoded>,
     /// Every byte is in some step.
     pub is_whole: bool,
 }
@@ -39,7 +39,7 @@ impl Program {
     }
 }
 
-impl Flow {
+impl Disassembly {
     pub fn new(program: &Program, code: Range<u64>) -> Self {
         let mut flow = Self {
             steps: BTreeMap::new(),
@@ -63,7 +63,7 @@ impl Flow {
                 self.is_whole = false;
                 continue;
             };
-            let step = Step::new(&instruction, true);
+            let step = Decoded::new(&instruction, true);
             self.steps.insert(pc, step);
             pending.extend(step.effect.target());
             pending.extend(step.effect.goes_on().then_some(step.end(pc)));
@@ -81,7 +81,7 @@ impl Flow {
         for gap in gaps.into_iter().filter(|gap| !gap.is_empty()) {
             let steps: Vec<_> = program
                 .sweep(&gap)
-                .map(|it| (it.ip(), Step::new(&it, false)))
+                .map(|it| (it.ip(), Decoded::new(&it, false)))
                 .collect();
             match steps.last() {
                 Some((pc, last)) if last.end(*pc) == gap.end => self.steps.extend(steps),
@@ -91,7 +91,7 @@ impl Flow {
     }
 
     /// The step that starts at `pc`, unless that byte is also inside another, as after a jump over a prefix.
-    pub fn step_at(&self, pc: u64) -> Option<Step> {
+    pub fn step_at(&self, pc: u64) -> Option<Decoded> {
         let mut before = self
             .steps
             .range(pc.saturating_sub(x86::MAX_LENGTH as u64)..pc);
@@ -100,7 +100,7 @@ impl Flow {
     }
 }
 
-impl Step {
+impl Decoded {
     fn new(instruction: &Instruction, reached: bool) -> Self {
         Self {
             length: instruction.len() as u8,

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use super::paths::{Paths, Step, Work};
-use crate::dwarf::{Extent, Instance, Row};
+use super::control_flow::{ControlFlow, FlowStep, Operation};
+use crate::dwarf::{Extent, FunctionInstance, LineRow};
 use crate::image::Image;
 use crate::x86::Effect;
 
@@ -32,20 +32,24 @@ pub(super) fn points(starts: Starts) -> Vec<(u64, Option<&'static str>)> {
 }
 
 /// The lines of one body or inlined copy.
-pub(super) struct Passes<'a> {
+pub(super) struct Statements<'a> {
     image: &'a Image,
-    instance: &'a Instance<'a>,
+    instance: &'a FunctionInstance<'a>,
     /// The rows that start a statement, by line. The likely code comes first.
-    marks: BTreeMap<u32, Vec<Row>>,
+    marks: BTreeMap<u32, Vec<LineRow>>,
     /// The same by address, in the order of the table.
-    marks_at: BTreeMap<u64, Vec<Row>>,
+    marks_at: BTreeMap<u64, Vec<LineRow>>,
     marks_each_statement_once: bool,
     is_optimised: bool,
-    paths: OnceCell<Option<Paths>>,
+    paths: OnceCell<Option<ControlFlow>>,
 }
 
-impl<'a> Passes<'a> {
-    pub fn new(image: &'a Image, instance: &'a Instance<'a>, extent: &Extent) -> Result<Self> {
+impl<'a> Statements<'a> {
+    pub fn new(
+        image: &'a Image,
+        instance: &'a FunctionInstance<'a>,
+        extent: &Extent,
+    ) -> Result<Self> {
         let (mut marks, mut marks_at) =
             (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
         for row in instance.rows(extent)? {
@@ -71,14 +75,14 @@ impl<'a> Passes<'a> {
         self.marks.keys().copied()
     }
 
-    fn paths(&self) -> Option<&Paths> {
+    fn paths(&self) -> Option<&ControlFlow> {
         self.paths
-            .get_or_init(|| Paths::of(self.image, self.instance))
+            .get_or_init(|| ControlFlow::of(self.image, self.instance))
             .as_ref()
     }
 
     /// Whether a row is of one of these lines.
-    pub fn is_marked(&self, row: &Row) -> bool {
+    pub fn is_marked(&self, row: &LineRow) -> bool {
         self.marks
             .get(&row.line)
             .and_then(|marks| marks.first())
@@ -107,7 +111,7 @@ impl<'a> Passes<'a> {
     }
 
     /// The row of an instruction, if it is of that line in this instance.
-    fn row_of(&self, pc: u64, line: u32) -> Result<Option<Row>> {
+    fn row_of(&self, pc: u64, line: u32) -> Result<Option<LineRow>> {
         let is_inside = self.instance.ranges.iter().any(|range| range.contains(&pc));
         let file = self.marks[&line].first().map(|row| row.file);
         let row = self.instance.die.rows_up_to(pc)?.last().copied();
@@ -124,7 +128,7 @@ impl<'a> Passes<'a> {
             .steps
             .iter()
             .enumerate()
-            .filter(|(_, it)| it.work == Work::Packed)
+            .filter(|(_, it)| it.work == Operation::Packed)
         {
             if self.row_of(step.pc, line)?.is_some() && paths.loop_around(at).is_some() {
                 // Vectors that the source itself uses leave no second copy for the odd passes.
@@ -139,7 +143,7 @@ impl<'a> Passes<'a> {
     }
 
     /// Whether the loop of a later line, whose head is marked at the same address, jumps back to a mark.
-    fn is_before_loop(&self, mark: &Row) -> bool {
+    fn is_before_loop(&self, mark: &LineRow) -> bool {
         let here = &self.marks_at[&mark.address];
         let is_head = |line: u32| line > mark.line && here.iter().any(|row| row.line == line);
         let Some(paths) = here
@@ -169,7 +173,7 @@ impl<'a> Passes<'a> {
 
     /// Further marks of the line's first statement are its duplicates, unless it is a macro: all the
     /// statements in one have its column. So a mark must follow some other statement.
-    fn of_first_statement(&self, marks: &[Row]) -> Option<Vec<u64>> {
+    fn of_first_statement(&self, marks: &[LineRow]) -> Option<Vec<u64>> {
         let column = marks.iter().map(|row| row.column).min();
         let mut marks: Vec<_> = marks
             .iter()
@@ -180,7 +184,7 @@ impl<'a> Passes<'a> {
         // Several statements start together.
         let is_macro = marks.len() < count;
         let paths = (marks.len() > 1).then(|| self.paths()).flatten();
-        let begins_a_pass = |mark: &Row| {
+        let begins_a_pass = |mark: &LineRow| {
             let Some(previous) = paths.and_then(|paths| self.previous(paths, mark)) else {
                 return !is_macro;
             };
@@ -207,7 +211,7 @@ impl<'a> Passes<'a> {
     }
 
     /// Whether a pass that begins at one start can jump to another, as when copies share their rest.
-    fn jumps_between(&self, paths: &Paths, starts: &[u64], line: u32) -> bool {
+    fn jumps_between(&self, paths: &ControlFlow, starts: &[u64], line: u32) -> bool {
         let starts: Vec<_> = starts.iter().filter_map(|pc| paths.at(*pc)).collect();
         let leaves_line = |step: usize| {
             let marks = self.marks_at.get(&paths.steps[step].pc);
@@ -228,7 +232,7 @@ impl<'a> Passes<'a> {
     }
 
     /// The statements that may be the last to start before a mark, if any is known.
-    fn previous(&self, paths: &Paths, mark: &Row) -> Option<Vec<Row>> {
+    fn previous(&self, paths: &ControlFlow, mark: &LineRow) -> Option<Vec<LineRow>> {
         let here = self.marks_at[&mark.address].iter();
         if let Some(row) = here
             .take_while(|it| (it.line, it.column) != (mark.line, mark.column))
@@ -242,7 +246,7 @@ impl<'a> Passes<'a> {
     }
 
     /// Where each return to a line is marked, a pass begins at the first mark on its way.
-    fn by_paths(&self, paths: &Paths, rows: &[Row]) -> Result<Option<Vec<u64>>> {
+    fn by_paths(&self, paths: &ControlFlow, rows: &[LineRow]) -> Result<Option<Vec<u64>>> {
         let mut marks: BTreeSet<_> = rows
             .iter()
             .filter_map(|row| paths.at(row.address))
@@ -264,10 +268,11 @@ impl<'a> Passes<'a> {
                 .map(|step| mark_before(paths, *step, &marks, steps))
                 .collect()
         };
-        let is_call = |step: &Step| matches!(step.meaning(), Effect::Call(_));
+        let is_call = |step: &FlowStep| matches!(step.meaning(), Effect::Call(_));
         let calls = self.duplicates(paths, first, rows[0].line, is_call)?;
-        let stores =
-            self.duplicates(paths, first, rows[0].line, |step| step.work == Work::Store)?;
+        let stores = self.duplicates(paths, first, rows[0].line, |step| {
+            step.work == Operation::Store
+        })?;
         // One assignment can take several stores, so they show only that the line may be repeated.
         let is_repeated = |mark: &usize| !firsts.contains(mark);
         let starts = match calls.len() {
@@ -292,10 +297,10 @@ impl<'a> Passes<'a> {
     /// an unrolled loop.
     fn duplicates(
         &self,
-        paths: &Paths,
+        paths: &ControlFlow,
         mark: usize,
         line: u32,
-        is_of_kind: impl Fn(&Step) -> bool,
+        is_of_kind: impl Fn(&FlowStep) -> bool,
     ) -> Result<Vec<usize>> {
         let identity = |step: usize| {
             let step = &paths.steps[step];
@@ -323,13 +328,13 @@ impl<'a> Passes<'a> {
     }
 }
 
-fn is_straight(paths: &Paths, step: usize) -> bool {
+fn is_straight(paths: &ControlFlow, step: usize) -> bool {
     matches!(paths.steps[step].effect, Effect::Next | Effect::Call(_))
 }
 
 /// The earliest mark from which control runs straight to a step, past none of its duplicates.
 fn mark_before(
-    paths: &Paths,
+    paths: &ControlFlow,
     step: usize,
     marks: &BTreeSet<usize>,
     duplicates: &[usize],
@@ -346,7 +351,7 @@ fn mark_before(
 }
 
 /// Leaves out each first mark that always leads on to another. `None` if one only sometimes does.
-fn without_early_parts(paths: &Paths, firsts: &[usize]) -> Option<Vec<usize>> {
+fn without_early_parts(paths: &ControlFlow, firsts: &[usize]) -> Option<Vec<usize>> {
     let mut starts = Vec::new();
     for &first in firsts {
         let is_other = |step| step != first && firsts.contains(&step);
@@ -359,7 +364,7 @@ fn without_early_parts(paths: &Paths, firsts: &[usize]) -> Option<Vec<usize>> {
             starts.push(first);
             continue;
         }
-        let escapes = |(at, step): (usize, &Step)| {
+        let escapes = |(at, step): (usize, &FlowStep)| {
             let leaves =
                 step.after.is_empty() && !matches!(step.effect, Effect::Call(_) | Effect::Stop);
             leaves && reached[at] && !is_other(at)

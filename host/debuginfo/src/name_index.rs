@@ -11,7 +11,7 @@ const MAX_SCANS: usize = 24;
 
 /// The index of one list, which must not change once it has been searched.
 #[derive(Default)]
-pub(crate) struct Namesakes {
+pub(crate) struct NameIndex {
     chains: OnceLock<Chains>,
     scans: AtomicUsize,
 }
@@ -19,7 +19,7 @@ pub(crate) struct Namesakes {
 /// Each base name's first position, and each position's next namesake: no allocation per name.
 type Chains = (HashMap<&'static str, u32>, Vec<Option<u32>>);
 
-impl Namesakes {
+impl NameIndex {
     /// The entries that are `wanted`, in order, which only those with the [`base_name`] of `name` may
     /// be. `list` must be quick to skip through.
     pub fn find<'a, T>(
@@ -62,7 +62,7 @@ mod tests {
     #[test]
     fn the_map_finds_what_a_scan_does() {
         let list = ["f.cold", "fg", "f", ".f", "g", "f.isra.0", "f"];
-        let namesakes = Namesakes::default();
+        let namesakes = NameIndex::default();
         let find = |name| -> Vec<&str> {
             let found = namesakes.find(
                 list.iter(),

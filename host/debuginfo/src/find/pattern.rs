@@ -3,9 +3,9 @@
 use anyhow::Result;
 use probebox_glob::Glob;
 
-use super::words::Words;
+use super::name_hints::NameHints;
 use crate::demangle::{self, Parts, is_mangled};
-use crate::dwarf::{Die, Language};
+use crate::dwarf::{Die, Lang};
 use crate::symbols::{Flavour, Symbol};
 
 /// What a site is called.
@@ -15,19 +15,19 @@ pub(super) struct Names {
     pub aliases: Vec<String>,
 }
 
-pub(super) struct Wanted {
+pub(super) struct NamePattern {
     /// In a program, without spaces.
     glob: Glob,
     text: String,
-    pub words: Words,
+    pub hints: NameHints,
 }
 
-impl Wanted {
+impl NamePattern {
     pub fn in_kernel(text: &str) -> Result<Self> {
         Ok(Self {
             glob: Glob::new(text)?,
             text: text.to_owned(),
-            words: Words::default(),
+            hints: NameHints::default(),
         })
     }
 
@@ -56,10 +56,10 @@ impl Wanted {
             escaped.push(c);
         }
         Ok(Self {
-            words: if is_wild {
-                Words::default()
+            hints: if is_wild {
+                NameHints::default()
             } else {
-                Words::of(&compact)
+                NameHints::of(&compact)
             },
             glob: match is_wild {
                 true => Glob::new(&escaped)?,
@@ -100,7 +100,7 @@ impl Wanted {
             (Flavour::Kernel, _) if !symbol.name.starts_with(self.prefix()) => false,
             (Flavour::Kernel, Some(name)) if name.contains('.') => symbol.name == name,
             (Flavour::Kernel, Some(name)) => symbol.is_from(name),
-            _ if !self.words.may_be_in(symbol.name) => false,
+            _ if !self.hints.may_be_in(symbol.name) => false,
             (_, exact) => {
                 let may_derive = || exact.is_some() || !symbol.is_fragment();
                 symbol.typed && (self.is(symbol) || may_derive() && self.is_source_of(symbol))
@@ -149,14 +149,11 @@ impl Wanted {
             function: all.remove(0),
             aliases: all,
         };
-        if matches!(
-            die.language()?,
-            Language::C | Language::Assembly | Language::Go
-        ) {
+        if matches!(die.language()?, Lang::C | Lang::Assembly | Lang::Go) {
             return Ok(self.matches(name).then(|| names(vec![name.to_owned()])));
         }
         if let Some(stem) = die.linkage_name()?.filter(|it| is_mangled(it)) {
-            return Ok((self.words.may_be_in(stem) && self.has_stem(stem, ""))
+            return Ok((self.hints.may_be_in(stem) && self.has_stem(stem, ""))
                 .then(|| names(demangle::spellings(stem))));
         }
         // gcc records no symbol for a function that only its own file sees.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use iced_x86::{Mnemonic, OpKind, Register};
 
 use crate::Arch;
-use crate::dwarf::Instance;
+use crate::dwarf::FunctionInstance;
 use crate::image::Image;
 use crate::types::extend;
 use crate::x86::{self, Effect, Instruction};
@@ -15,7 +15,7 @@ const MAX_INSTRUCTIONS: usize = 1 << 18;
 
 /// What an instruction does, as far as that shows how its loop was compiled.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Work {
+pub(super) enum Operation {
     /// It computes with several numbers at once.
     Packed,
     /// It writes to memory outside the stack.
@@ -23,15 +23,15 @@ pub(super) enum Work {
     Other,
 }
 
-pub(super) struct Step {
+pub(super) struct FlowStep {
     pub pc: u64,
     pub effect: Effect,
-    pub work: Work,
+    pub work: Operation,
     pub before: Vec<usize>,
     pub after: Vec<usize>,
 }
 
-impl Step {
+impl FlowStep {
     /// Its effect, with a jump to another function taken for the call that it stands for.
     pub fn meaning(&self) -> Effect {
         match self.effect {
@@ -42,16 +42,16 @@ impl Step {
 }
 
 /// Steps go by their index.
-pub(super) struct Paths {
+pub(super) struct ControlFlow {
     /// By address.
-    pub steps: Vec<Step>,
+    pub steps: Vec<FlowStep>,
     pub entry: usize,
     /// The jumps that close a loop, each as its source and its target.
     back_edges: Vec<(usize, usize)>,
 }
 
 /// The length of the instruction at an address, its effect, and its work.
-fn decode(code: &[u8], pc: u64, arch: Arch) -> Option<(usize, Effect, Work)> {
+fn decode(code: &[u8], pc: u64, arch: Arch) -> Option<(usize, Effect, Operation)> {
     match arch {
         Arch::X86_64 => {
             let instruction = x86::decode(code, pc).next()?;
@@ -64,20 +64,20 @@ fn decode(code: &[u8], pc: u64, arch: Arch) -> Option<(usize, Effect, Work)> {
         Arch::Arm64 => Some((
             4,
             arm64_effect(u32::from_le_bytes(*code.first_chunk()?), pc),
-            Work::Other,
+            Operation::Other,
         )),
         Arch::Arm | Arch::Ppc64le => None,
     }
 }
 
-fn x86_64_work(instruction: &Instruction) -> Work {
+fn x86_64_work(instruction: &Instruction) -> Operation {
     /// How the mnemonics start. The other packed instructions move data, or clear a register.
     const ARITHMETIC: &str =
         "addp subp mulp divp minp maxp padd psub pmul pmadd pmin pmax pavg psad psl psr pand por";
     if instruction.op0_register().is_vector_register() {
         let name = format!("{:?}", instruction.mnemonic()).to_ascii_lowercase();
         if (ARITHMETIC.split(' ')).any(|start| name.trim_start_matches('v').starts_with(start)) {
-            return Work::Packed;
+            return Operation::Packed;
         }
     }
     let in_frame = matches!(
@@ -85,9 +85,9 @@ fn x86_64_work(instruction: &Instruction) -> Work {
         (Register::RSP, _) | (Register::RBP, Register::None)
     );
     match (instruction.mnemonic(), instruction.op1_kind()) {
-        _ if instruction.op0_kind() != OpKind::Memory || in_frame => Work::Other,
-        (Mnemonic::Mov, _) | (Mnemonic::Add, OpKind::Register) => Work::Store,
-        _ => Work::Other,
+        _ if instruction.op0_kind() != OpKind::Memory || in_frame => Operation::Other,
+        (Mnemonic::Mov, _) | (Mnemonic::Add, OpKind::Register) => Operation::Store,
+        _ => Operation::Other,
     }
 }
 
@@ -127,9 +127,9 @@ pub(super) fn jumps_back(image: &Image, code: Range<u64>) -> bool {
     effects.next().is_some() && effects.any(|effect| effect.target() == Some(code.start))
 }
 
-impl Paths {
+impl ControlFlow {
     /// Of the function that holds a body or an inlined copy. `None` if its code cannot be decoded.
-    pub fn of(image: &Image, instance: &Instance) -> Option<Self> {
+    pub fn of(image: &Image, instance: &FunctionInstance) -> Option<Self> {
         let starts = instance.ranges.iter().map(|range| range.start);
         let symbols = [instance.entry].into_iter().chain(starts);
         let symbols = symbols.filter_map(|address| image.symbols.containing(address));
@@ -156,7 +156,7 @@ impl Paths {
                     Effect::Call(Some(to)) if is_blank(to) => Effect::Call(None),
                     effect => effect,
                 };
-                steps.push(Step {
+                steps.push(FlowStep {
                     pc,
                     effect,
                     work,
@@ -238,7 +238,7 @@ impl Paths {
 
     /// Whether it is a call that may never return, since a jump explains the code that follows it.
     pub fn may_be_dead_end(&self, step: usize) -> bool {
-        let Step { effect, after, .. } = &self.steps[step];
+        let FlowStep { effect, after, .. } = &self.steps[step];
         let is_jumped_to = |&next: &usize| {
             let mut before = self.steps[next].before.iter();
             before.any(|&from| from != step && !self.is_back_edge(from, next))
