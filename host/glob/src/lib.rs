@@ -28,6 +28,7 @@ pub struct Glob {
 #[derive(Clone, Debug)]
 enum Rest {
     Nothing,
+    Anything,
     /// The plain text after each star. Most patterns are of this kind, and need no compiling.
     Stars(Vec<String>),
     /// For the whole name.
@@ -84,7 +85,9 @@ impl Glob {
         let Some(prefix) = pattern.find(special) else {
             return Ok(Self::literal(pattern));
         };
-        let rest = if only_stars {
+        let rest = if only_stars && prefix + 1 == pattern.len() {
+            Rest::Anything
+        } else if only_stars {
             Rest::Stars(pattern.split('*').skip(1).map(String::from).collect())
         } else {
             let bad =
@@ -124,11 +127,17 @@ impl Glob {
     /// Whether the pattern matches the whole of `name`.
     #[inline]
     pub fn matches(&self, name: &str) -> bool {
-        (name.strip_prefix(self.prefix())).is_some_and(|rest| match &self.rest {
-            Rest::Nothing => rest.is_empty(),
-            Rest::Stars(pieces) => has_in_order(rest, pieces).is_some(),
+        // Most names differ at once, which a call of `memcmp` is slow to find out.
+        let mut pairs = name.bytes().zip(self.pattern.bytes()).take(self.prefix);
+        if name.len() < self.prefix || pairs.any(|(a, b)| a != b) {
+            return false;
+        }
+        match &self.rest {
+            Rest::Nothing => name.len() == self.prefix,
+            Rest::Anything => true,
+            Rest::Stars(pieces) => has_in_order(&name[self.prefix..], pieces).is_some(),
             Rest::Regex(regex) => regex.is_match(name.as_bytes()),
-        })
+        }
     }
 
     /// Whether the pattern matches some run of whole components: a file, or a folder above it.
