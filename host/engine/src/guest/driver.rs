@@ -6,10 +6,10 @@ use probebox_sandbox::protocol::{ErrorKind, Export};
 use probebox_sandbox::{Limits, Worker};
 
 use crate::Job;
-use crate::mode::{Mode, EventSource};
 use crate::error::written;
 use crate::guest::imports::Imports;
 use crate::guest::output::Output;
+use crate::mode::{EventSource, Mode};
 use crate::report::{Phase, Report, Stopped, Summary};
 
 const MAX_ERROR_CHARS: usize = 1000;
@@ -35,12 +35,7 @@ pub(crate) struct Driver<'a, B> {
 }
 
 impl<'a, B: Mode> Driver<'a, B> {
-    pub fn new(
-        job: &'a Job,
-        worker: Worker,
-        mode: &'a mut B,
-        report: &'a mut dyn Report,
-    ) -> Self {
+    pub fn new(job: &'a Job, worker: Worker, mode: &'a mut B, report: &'a mut dyn Report) -> Self {
         Self {
             worker,
             imports: Imports::new(job, mode, Output::new(report)),

@@ -8,10 +8,7 @@ use probebox_sandbox::protocol::{Action, Answer, Definition, Error, Host, Questi
 
 use crate::Job;
 use crate::error::{Reply, invalid_call, reply};
-<<<<<<< HEAD
-use crate::event::batch::{Batch, Datum};
-=======
->>>>>>> 2a88b29 (Put the kernel behind one seam, and read it on threads)
+use crate::event::batch::Datum;
 use crate::event::router::Router;
 use crate::event::shown::Cell;
 use crate::guest::output::Output;
@@ -157,7 +154,6 @@ impl<'a, B: Mode> Imports<'a, B> {
     }
 }
 
-<<<<<<< HEAD
 fn column<T>(router: &Router, field: &str, convert: impl Fn(Datum) -> T) -> Result<Vec<T>, Error> {
     router.column(field, convert).ok_or_else(|| {
         let missing = invalid(format!("no probe has a field `{field}`"));
@@ -165,10 +161,7 @@ fn column<T>(router: &Router, field: &str, convert: impl Fn(Datum) -> T) -> Resu
     })
 }
 
-impl<B: Backend> Host for Imports<'_, B> {
-=======
 impl<B: Mode> Host for Imports<'_, B> {
->>>>>>> 2a88b29 (Put the kernel behind one seam, and read it on threads)
     fn answer(&mut self, question: Question) -> Result<Answer> {
         let answer = self.reply_to(question)?.unwrap_or_else(Answer::Failed);
         if let Answer::Failed(error) = &answer {

@@ -51,7 +51,10 @@ pub(super) fn read_header(input: &mut impl Read) -> Result<()> {
     match word(&header[MAGIC.len()..], 0) {
         VERSION => Ok(()),
         other => bail!(
-            failed(format!("it has format {other}, and this probebox reads format {VERSION}")).help("upgrade probebox")
+            failed(format!(
+                "it has format {other}, and this probebox reads format {VERSION}"
+            ))
+            .help("upgrade probebox")
         ),
     }
 }

@@ -68,7 +68,7 @@ fn check_number(name: &str, sites: &[Checked], grants: Option<&Grants>) -> Resul
         || fits_somewhere(name, sites, is_number),
         |common| !is_text(common),
     ) {
-bail!(invalid(format!("`{name}` is not a number")).help("compare it with quoted text"));
+        bail!(invalid(format!("`{name}` is not a number")).help("compare it with quoted text"));
     }
     let is_token = |checked: &Checked| {
         matches!(
@@ -145,7 +145,9 @@ fn check_text(name: &str, comparison: &Comparison, sites: &[Checked]) -> Result<
     }
     let as_text = format!("if it points at text, write `{name}:string`");
     bail!(match wanted {
-        Some(text) => invalid(format!("`{name}` can never be `{text}`")).help(format!("compare it with a number, or a name that its type has; {as_text}")),
+        Some(text) => invalid(format!("`{name}` can never be `{text}`")).help(format!(
+            "compare it with a number, or a name that its type has; {as_text}"
+        )),
         None => invalid(format!("`{name}` is a number, which `~` cannot match")).help(as_text),
     })
 }
