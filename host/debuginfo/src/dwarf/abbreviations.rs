@@ -48,7 +48,7 @@ pub(super) enum Attribute {
 
 /// An attribute's number, undecoded. For an inline string, its distance from the end of the unit.
 #[derive(Clone, Copy)]
-pub(super) struct RawValue {
+pub(super) struct RawAttribute {
     pub form: DwForm,
     pub value: u64,
 }
@@ -57,12 +57,12 @@ pub(super) struct ScannedDie {
     pub role: DieRole,
     pub has_children: bool,
     attributes_read: u16,
-    values: [RawValue; Attribute::Unwanted as usize + 1],
+    values: [RawAttribute; Attribute::Unwanted as usize + 1],
 }
 
 impl ScannedDie {
     pub fn new() -> Self {
-        let values = [RawValue {
+        let values = [RawAttribute {
             form: dw::DW_FORM_null,
             value: 0,
         }; _];
@@ -74,7 +74,7 @@ impl ScannedDie {
         }
     }
 
-    pub fn get(&self, attribute: Attribute) -> Option<RawValue> {
+    pub fn get(&self, attribute: Attribute) -> Option<RawAttribute> {
         (self.attributes_read & 1 << attribute as u16 != 0).then(|| self.values[attribute as usize])
     }
 
@@ -184,7 +184,7 @@ impl AbbrevPlans {
                 Some(size) => little_endian(input.split(size.into())?.slice()),
                 None => read_variable(input, step.form)?,
             };
-            entry.values[step.attribute as usize] = RawValue {
+            entry.values[step.attribute as usize] = RawAttribute {
                 form: step.form,
                 value,
             };

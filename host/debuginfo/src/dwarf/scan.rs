@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use gimli::{Reader as _, Section as _, UnitHeader, constants as dw};
 use rayon::prelude::*;
 
-use super::abbreviations::{AbbrevPlans, Attribute, DieRole, RawValue, ScannedDie};
+use super::abbreviations::{AbbrevPlans, Attribute, DieRole, RawAttribute, ScannedDie};
 use super::index::{CodeRange, IndexBuilder, InstanceRow, NameRow, StringId, UnitStart};
 use super::{DieId, DwarfFile, DwarfReader, Named, Sections};
 
@@ -276,7 +276,7 @@ struct UnitScan<'a> {
 }
 
 impl UnitScan<'_> {
-    fn reference(&self, raw: RawValue) -> Option<DieId> {
+    fn reference(&self, raw: RawAttribute) -> Option<DieId> {
         let base = match raw.form {
             dw::DW_FORM_ref_addr => self.part.base,
             dw::DW_FORM_GNU_ref_alt | dw::DW_FORM_ref_sup4 | dw::DW_FORM_ref_sup8 => {
@@ -288,7 +288,7 @@ impl UnitScan<'_> {
         base.checked_add(raw.value.try_into().ok()?).map(DieId)
     }
 
-    fn text(&self, raw: RawValue) -> Result<StringId> {
+    fn text(&self, raw: RawAttribute) -> Result<StringId> {
         let offset = match raw.form {
             dw::DW_FORM_strp => u64::from(self.part.strings) + raw.value,
             dw::DW_FORM_string => {
@@ -326,7 +326,7 @@ impl UnitScan<'_> {
         gimli::DebugAddrBase(self.root.number(Attribute::AddressBase) as usize)
     }
 
-    fn address(&self, raw: RawValue) -> Result<u64> {
+    fn address(&self, raw: RawAttribute) -> Result<u64> {
         if raw.form == dw::DW_FORM_addr {
             return Ok(raw.value);
         }
@@ -338,7 +338,7 @@ impl UnitScan<'_> {
         )?)
     }
 
-    fn ranges(&self, raw: RawValue) -> Result<gimli::RngListIter<DwarfReader>> {
+    fn ranges(&self, raw: RawAttribute) -> Result<gimli::RngListIter<DwarfReader>> {
         let (dwarf, encoding) = (&self.part.dwarf, self.header.encoding());
         let mut offset = gimli::RangeListsOffset(raw.value as usize);
         if raw.form == dw::DW_FORM_rnglistx {

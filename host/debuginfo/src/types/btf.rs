@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use anyhow::Result;
 use probebox_diagnostic::failed;
 
-use super::{Node, RecordField, Signature, Tag, Type, integer_node};
+use super::{Node, Signature, StructField, Tag, Type, integer_node};
 
 const MAGIC_AND_VERSION: [u8; 3] = [0x9f, 0xeb, 1];
 /// The length of the first header that has a layout section.
@@ -280,7 +280,7 @@ impl Btf {
         })
     }
 
-    pub(super) fn fields(&self, BtfId(id): BtfId) -> Result<Vec<RecordField<'_>>> {
+    pub(super) fn fields(&self, BtfId(id): BtfId) -> Result<Vec<StructField<'_>>> {
         let record = self.record(id)?;
         let field = |[name, ty, place]: [u32; 3]| {
             let (offset, bits) = if record.flag {
@@ -288,7 +288,7 @@ impl Btf {
             } else {
                 (place, 0)
             };
-            Ok(RecordField {
+            Ok(StructField {
                 name: self.name(name)?,
                 ty: self.ty(ty),
                 bit_offset: offset.into(),

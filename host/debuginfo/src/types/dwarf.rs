@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use gimli::{AttributeValue, DwAt, Operation};
 
-use super::{MAX_DEPTH, Node, RecordField, Tag, Type, integer_node};
+use super::{MAX_DEPTH, Node, StructField, Tag, Type, integer_node};
 use crate::dwarf::Die;
 
 impl<'a> Type<'a> {
@@ -114,7 +114,7 @@ fn array(die: Die<'_>) -> Result<Node<'_>> {
     }
 }
 
-pub(super) fn fields(record: Die<'_>) -> Result<Vec<RecordField<'_>>> {
+pub(super) fn fields(record: Die<'_>) -> Result<Vec<StructField<'_>>> {
     let mut fields = Vec::new();
     let mut children = record.children()?;
     // A class's own members hide those that it inherits.
@@ -131,7 +131,7 @@ pub(super) fn fields(record: Die<'_>) -> Result<Vec<RecordField<'_>>> {
         }
         let bits = number(die, gimli::DW_AT_bit_size)?;
         let bit_offset = bit_offset(die, bits.unwrap_or(0))?;
-        fields.push(RecordField {
+        fields.push(StructField {
             name: die.name()?,
             ty: Type::of(die)?,
             bit_offset: u32::try_from(bit_offset)

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::{MAX_DEPTH, Node, Peeled, RecordField, Tag, Type, dwarf};
+use super::{MAX_DEPTH, Node, Peeled, StructField, Tag, Type, dwarf};
 
 /// A walk over one type visits no more members than this. Corrupt types may nest exponentially.
 const MAX_VISITS: usize = 200_000;
@@ -58,7 +58,7 @@ impl VisitBudget {
 pub(crate) struct Reached<'a> {
     pub name: &'a str,
     /// With its offset from the start of the outermost record.
-    pub field: RecordField<'a>,
+    pub field: StructField<'a>,
     /// The unions that it is in, each with its offset in bits.
     pub unions: Vec<(Type<'a>, i64)>,
 }

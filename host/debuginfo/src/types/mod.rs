@@ -76,7 +76,7 @@ pub(crate) enum Node<'a> {
 
 /// A member of a struct or a union.
 #[derive(Clone)]
-pub(crate) struct RecordField<'a> {
+pub(crate) struct StructField<'a> {
     pub name: Option<&'a str>,
     pub ty: Type<'a>,
     pub bit_offset: i64,
@@ -121,7 +121,7 @@ impl<'a> Type<'a> {
     }
 
     /// The direct members, if this is a record itself rather than a typedef of one.
-    pub fn fields(&self) -> Result<Vec<RecordField<'a>>> {
+    pub fn fields(&self) -> Result<Vec<StructField<'a>>> {
         match self {
             Type::Dwarf(die) => die.debug.reading(|| dwarf::fields(*die)),
             Type::Btf(btf, id) => btf.fields(*id),
