@@ -17,7 +17,7 @@ use crate::ids::SiteId;
 fn site(is_return: bool) -> Site {
     let site = json!({
         "function": "f", "aliases": [], "container_aliases": [], "symbol": "f", "offset": 0,
-        "module": "vmlinux", "section": ".text", "address": 1, "kind": "Function", "handle": 0,
+        "module": "vmlinux", "section": ".text", "address": 1, "kind": "Entry", "handle": 0,
         "is_return": is_return, "placement": {"Ok": {"Code": {"anchor": "f", "offset": 0}}},
     });
     serde_json::from_value(site).unwrap()
