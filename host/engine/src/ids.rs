@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct SiteId(pub u32);
 
 /// A request that was granted, which the recipe calls a probe.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct RequestId(pub u32);
 
 /// One request at one site.

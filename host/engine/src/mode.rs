@@ -6,6 +6,7 @@ use std::time::UNIX_EPOCH;
 use anyhow::Result;
 use probebox_output::Group;
 use probebox_sandbox::protocol::{Answer, Lookup};
+use serde::{Deserialize, Serialize};
 
 use crate::error::Reply;
 use crate::event::router::Router;
@@ -71,10 +72,14 @@ pub(crate) struct Step {
 
 pub(crate) enum Notice {
     Site(SiteInfo, Planned),
-    Skip {
-        site: SiteInfo,
-        reason: String,
-        detail: String,
-    },
+    Skip(SkippedSite),
     Warning(String),
+}
+
+/// Recordings hold it under these names.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SkippedSite {
+    pub site: SiteInfo,
+    pub reason: String,
+    pub detail: String,
 }

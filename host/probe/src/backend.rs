@@ -103,9 +103,10 @@ pub trait Control: Send + Sync {
 }
 
 /// Whose hits a run's probes are to report.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Scope {
     /// The whole machine's.
+    #[default]
     Everything,
     /// Its threads, and the children that it has from now on.
     Process(u32),

@@ -60,6 +60,23 @@ pub struct Deref {
     pub certain: bool,
 }
 
+impl Deref {
+    /// A read that may fail, of the process's memory if `user`.
+    pub const fn new(offset: i64, user: bool) -> Self {
+        Self {
+            offset,
+            user,
+            certain: false,
+        }
+    }
+
+    /// A read at the word itself, which cannot fail.
+    pub const CERTAIN: Self = Self {
+        certain: true,
+        ..Self::new(0, false)
+    };
+}
+
 /// The bytes that are read. `bytes` is 1, 2, 4 or 8.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant names its fields")]

@@ -2,10 +2,11 @@
 
 use std::sync::LazyLock;
 
+use probebox_probe::{Base, Deref, FetchType, Read};
+
 use crate::Features;
 use crate::define::kernel_fetches::{FetchedRecord, KernelFetches};
 use crate::read::page::{CommonFields, RingPage};
-use probebox_probe::{Base, Deref, FetchType, Read};
 
 /// Where a kprobe's record has its first argument.
 const ARGUMENTS: usize = 16;
@@ -33,11 +34,7 @@ static READS: LazyLock<Vec<Read>> = LazyLock::new(|| {
     let read = |shape, user| Read {
         name: "value".into(),
         base: Base::Register("di"),
-        derefs: vec![Deref {
-            offset: 8,
-            user,
-            certain: false,
-        }],
+        derefs: vec![Deref::new(8, user)],
         shape,
         user_too: false,
     };

@@ -1,14 +1,15 @@
 //! Named probes that outlive the process, for other tools such as `perf record` to use.
 
 use anyhow::{Context, Result, bail, ensure};
+use foldhash::HashMap;
+use probebox_diagnostic::failed;
+use probebox_probe::{Base, FetchType, Place, Probe};
 
 use crate::define::kernel_fetches::intern;
 use crate::define::syntax::{DynamicEvent, NamedFetch, Probed};
 use crate::fs::mount::Tracefs;
 use crate::fs::names::{EventName, PERSISTENT_GROUP, WhyNot};
 use crate::fs::switches::{silenced, switched_off};
-use probebox_diagnostic::failed;
-use probebox_probe::{Base, FetchType, Place, Probe};
 
 /// The event group that holds them.
 pub const GROUP: &str = PERSISTENT_GROUP;
@@ -48,7 +49,7 @@ pub(crate) fn line(probe: &Probe, event: &EventName) -> Result<DynamicEvent, Why
 /// An event is named after its probe. Probes of one name share an event if their values agree in name
 /// and type, and otherwise get `NAME_1`, `NAME_2`... Nothing is added if any name is already in use.
 pub fn add(tracefs: &Tracefs, probes: &[Probe]) -> Result<Vec<Result<String, String>>> {
-    let mut kinds: Vec<(EventName, Vec<_>)> = Vec::new();
+    let mut kinds = HashMap::<EventName, Vec<_>>::default();
     let (mut lines, switch) = (Vec::new(), switched_off());
     for probe in probes {
         let values: Vec<_> = probe
@@ -58,15 +59,10 @@ pub fn add(tracefs: &Tracefs, probes: &[Probe]) -> Result<Vec<Result<String, Str
             .collect();
         let in_file = matches!(probe.place, Place::File { .. });
         let kind = (probe.returns, in_file, values, alone(probe));
-        let first = EventName::persistent(&probe.name, 0);
-        let at = kinds
-            .iter()
-            .position(|(name, _)| *name == first)
-            .unwrap_or_else(|| {
-                kinds.push((first, Vec::new()));
-                kinds.len() - 1
-            });
-        let event = EventName::persistent(&probe.name, intern(&mut kinds[at].1, kind));
+        let namesakes = kinds
+            .entry(EventName::persistent(&probe.name, 0))
+            .or_default();
+        let event = EventName::persistent(&probe.name, intern(namesakes, kind));
         let line = match probe.pairing {
             Some(_) => Err("other functions end in the same instructions, and only a run can tell their returns apart".into()),
             None => silenced(probe, switch).map_or_else(|| line(probe, &event), Err),

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::event::batch::{Datum, DatumKind, EventRow};
 use crate::ids::{RequestId, SiteId};
 
@@ -9,8 +11,10 @@ pub(crate) const CALLERS: &str = "$callers";
 pub(crate) const DURATION: &str = "$duration";
 pub(crate) const DEPTH: &str = "$depth";
 
-#[derive(Clone, Debug)]
+/// Recordings hold it under these names.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Attachment {
+    #[serde(skip)]
     pub request: RequestId,
     pub site: SiteId,
     pub function: String,
@@ -20,13 +24,31 @@ pub(crate) struct Attachment {
     pub fields: Vec<Field>,
 }
 
-#[derive(Clone, Debug)]
+/// Recordings hold its name and expression, as a pair.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "(Arc<str>, Arc<str>)", into = "(Arc<str>, Arc<str>)")]
 pub(crate) struct Field {
     pub name: Arc<str>,
     /// What was read, without its name; a replay finds the field by this.
     pub expression: Arc<str>,
     /// False when only a filter or a key asked for it.
     pub shown: bool,
+}
+
+impl From<(Arc<str>, Arc<str>)> for Field {
+    fn from((name, expression): (Arc<str>, Arc<str>)) -> Self {
+        Self {
+            name,
+            expression,
+            shown: true,
+        }
+    }
+}
+
+impl From<Field> for (Arc<str>, Arc<str>) {
+    fn from(field: Field) -> Self {
+        (field.name, field.expression)
+    }
 }
 
 /// Where in an attachment's events a named field is.

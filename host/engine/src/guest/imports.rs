@@ -1,6 +1,6 @@
 //! The supervisor's side of a recipe's imports.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use foldhash::HashSet;
 use probebox_debuginfo::split_definition;
 use probebox_diagnostic::{invalid, refused};
@@ -69,7 +69,7 @@ impl<'a, B: Mode> Imports<'a, B> {
             let message = format!(
                 "the recipe passed the limit of {MAX_REQUESTS} requests for probes in one run"
             );
-            return Err(refused(message).into());
+            bail!(refused(message));
         }
         let spec = match ParsedRequest::parse(request) {
             Ok(spec) => spec,

@@ -11,5 +11,5 @@ pub(crate) fn probe(kernel: &Target) -> Option<Probe> {
     let sites = kernel.sites(&query).ok()?.sites;
     let site = sites.iter().find(|site| site.placement.is_ok())?;
     let values = kernel.values(site, &"kargs->cgrp->kn->id".parse().ok()?);
-    Some(internal(site, values.ok()?.pop()?.access.ok()?))
+    Some(internal(site, &values.ok()?.pop()?.access.ok()?))
 }

@@ -12,9 +12,11 @@ use probebox_sandbox::protocol::{Answer, Error, Lookup, Source};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, from_str, json};
 
+use crate::event::attachment::Attachment;
 use crate::event::batch::{Datum, DatumKind, EventHead, EventRow};
-use crate::ids::{AttachmentId, RequestId, SiteId};
-use crate::report::{RunInfo, SiteInfo, Stopped, Summary};
+use crate::ids::{AttachmentId, RequestId};
+use crate::mode::SkippedSite;
+use crate::report::{RunInfo, Stopped, Summary};
 use crate::request::spec::ParsedRequest;
 
 #[derive(Serialize, Deserialize)]
@@ -56,15 +58,11 @@ pub(super) enum Fact {
         failure: Option<Error>,
     },
     /// Numbered from 0, across all probes.
-    Tap(StoredTap),
+    Tap(Attachment),
     Removed {
         probe: RequestId,
     },
-    Skip {
-        site: SiteInfo,
-        reason: String,
-        detail: String,
-    },
+    Skip(SkippedSite),
     Warning(String),
     /// The recipe read a tally, which had gained the groups that follow.
     Reading {
@@ -116,16 +114,6 @@ impl From<&ParsedRequest> for StoredRequest {
                 .and_then(|tally| tally.measure.clone()),
         }
     }
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct StoredTap {
-    pub site: SiteId,
-    pub function: String,
-    pub module: String,
-    pub returns: bool,
-    /// Each field's name and expression.
-    pub fields: Vec<(String, String)>,
 }
 
 #[derive(Serialize, Deserialize)]

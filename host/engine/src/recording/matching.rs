@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 use probebox_sandbox::protocol::Error;
 
-use super::format::{StoredRequest, StoredTap};
+use super::format::StoredRequest;
 use crate::event::attachment::{Attachment, Field};
 use crate::ids::{AttachmentId, RequestId};
 use crate::request::spec::ParsedRequest;
@@ -13,7 +13,7 @@ pub(super) struct Recorded {
     pub request: StoredRequest,
     pub failure: Option<Error>,
     /// With their numbers in the recording.
-    pub attachments: Vec<(AttachmentId, StoredTap)>,
+    pub attachments: Vec<(AttachmentId, Attachment)>,
     /// It has served a request already.
     pub taken: bool,
     /// It was disarmed before the end.
@@ -23,18 +23,12 @@ pub(super) struct Recorded {
 /// The very request, made once more; or else a stream that holds all that it asks for.
 pub(super) fn find(recorded: &[Recorded], spec: &ParsedRequest) -> Result<usize, String> {
     let wanted = StoredRequest::from(spec);
-    if let Some(same) = recorded
-        .iter()
-        .position(|probe| !probe.taken && probe.request == wanted)
-    {
+    let is_same = |probe: &Recorded| !probe.taken && probe.request == wanted;
+    if let Some(same) = recorded.iter().position(is_same) {
         return Ok(same);
     }
     let mut nearest = (0, "any probe".to_owned());
-    for (index, probe) in recorded
-        .iter()
-        .enumerate()
-        .filter(|(_, probe)| probe.failure.is_none())
-    {
+    for (index, probe) in (0..).zip(recorded).filter(|it| it.1.failure.is_none()) {
         match lack(probe, &wanted) {
             None => return Ok(index),
             Some(lack) => nearest = nearest.max(lack),
@@ -47,103 +41,77 @@ pub(super) fn find(recorded: &[Recorded], spec: &ParsedRequest) -> Result<usize,
 fn lack(probe: &Recorded, wanted: &StoredRequest) -> Option<(u8, String)> {
     let had = &probe.request;
     let sites: HashSet<u32> = had.sites.iter().copied().collect();
-    let in_list = |name: &String| {
-        probe
-            .attachments
-            .iter()
-            .any(|(_, attachment)| attachment.fields.iter().any(|field| is_listed(field, name)))
-    };
-    let unread =
-        |expression: &&String| !had.expressions.contains(expression) && !in_list(expression);
-    if !wanted.sites.iter().all(|site| sites.contains(site)) {
-        Some((1, "a probe on all of those sites".into()))
+    let fields = || probe.attachments.iter().flat_map(|(_, it)| &it.fields);
+    let is_unread =
+        |it: &&String| !had.expressions.contains(it) && !fields().any(|field| is_listed(field, it));
+    let is_extra = |filter: &&String| !wanted.filters.contains(filter);
+    let (rank, what) = if !wanted.sites.iter().all(|site| sites.contains(site)) {
+        (1, "a probe on all of those sites")
     } else if had.stands_by {
-        Some((2, "the events at those sites, which only stood by".into()))
+        (2, "the events at those sites, which only stood by")
     } else if had.keys.is_some() {
-        Some((
+        (
             2,
-            "the events at those sites, only a different tally of them".into(),
-        ))
+            "the events at those sites, only a different tally of them",
+        )
     } else if probe.removed {
-        Some((3, "the events at those sites to the end".into()))
+        (3, "the events at those sites to the end")
     } else if had.paired != wanted.paired {
-        Some((
+        (
             4,
-            format!(
-                "those sites {} pairing",
-                if wanted.paired { "with" } else { "without" }
-            ),
-        ))
-    } else if let Some(filter) = had
-        .filters
-        .iter()
-        .find(|filter| !wanted.filters.contains(filter))
-    {
-        Some((5, format!("the events that its filter `{filter}` left out")))
+            if wanted.paired {
+                "those sites with pairing"
+            } else {
+                "those sites without pairing"
+            },
+        )
+    } else if let Some(filter) = had.filters.iter().find(is_extra) {
+        return Some((5, format!("the events that its filter `{filter}` left out")));
     } else {
-        wanted
-            .expressions
-            .iter()
-            .find(unread)
-            .map(|expression| (6, format!("the value `{expression}`")))
-    }
+        let expression = wanted.expressions.iter().find(is_unread)?;
+        return Some((6, format!("the value `{expression}`")));
+    };
+    Some((rank, what.into()))
 }
 
 /// Whether the field is the variable `wanted`, read as part of a list.
-fn is_listed((name, expression): &(String, String), wanted: &str) -> bool {
-    name == wanted && matches!(&**expression, "$params" | "$vars")
+fn is_listed(field: &Field, wanted: &str) -> bool {
+    *field.name == *wanted && matches!(&*field.expression, "$params" | "$vars")
 }
 
 /// The attachment as the request wants it, and the recorded field behind each of its own.
 pub(super) fn project(
-    stored: &StoredTap,
+    stored: &Attachment,
     spec: &ParsedRequest,
     request: RequestId,
 ) -> (Attachment, Vec<usize>) {
     let (mut fields, mut sources) = (Vec::<Field>::new(), Vec::new());
     for read in &spec.reads {
-        let expression = &*read.field.expression;
+        let wanted = &read.field;
         let serves =
-            |field: &(String, String)| field.1 == expression || is_listed(field, expression);
-        let mut serving = stored
-            .fields
-            .iter()
-            .enumerate()
-            .filter(|(_, field)| serves(field));
-        let found: Vec<_> = match read.is_list() {
-            true => serving
-                .map(|(index, (name, _))| (index, name.as_str().into()))
-                .collect(),
+            |it: &Field| it.expression == wanted.expression || is_listed(it, &wanted.expression);
+        let mut serving = (0..).zip(&stored.fields).filter(|(_, it)| serves(it));
+        let found = match read.is_list() {
+            true => Vec::from_iter(serving),
             // An index past the end reads as null.
-            false => vec![(
-                serving.next().map_or(usize::MAX, |(index, _)| index),
-                read.field.name.clone(),
-            )],
+            false => vec![(serving.next().map_or(usize::MAX, |it| it.0), wanted)],
         };
-        for (index, name) in found {
-            if fields.iter().all(|field| field.name != name) {
+        for (index, Field { name, .. }) in found {
+            if fields.iter().all(|field| field.name != *name) {
                 fields.push(Field {
-                    name,
-                    ..read.field.clone()
+                    name: name.clone(),
+                    ..wanted.clone()
                 });
                 sources.push(index);
             }
         }
     }
-    let StoredTap {
-        site,
-        function,
-        module,
-        returns,
-        ..
-    } = stored;
-    let attachment = Attachment {
-        request,
-        site: *site,
-        function: function.clone(),
-        module: module.clone(),
-        returns: *returns,
-        fields,
-    };
-    (attachment, sources)
+    (
+        Attachment {
+            request,
+            fields,
+            ..stored.clone()
+        },
+        sources,
+    )
 }

@@ -56,7 +56,6 @@ impl Recording {
     }
 
     /// The recipe's arguments, as they were typed.
-    /// The recipe's arguments, as they were typed.
     pub fn args(&self) -> &[String] {
         &self.args
     }

@@ -182,15 +182,7 @@ impl Replay {
                     .push((self.feeds.push(Feed::default()), attachment));
             }
             Fact::Removed { probe } => self.recorded[numbered(probe)?].removed = true,
-            Fact::Skip {
-                site,
-                reason,
-                detail,
-            } => self.notices.push(Notice::Skip {
-                site,
-                reason,
-                detail,
-            }),
+            Fact::Skip(skip) => self.notices.push(Notice::Skip(skip)),
             Fact::Warning(text) => self.notices.push(Notice::Warning(text)),
             Fact::Reading { probe, groups } => {
                 self.readings.push((numbered(probe)?, groups, Vec::new()))

@@ -13,7 +13,7 @@ use probebox_output::Group;
 use probebox_sandbox::protocol::{Answer, Lookup};
 use serde::Serialize;
 
-use super::format::{self, Fact, Piece, StoredCall, StoredTap};
+use super::format::{self, Fact, Piece, StoredCall};
 use super::frames;
 use crate::Job;
 use crate::error::Reply;
@@ -162,20 +162,8 @@ impl<S: EventSource> Mode for Writer<'_, S> {
             request: spec.into(),
             failure: outcome.clone().err(),
         });
-        for attachment in
-            (first.0..router.next_attachment().0).map(|id| router.attachment(AttachmentId(id)))
-        {
-            self.log.fact(&Fact::Tap(StoredTap {
-                site: attachment.site,
-                function: attachment.function.clone(),
-                module: attachment.module.clone(),
-                returns: attachment.returns,
-                fields: attachment
-                    .fields
-                    .iter()
-                    .map(|field| (field.name.to_string(), field.expression.to_string()))
-                    .collect(),
-            }));
+        for id in (first.0..router.next_attachment().0).map(AttachmentId) {
+            self.log.fact(&Fact::Tap(router.attachment(id).clone()));
         }
         Ok(outcome)
     }
@@ -212,15 +200,7 @@ impl<S: EventSource> Mode for Writer<'_, S> {
             self.log.fact(&match notice {
                 Notice::Site(..) => continue,
                 Notice::Warning(text) => Fact::Warning(text.clone()),
-                Notice::Skip {
-                    site,
-                    reason,
-                    detail,
-                } => Fact::Skip {
-                    site: site.clone(),
-                    reason: reason.clone(),
-                    detail: detail.clone(),
-                },
+                Notice::Skip(skip) => Fact::Skip(skip.clone()),
             });
         }
         // This ends each step, so a crash loses no more than one.

@@ -1,6 +1,6 @@
 //! Resolves a request and holds it to the grants. Nothing else makes the [`Checked`] that gets armed.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use probebox_debuginfo::{
     Access, AddressRisk, Base, FetchType, Placement, Site, SkipReason, TypedValue, Use,
     ValueFormat, ValueSpec,
@@ -122,6 +122,13 @@ pub(crate) struct Rejected {
     pub detail: String,
 }
 
+impl Rejected {
+    pub fn new(reason: &'static str, detail: impl Into<String>) -> Self {
+        let detail = detail.into();
+        Self { reason, detail }
+    }
+}
+
 pub(crate) const POLICY: &str = "policy";
 /// The kernel, or the mechanism that was asked for, does not take the probe.
 pub(crate) const REFUSED: &str = "refused";
@@ -160,10 +167,7 @@ impl<'a> Checker<'a> {
             .chain(&exit)
             .find_map(|site| site.placement.as_ref().err())
         {
-            return Ok(Err(Rejected {
-                reason: skip.reason.as_str(),
-                detail: skip.detail.clone(),
-            }));
+            return Ok(Err(Rejected::new(skip.reason.as_str(), &skip.detail)));
         }
         // The kernel runs two probes on one instruction in no promised order.
         if let Some(exit) = &exit
@@ -171,17 +175,14 @@ impl<'a> Checker<'a> {
             && let Ok(Placement::File { offsets, .. }) = &site.placement
             && offsets.iter().any(|entry| exits.contains(entry))
         {
-            return Ok(Err(Rejected {
-                reason: SkipReason::NoReturn.as_str(),
-                detail: "it returns at its first instruction, so there is nothing to time".into(),
-            }));
+            return Ok(Err(Rejected::new(
+                SkipReason::NoReturn.as_str(),
+                "it returns at its first instruction, so there is nothing to time",
+            )));
         }
         for part in [site].into_iter().chain(&exit) {
             if let SiteVerdict::Denied(detail) = self.verdict(part, part.container.is_some())? {
-                return Ok(Err(Rejected {
-                    reason: POLICY,
-                    detail,
-                }));
+                return Ok(Err(Rejected::new(POLICY, detail)));
             }
         }
         Ok(Ok(Admitted { site, exit }))
@@ -370,7 +371,7 @@ impl<'a> Checker<'a> {
             Use::Variable => Need::Values,
             Use::ContainerVariable => {
                 if let SiteVerdict::Denied(why) = self.verdict(site, false)? {
-                    return Err(refused(why).into());
+                    bail!(refused(why));
                 }
                 Need::Values
             }

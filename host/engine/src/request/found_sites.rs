@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use foldhash::HashMap;
 use probebox_debuginfo::{self as debuginfo, Found, PlaceSpec, Site, split_definition};
 use probebox_diagnostic::{DiagnosticKind, invalid, not_found, refused};
@@ -60,10 +60,9 @@ impl<'a> FoundSites<'a> {
                 )
             }
             Lookup::Sources(ids) if ids.len() > MAX_SITES => {
-                return Err(invalid(format!(
+                bail!(invalid(format!(
                     "sources are limited to {MAX_SITES} sites at a time"
-                ))
-                .into());
+                )));
             }
             Lookup::Sources(ids) => {
                 let sites = ids
@@ -182,7 +181,9 @@ impl<'a> FoundSites<'a> {
         }
         let names = query.names().into_iter().flatten();
         if names.map(|text| text.len() + 1).sum::<usize>() > MAX_QUERY_BYTES {
-            return Err(invalid(format!("a query is limited to {MAX_QUERY_BYTES} bytes")).into());
+            bail!(invalid(format!(
+                "a query is limited to {MAX_QUERY_BYTES} bytes"
+            )));
         }
         let found = self.first_found(query)?;
         let ids = self.sites.len()..self.sites.len() + found.sites.len();
@@ -190,7 +191,7 @@ impl<'a> FoundSites<'a> {
             let message = format!(
                 "the recipe passed the limit of {MAX_QUERIES} searches or {MAX_SITES} sites found"
             );
-            return Err(refused(message).into());
+            bail!(refused(message));
         }
         self.sites.extend(found.sites);
         self.notes.extend(found.notes);

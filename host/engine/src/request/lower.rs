@@ -58,12 +58,7 @@ pub(crate) fn lower(
         };
         probe.reads.push(word("sp", Vec::new()));
         // After an exception, another call can come to return at the same stack pointer.
-        let top = Deref {
-            offset: 0,
-            user: false,
-            certain: true,
-        };
-        (probe.reads).extend(checked.file().map(|_| word("caller", vec![top])));
+        (probe.reads).extend(checked.file().map(|_| word("caller", vec![Deref::CERTAIN])));
     }
     halves.into()
 }
@@ -146,105 +141,78 @@ fn with_values(site: &Site, checked: &Checked, at_exit: bool) -> Probe {
 }
 
 /// A probe of the host's own, on one value in the kernel.
-pub(crate) fn internal(site: &Site, access: Access) -> Probe {
-    let read = Read {
-        name: "value".into(),
-        base: access.base,
-        derefs: access.derefs,
-        shape: access.shape,
-        user_too: false,
-    };
+pub(crate) fn internal(site: &Site, access: &Access) -> Probe {
+    let reads = vec![plain_read("value", access)];
     Probe {
-        reads: vec![read],
+        reads,
         ..at(site, None)
     }
 }
 
 fn at(site: &Site, file: Option<&ProgramFile>) -> Probe {
-    let returns = site.is_return && file.is_none();
-    let placement = site
-        .placement
-        .clone()
-        .expect("a checked site has a placement");
-    let (place, function) = match placement {
+    let placement = site.placement.clone();
+    let mut function = None;
+    let place = match placement.expect("a checked site has a placement") {
         Placement::Code {
             module,
             anchor,
             offset,
             entry,
         } => {
-            let function = entry.map(|entry| Function {
-                names: [&site.symbol]
-                    .into_iter()
-                    .chain(&site.aliases)
-                    .cloned()
-                    .collect(),
+            function = entry.map(|entry| Function {
+                names: [std::slice::from_ref(&site.symbol), &site.aliases].concat(),
                 module: (site.module != "vmlinux").then(|| site.module.clone()),
                 address: entry.address,
             });
-            (
-                Place::Code {
-                    module,
-                    anchor,
-                    offset,
-                },
-                function,
-            )
+            Place::Code {
+                module,
+                anchor,
+                offset,
+            }
         }
         Placement::File {
             offsets, semaphore, ..
-        } => {
-            let file = file
-                .expect("a checked site in a program has its file")
-                .clone();
-            (
-                Place::File {
-                    file,
-                    offsets,
-                    semaphore,
-                },
-                None,
-            )
-        }
-        Placement::Address(address) => (Place::Address(address), None),
-        Placement::Tracepoint { group, name } => (Place::Tracepoint { group, name }, None),
+        } => Place::File {
+            file: file.expect("a site in a program has its file").clone(),
+            offsets,
+            semaphore,
+        },
+        Placement::Address(address) => Place::Address(address),
+        Placement::Tracepoint { group, name } => Place::Tracepoint { group, name },
     };
     Probe {
-        returns,
+        returns: site.is_return && file.is_none(),
         function,
         ..Probe::new(&site.function, place)
     }
 }
 
-fn read(
-    name: &str,
-    CheckedRead {
-        access,
-        format,
-        user_too,
-        ..
-    }: &CheckedRead,
-) -> Read {
-    // The kernel's filters must take the number as ours do.
-    let mut shape = access.shape;
-    if let FetchType::Scalar { signed, .. } | FetchType::Bits { signed, .. } = &mut shape {
-        *signed = match format {
-            ValueFormat::Errno => true,
-            ValueFormat::Hex | ValueFormat::Pointer | ValueFormat::Symbol => false,
-            _ => *signed,
-        };
-    }
-    // The kernel cannot add, so a definition that other tools read names what it really records.
-    let name = match access.addend {
-        0 => name.into(),
-        addend @ 1.. => format!("{name}_minus_{addend}"),
-        addend => format!("{name}_plus_{}", addend.unsigned_abs()),
-    };
+fn plain_read(name: &str, access: &Access) -> Read {
     Read {
-        name,
+        name: name.into(),
         base: access.base.clone(),
         derefs: access.derefs.clone(),
-        shape,
-        user_too: *user_too,
+        shape: access.shape,
+        user_too: false,
     }
+}
+
+fn read(name: &str, checked: &CheckedRead) -> Read {
+    let mut read = plain_read(name, &checked.access);
+    read.user_too = checked.user_too;
+    // The kernel's filters must take the number as ours do.
+    if let FetchType::Scalar { signed, .. } | FetchType::Bits { signed, .. } = &mut read.shape {
+        match checked.format {
+            ValueFormat::Errno => *signed = true,
+            ValueFormat::Hex | ValueFormat::Pointer | ValueFormat::Symbol => *signed = false,
+            _ => {}
+        }
+    }
+    // The kernel cannot add, so a definition that other tools read names what it really records.
+    match checked.access.addend {
+        0 => {}
+        addend @ 1.. => read.name += &format!("_minus_{addend}"),
+        addend => read.name += &format!("_plus_{}", addend.unsigned_abs()),
+    }
+    read
 }

@@ -16,7 +16,7 @@ use crate::error::reply;
 use crate::event::attachment::Attachment;
 use crate::event::router::Router;
 use crate::ids::{RequestId, SiteId};
-use crate::mode::Notice;
+use crate::mode::{Notice, SkippedSite};
 use crate::report::SiteInfo;
 use crate::request::check::{
     Checked, Checker, FieldOrigin, POLICY, REFUSED, Rejected, UNAVAILABLE,
@@ -160,13 +160,7 @@ impl<'a> Resolver<'a> {
                     Ok(_) if self.rewritten.contains(&site.module) => {
                         let detail =
                             format!("{} has been overwritten since it was read", site.module);
-                        rejected.push((
-                            id,
-                            Rejected {
-                                reason: REPLACED,
-                                detail,
-                            },
-                        ));
+                        rejected.push((id, Rejected::new(REPLACED, detail)));
                     }
                     Ok(site) => admitted.push((id, site)),
                     Err(why) => rejected.push((id, why)),
@@ -175,20 +169,20 @@ impl<'a> Resolver<'a> {
         }
         let wanted = self.held.values().sum::<usize>() + cost(spec, admitted.len());
         if wanted > self.max_sites {
-            return Err(refused(format!(
-                "the recipe asks for {wanted} sites, and the limit is {}",
-                self.max_sites
-            ))
-            .help(format!("narrow the pattern, or give --max-sites {wanted}"))
-            .into());
+            bail!(
+                refused(format!(
+                    "the recipe asks for {wanted} sites, and the limit is {}",
+                    self.max_sites
+                ))
+                .help(format!("narrow the pattern, or give --max-sites {wanted}"))
+            );
         }
         if router.next_attachment().0 as usize + admitted.len()
             > MAX_ATTACHMENTS.max(self.max_sites)
         {
-            return Err(refused(format!(
+            bail!(refused(format!(
                 "the recipe passed the limit of {MAX_ATTACHMENTS} sites armed in one run"
-            ))
-            .into());
+            )));
         }
         let (ids, admitted): (Vec<SiteId>, Vec<_>) = admitted.into_iter().unzip();
         let checked = admitted
@@ -200,13 +194,7 @@ impl<'a> Resolver<'a> {
         let mut useful = Vec::new();
         for (id, attachment) in ids.into_iter().zip(checked) {
             match never_passes(spec, &attachment) {
-                Some(detail) => rejected.push((
-                    id,
-                    Rejected {
-                        reason: UNAVAILABLE,
-                        detail,
-                    },
-                )),
+                Some(detail) => rejected.push((id, Rejected::new(UNAVAILABLE, detail))),
                 None => useful.push((id, attachment)),
             }
         }
@@ -238,8 +226,7 @@ impl<'a> Resolver<'a> {
     /// Reports the sites that the kernel does not take. If that leaves none, it is an error.
     pub fn refuse(&mut self, sites: Vec<(SiteId, String)>, leaves_none: bool) -> Result<()> {
         let first = sites.first().map(|(_, why)| why.clone());
-        let reason = REFUSED;
-        let rejected = |(id, detail)| (id, Rejected { reason, detail });
+        let rejected = |(id, detail)| (id, Rejected::new(REFUSED, detail));
         self.skip(sites.into_iter().map(rejected).collect())?;
         match first {
             Some(why) if leaves_none => bail!("no site can be armed: {why}"),
@@ -249,15 +236,7 @@ impl<'a> Resolver<'a> {
 
     /// Reports sites that are not probed, or no longer, for one reason.
     pub fn skip_all(&mut self, sites: Vec<SiteId>, reason: &'static str, why: &str) -> Result<()> {
-        let rejected = |id| {
-            (
-                id,
-                Rejected {
-                    reason,
-                    detail: why.into(),
-                },
-            )
-        };
+        let rejected = |id| (id, Rejected::new(reason, why));
         self.skip(sites.into_iter().map(rejected).collect())
     }
 
@@ -284,18 +263,15 @@ impl<'a> Resolver<'a> {
     /// Reports sites that will not be probed, each once.
     fn skip(&mut self, mut rejected: Vec<(SiteId, Rejected)>) -> Result<()> {
         rejected.retain(|(id, why)| self.skipped.insert((*id, why.reason)));
-        let sites = rejected
-            .iter()
-            .map(|(id, _)| self.found_sites.site(*id))
-            .collect::<Result<Vec<_>>>()?;
-        for (site, (_, Rejected { reason, detail })) in
-            self.describe(&sites)?.into_iter().zip(rejected)
-        {
-            self.notices.push(Notice::Skip {
+        let sites = rejected.iter().map(|(id, _)| self.found_sites.site(*id));
+        let sites = self.describe(&sites.collect::<Result<Vec<_>>>()?)?;
+        for (site, (_, Rejected { reason, detail })) in sites.into_iter().zip(rejected) {
+            let reason = reason.into();
+            self.notices.push(Notice::Skip(SkippedSite {
                 site,
-                reason: reason.into(),
+                reason,
                 detail,
-            });
+            }));
         }
         Ok(())
     }

@@ -1,8 +1,9 @@
 //! Filters in the kernel's syntax. Whatever it would judge differently is left out, so that a filter
 //! may pass too much and never too little.
 
-use crate::read::page::CpuContext;
 use probebox_probe::{Base, FetchType, Filter, Literal, Op, Operand, Probe};
+
+use crate::read::page::CpuContext;
 
 /// A filter or a trigger is one write of less than a page.
 const MAX_FILTER: usize = 3800;

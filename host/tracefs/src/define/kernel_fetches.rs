@@ -13,13 +13,14 @@
 //! Kernels from before mid-2023 give every failed string the length 0, and zero nothing. There it is an
 //! array of strings that shows how far it got: it has the length 0 only if it failed on the way.
 
+use probebox_probe::{Base, Deref, FetchType, Read};
+
 use crate::WORD;
 use crate::define::syntax::{FetchArg, NamedFetch};
 use crate::fs::format::{DataLoc, integer};
 use crate::fs::mount::Features;
 use crate::fs::names::WhyNot;
 use crate::read::layout::{RecordValue, fetched};
-use probebox_probe::{Base, Deref, FetchType, Read};
 
 /// The words around a value in user memory, from `AROUND_START`.
 const AROUND: FetchType = FetchType::Array {
@@ -108,11 +109,7 @@ impl KernelFetches {
         }
         let mut checks = fetches.values.iter().flat_map(|slot| &slot.checks);
         if checks.any(|check| matches!(check, Proof::Reached { .. })) {
-            let deref = Deref {
-                offset: 0,
-                user: true,
-                certain: false,
-            };
+            let deref = Deref::new(0, true);
             let kernel_address = Base::Constant(usize::MAX as u64);
             fetches.canary = Some(fetches.string(FetchArg::new(
                 &kernel_address,
@@ -174,17 +171,13 @@ impl KernelFetches {
 
         let bytes = read.shape.size();
         let end = last.offset.saturating_add(bytes as i64);
+        let way = |offset: i64| [before, &[Deref { offset, ..*last }]].concat();
         let witness = |offset: i64, then: &[Deref]| {
-            let derefs = [before, &[Deref { offset, ..*last }], then].concat();
-            FetchArg::new(&read.base, &derefs, FetchType::TEXT)
+            FetchArg::new(&read.base, &[&way(offset), then].concat(), FetchType::TEXT)
         };
         if last.user {
             // The offset turns small numbers into addresses that are refused without a page fault.
-            let nowhere = [Deref {
-                offset: -999_999_999,
-                user: true,
-                certain: false,
-            }];
+            let nowhere = [Deref::new(-999_999_999, true)];
             let word = WORD as i64;
             let aligned = last.offset & -word;
             let words = match bytes {
@@ -193,20 +186,10 @@ impl KernelFetches {
                 _ => vec![last.offset, end - word],
             };
             for offset in words {
-                let around = [
-                    before,
-                    &[Deref {
-                        offset: offset.saturating_add(AROUND_START),
-                        ..*last
-                    }],
-                ]
-                .concat();
+                let around = way(offset.saturating_add(AROUND_START));
                 let witness = match self.may_zero {
                     true => witness(offset, &nowhere)?,
-                    false => FetchArg::pointed_to(
-                        &read.base,
-                        &[before, &[Deref { offset, ..*last }]].concat(),
-                    )?,
+                    false => FetchArg::pointed_to(&read.base, &way(offset))?,
                 };
                 checks.push(Proof::Reached {
                     witness: self.string(witness),

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::os::fd::AsRawFd;
 
-use crate::fs::names::{EventName, WhyNot, checked, field, free_name, identifier, loose, symbol};
 use probebox_probe::{Base, Deref, FetchType, Place, ProgramFile, Read};
+
+use crate::fs::names::{EventName, WhyNot, checked, field, free_name, identifier, loose, symbol};
 
 const MAX_ARGUMENT_NAME: usize = 32;
 const MAX_FETCH: usize = 63;
@@ -109,6 +110,8 @@ impl Probed {
 pub(crate) struct FetchArg {
     source: String,
     kind: String,
+    /// The offset of the program's global that it starts from, if it does.
+    global: Option<i64>,
 }
 
 impl FetchArg {
@@ -118,11 +121,7 @@ impl FetchArg {
             FetchType::String { .. } => {
                 if derefs.is_empty() && *base != Base::Comm {
                     // A tracepoint's string field evaluates to its own address.
-                    derefs.push(Deref {
-                        offset: 0,
-                        user: false,
-                        certain: true,
-                    });
+                    derefs.push(Deref::CERTAIN);
                 }
                 let user = derefs
                     .last_mut()
@@ -156,10 +155,7 @@ impl FetchArg {
                 format!("b{width}@{shift}/{}", bytes * 8)
             }
         };
-        Ok(Self {
-            source: source(base, &derefs)?,
-            kind,
-        })
+        spell(base, &derefs, kind)
     }
 
     pub fn of(read: &Read) -> Result<Self, WhyNot> {
@@ -168,10 +164,7 @@ impl FetchArg {
 
     /// The user string to which the word at the end of `derefs` points, as an array of one.
     pub fn pointed_to(base: &Base, derefs: &[Deref]) -> Result<Self, WhyNot> {
-        Ok(Self {
-            source: source(base, derefs)?,
-            kind: "ustring[1]".into(),
-        })
+        spell(base, derefs, "ustring[1]".into())
     }
 
     /// A string that takes up room in the record and can never fail.
@@ -179,22 +172,19 @@ impl FetchArg {
         Self {
             source: "\\\".\"".into(),
             kind: "string".into(),
+            global: None,
         }
     }
 
     /// Its text in a probe at that offset in a file. Many kernels add the offset of `@+OFFSET` twice, so a
     /// program's global is found by its distance from the instruction.
     fn text_at(&self, probe: u64) -> Result<String, WhyNot> {
-        let Some((outer, rest)) = self.source.split_once("@+") else {
+        let Some(global) = self.global else {
             return Ok(self.to_string());
         };
-        let (offset, rest) = rest.split_at(rest.find(')').unwrap_or(rest.len()));
-        let distance = offset
-            .parse::<i64>()
-            .map(|it| it.wrapping_sub_unsigned(probe));
-        let distance = (distance.ok().and_then(|it| i32::try_from(it).ok()))
-            .ok_or("a global lies too far from the probe for the kernel")?;
-        Ok(format!("{outer}{distance:+}(%ip){rest}:{}", self.kind))
+        let distance = i32::try_from(global.wrapping_sub_unsigned(probe));
+        let distance = distance.or(Err("a global lies too far from the probe for the kernel"))?;
+        Ok((self.to_string()).replace(&format!("@+{global}"), &format!("{distance:+}(%ip)")))
     }
 
     /// Whether it reads a pointer from memory on its way.
@@ -206,6 +196,7 @@ impl FetchArg {
         Self {
             source: format!("\\{value}"),
             kind: "u32".into(),
+            global: None,
         }
     }
 
@@ -229,7 +220,8 @@ fn integer(bytes: u8, signed: bool) -> Result<String, WhyNot> {
     }
 }
 
-fn source(base: &Base, mut derefs: &[Deref]) -> Result<String, WhyNot> {
+fn spell(base: &Base, mut derefs: &[Deref], kind: String) -> Result<FetchArg, WhyNot> {
+    let mut global = None;
     // The kernel keeps an offset in an int, and would cut a larger one short without a word.
     let narrow = |offset: i64| {
         i32::try_from(offset)
@@ -256,7 +248,7 @@ fn source(base: &Base, mut derefs: &[Deref]) -> Result<String, WhyNot> {
             ));
         }
         Base::Address(address) => format!("@{:#x}", address.wrapping_add_signed(first_deref()?)),
-        Base::File(offset) => format!("@+{}", offset.wrapping_add(first_deref()?)),
+        Base::File(offset) => format!("@+{}", global.insert(offset.wrapping_add(first_deref()?))),
         Base::Symbol { name, offset } => match narrow(offset.saturating_add(first_deref()?))? {
             0 => format!("@{}", symbol(name)?),
             offset => format!("@{}{offset:+}", symbol(name)?),
@@ -270,7 +262,11 @@ fn source(base: &Base, mut derefs: &[Deref]) -> Result<String, WhyNot> {
             narrow(deref.offset)?.unsigned_abs()
         );
     }
-    Ok(text)
+    Ok(FetchArg {
+        source: text,
+        kind,
+        global,
+    })
 }
 
 /// A fetch and the name of the field that holds its result.

@@ -10,12 +10,13 @@
 
 use std::ops::Range;
 
+use probebox_probe::{Base, Deref, FetchType, Probe, Read, UserStack};
+
 use crate::WORD;
 use crate::define::syntax::{FetchArg, NamedFetch};
 use crate::fs::format::integer;
 use crate::fs::names::WhyNot;
 use crate::read::layout::{RecordValue, fetched};
-use probebox_probe::{Base, Deref, FetchType, Probe, Read, UserStack};
 
 /// What the kernel allows a probe's arguments, less the probe's id.
 const ROOM: usize = 3064;
@@ -67,14 +68,6 @@ fn words(bytes: usize) -> FetchType {
         bytes: WORD as u8,
         signed: false,
         count: bytes.div_ceil(WORD) as u8,
-    }
-}
-
-fn deref(offset: i64) -> Deref {
-    Deref {
-        offset,
-        user: false,
-        certain: false,
     }
 }
 
@@ -154,7 +147,7 @@ impl UserFetches {
             slot.pointers.push(pointer);
             if depth + 1 == derefs.len() {
                 let window_offset = (step.offset & -WINDOW_STEP).saturating_sub(WINDOW_STEP / 2);
-                let way = [&derefs[..depth], &[deref(window_offset)]].concat();
+                let way = [&derefs[..depth], &[Deref::new(window_offset, false)]].concat();
                 slot.around = Some(Around {
                     pointer,
                     offset: step.offset,
@@ -176,7 +169,11 @@ impl UserFetches {
         let total = (ROOM - start) / WORD * WORD;
         for offset in (0..total).step_by(BLOCK) {
             let bytes = BLOCK.min(total - offset);
-            let fetch = FetchArg::new(&Base::Stack, &[deref(offset as i64)], words(bytes))?;
+            let fetch = FetchArg::new(
+                &Base::Stack,
+                &[Deref::new(offset as i64, false)],
+                words(bytes),
+            )?;
             self.append(fetch, bytes);
         }
         Ok(StackSlots {
@@ -295,7 +292,7 @@ mod tests {
         let read = |(n, &shape): (usize, &FetchType)| Read {
             name: String::new(),
             base: Base::Register("di"),
-            derefs: vec![deref(n as i64 * 1024)],
+            derefs: vec![Deref::new(n as i64 * 1024, false)],
             shape,
             user_too: false,
         };

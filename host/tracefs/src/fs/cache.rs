@@ -7,9 +7,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::Result;
-use tempfile::NamedTempFile;
-
 use probebox_system::{LoadedModules, Ownership, ROOT};
+use tempfile::NamedTempFile;
 
 const FOLDER: &str = "/run/probebox";
 

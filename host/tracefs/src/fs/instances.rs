@@ -6,9 +6,9 @@
 use std::sync::OnceLock;
 
 use anyhow::Result;
+use probebox_probe::Probe;
 
 use crate::fs::instance::Instance;
-use probebox_probe::Probe;
 
 pub(crate) struct Instances {
     pub hits: Instance,

@@ -4,10 +4,9 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::{fs, io};
 
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-
 use probebox_diagnostic::failed;
 use probebox_probe::Probe;
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 /// With either off, the kernel accepts probes and never fires them.
 const SWITCHES: [&str; 2] = [

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use anyhow::Result;
+use probebox_probe::{OnProgress, Operand, Place, Probe, ProbeId, Scope, Sink};
 
 use crate::cleanup::run::RunLock;
 use crate::define::filter;
@@ -19,8 +20,6 @@ use crate::read::layout::RecordLayout;
 use crate::read::losses::Misses;
 use crate::session::control::Shared;
 use crate::tasks::scope::is_exact;
-use probebox_probe::{OnProgress, Operand, Scope, Sink};
-use probebox_probe::{Place, Probe, ProbeId};
 
 pub(crate) struct Arming<'a> {
     pub run: &'a RunLock,

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use foldhash::HashMap;
+use probebox_probe::{Pairing, ProbeId};
 
 use crate::define::filter;
 use crate::fs::instance::Instance;
@@ -14,7 +15,6 @@ use crate::mechanism::hist;
 use crate::mechanism::oversize::Twin;
 use crate::read::decoder::function_at;
 use crate::read::losses::Misses;
-use probebox_probe::{Pairing, ProbeId};
 
 /// The field in which a kprobe or a uprobe that shares its event records its probe's id.
 pub(crate) const ID_FIELD: &str = "id";

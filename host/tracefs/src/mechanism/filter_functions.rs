@@ -5,10 +5,10 @@ use std::path::Path;
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use memchr::{memchr_iter, memmem, memrchr};
-
-use crate::fs::{cache, mount};
 use probebox_probe::Function;
 use probebox_system::LoadedModules;
+
+use crate::fs::{cache, mount};
 
 /// How far past a function's address its ftrace site can be.
 pub(crate) const SITE_REACH: u64 = 16;

@@ -4,8 +4,7 @@
 //! the tracer is switched on only after its filter has been read back, and is never edited afterwards.
 
 use anyhow::{Result, ensure};
-use probebox_probe::Scope;
-use probebox_probe::{Base, Function, Probe, ProbeId};
+use probebox_probe::{Base, Function, Probe, ProbeId, Scope};
 use probebox_system::LoadedModules;
 
 use super::arming::Arming;

@@ -5,10 +5,10 @@
 //! Without hist triggers, the twin writes to an instance of its own, whose totals count its hits.
 
 use anyhow::Result;
+use probebox_probe::{FetchType, Place, Probe, Read};
 
 use crate::fs::mount::Features;
 use crate::mechanism::event::TraceEvent;
-use probebox_probe::{FetchType, Place, Probe, Read};
 
 /// How often to look for a moment at which no hit comes between two readings.
 const ATTEMPTS: usize = 4;

@@ -5,6 +5,7 @@ use std::{fmt, fs};
 
 use anyhow::{Result, ensure};
 use probebox_diagnostic::failed;
+use probebox_probe::{Base, Description, Function, Place, Probe, Read};
 use probebox_system::LoadedModules;
 
 use super::arming::Prepared;
@@ -13,7 +14,6 @@ use crate::define::syntax::{DynamicEvent, FetchArg, Probed, by_path};
 use crate::fs::mount::Features;
 use crate::fs::names::{EventName, WhyNot};
 use crate::mechanism::filter_functions::{FilterFunctions, Listing};
-use probebox_probe::{Base, Description, Function, Place, Probe, Read};
 
 /// Switching on the function tracer, or one fprobe pattern, walks every function in the kernel. That
 /// costs about as much as arming and removing this many kprobes.

@@ -1,6 +1,7 @@
 //! Tracepoints whose own fields are read, which need no definition.
 
 use anyhow::Result;
+use probebox_probe::{Base, FetchType, Place, Probe, Read};
 
 use super::arming::Arming;
 use super::event::{EventKind, EventSite, TraceEvent};
@@ -9,7 +10,6 @@ use crate::fs::format::{EventFormat, FieldStorage, RecordField};
 use crate::fs::names;
 use crate::read::decoder::Demux;
 use crate::read::layout::RecordLayout;
-use probebox_probe::{Base, FetchType, Place, Probe, Read};
 
 impl Arming<'_> {
     pub(super) fn arm_tracepoint(&mut self, index: usize) -> Result<()> {

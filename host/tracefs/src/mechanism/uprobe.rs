@@ -3,13 +3,12 @@
 use anyhow::Result;
 use probebox_probe::Probe;
 
+use super::armed::ProfileRow;
 use super::arming::Prepared;
 use crate::define::filter;
 use crate::define::user_fetches::UserFetches;
 use crate::fs::names::WhyNot;
 use crate::read::layout::RecordLayout;
-
-use super::armed::ProfileRow;
 
 /// Uprobes are quick each, and the kernel waits for every CPU once for their event.
 pub(super) const UPROBES_PER_EVENT: usize = 256;

@@ -10,8 +10,8 @@ pub(crate) struct Clock {
     offset: i64,
 }
 
-impl Clock {
-    pub fn new() -> Self {
+impl Default for Clock {
+    fn default() -> Self {
         let offsets = mount::read("/proc/self/timens_offsets".as_ref()).unwrap_or_default();
         let monotonic = |line: &str| {
             let mut numbers = line
@@ -24,7 +24,9 @@ impl Clock {
             offset: offsets.lines().find_map(monotonic).unwrap_or(0),
         }
     }
+}
 
+impl Clock {
     /// One of the kernel's times, on our clock.
     pub fn ours(&self, time: u64) -> u64 {
         time.saturating_add_signed(self.offset)

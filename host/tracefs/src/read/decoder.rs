@@ -69,6 +69,7 @@ pub(crate) struct StackFormat {
     pub frames_at: usize,
 }
 
+#[derive(Default)]
 pub(crate) struct HitDecoder {
     pub demux: HashMap<u16, Demux>,
     /// The events of which some probe needs each record.
@@ -96,18 +97,8 @@ pub(crate) struct HitDecoder {
 impl HitDecoder {
     pub fn new(scope: Scope) -> Self {
         Self {
-            demux: HashMap::default(),
-            ordered: HashSet::default(),
-            probes: SecondaryMap::new(),
-            seen: SecondaryMap::new(),
-            tasks: None,
-            stack_format: None,
-            own: Vec::new(),
-            twinned: HashMap::default(),
-            doubtful: 0,
             scope,
-            idle_names: HashMap::default(),
-            clock: Clock::new(),
+            ..Self::default()
         }
     }
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use foldhash::HashMap;
+use probebox_probe::{Losses, Pairing, Probe, Sink};
 
 use crate::fs::mount::Features;
 use crate::mechanism::event::EventSite;
 use crate::read::decoder::HitDecoder;
 use crate::read::merge::{BufferKind, Merge};
 use crate::session::control::Shared;
-use probebox_probe::{Losses, Pairing, Probe, Sink};
 
 /// What the kernel's count of a site's missed hits holds.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use crate::read::buffer::{Record, RingBuffer};
 use crate::read::page::CommonFields;
 
 const CHUNK_RECORDS: usize = 1024;
-const CHUNK_BYTES: usize = 256 << 10;
+const CHUNK_BYTES: usize = 128 << 10;
 const TALLY_SLOTS: usize = 2 * CHUNK_RECORDS;
 
 /// From `since` on, equal records of these events need no order and are kept as one, with a count.

@@ -103,7 +103,7 @@ impl Drop for Readers {
 }
 
 fn read(added: &Receiver<FileQueue>, mut bell: PipeReader, backlog: &Backlog) {
-    let (clock, mut queues) = (Clock::new(), Vec::<FileQueue>::new());
+    let (clock, mut queues) = (Clock::default(), Vec::<FileQueue>::new());
     let is_full = || backlog.memory.load(Ordering::Relaxed) >= backlog.limit;
     loop {
         let file = |queue: &FileQueue| {

@@ -7,12 +7,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use cranelift_entity::SecondaryMap;
 use foldhash::HashSet;
+use probebox_probe::{Control, Load, ProbeId};
 
 use crate::fs::instance::Instance;
 use crate::fs::instances::Instances;
 use crate::fs::mount::Tracefs;
 use crate::mechanism::armed::Armed;
-use probebox_probe::{Control, Load, ProbeId};
 
 const HOTTEST: usize = 5;
 

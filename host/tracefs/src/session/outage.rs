@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use probebox_probe::{Outage, Place, Probe, ProbeId};
+use probebox_system::LoadedModules;
+
 use crate::fs::switches::{Writes, switched_off};
 use crate::mechanism::armed::Armed;
 use crate::mechanism::plan::Route;
-use probebox_probe::{Outage, Place, Probe, ProbeId};
-use probebox_system::LoadedModules;
 
 const INTERVAL_NS: u64 = 100_000_000;
 

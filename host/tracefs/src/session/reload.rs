@@ -3,11 +3,11 @@
 use std::ops::ControlFlow;
 
 use anyhow::Result;
+use probebox_probe::{Place, Probe, ProbeId};
+use probebox_system::LoadedModules;
 
 use super::TracefsSession;
 use crate::mechanism::plan::{Mechanism, PlanOptions, plan};
-use probebox_probe::{Place, Probe, ProbeId};
-use probebox_system::LoadedModules;
 
 impl TracefsSession {
     /// Turns the probes of a module that has gone into kprobes, which the kernel arms when it is back.

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use anyhow::Result;
+use probebox_probe::{Probe, Scope};
 
 use super::TracefsSession;
 use crate::cleanup::run::InstanceRole;
@@ -14,8 +15,6 @@ use crate::read::decoder::StackFormat;
 use crate::read::merge::BufferKind;
 use crate::read::queue::Tallied;
 use crate::tasks::scope::is_exact;
-use probebox_probe::Probe;
-use probebox_probe::Scope;
 
 /// For each CPU: room for some 400,000 hits with a few values, or 300,000 that are only counted.
 const STREAM_BUFFER_KB: u64 = 32 << 10;

@@ -17,6 +17,12 @@ use crate::tasks::scope::numbers;
 
 const TOP_INODE: u64 = 1;
 
+/// As the kernel's events give it.
+pub(crate) struct CgroupId {
+    pub hierarchy: u32,
+    pub id: u32,
+}
+
 pub(crate) struct Cgroup {
     folder: PathBuf,
     /// The number of its hierarchy in the kernel's events.
@@ -72,7 +78,7 @@ impl Cgroup {
     }
 
     /// Takes note of a new cgroup, which may be gone again by now.
-    pub fn note_made(&mut self, hierarchy: u32, id: u32, path: &Path) {
+    pub fn note_made(&mut self, CgroupId { hierarchy, id }: CgroupId, path: &Path) {
         match &self.path {
             _ if hierarchy != self.hierarchy => {}
             Some(own) => self.ids.extend(path.starts_with(own).then_some(id)),
@@ -81,7 +87,7 @@ impl Cgroup {
     }
 
     /// Whether a cgroup is this one or below it; `None` if it is in another hierarchy.
-    pub fn holds(&self, hierarchy: u32, id: u32) -> Option<bool> {
+    pub fn holds(&self, CgroupId { hierarchy, id }: CgroupId) -> Option<bool> {
         (hierarchy == self.hierarchy).then(|| self.ids.contains(&id))
     }
 

@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use foldhash::HashMap;
+use probebox_probe::Probe;
 
 use crate::cleanup::run::RunLock;
 use crate::define::syntax::{DynamicEvent, FetchArg, NamedFetch, Probed};
 use crate::fs::format::{RecordField, until_nul};
 use crate::fs::instance::Instance;
 use crate::read::buffer::Record;
-use probebox_probe::Probe;
+use crate::tasks::cgroup::CgroupId;
 
 /// Room for some thousands of new tasks on each CPU between two reads.
 const BUFFER_KB: u64 = 1024;
@@ -21,37 +22,27 @@ const CLONE_INTO_CGROUP: u64 = 1 << 33;
 
 /// What the task that wrote a record did, or saw happen.
 pub(crate) enum TaskEvent<'a> {
-    Born {
-        tid: u32,
-        name: Arc<str>,
-        is_thread: bool,
-        /// It did not take its parent's cgroup.
-        is_placed: bool,
-    },
+    Born(Birth),
     /// Some kernels do not say which thread.
     Renamed {
         tid: Option<u32>,
         name: Arc<str>,
     },
     Exited,
-    Freed {
-        tid: u32,
-    },
-    CgroupMade {
-        hierarchy: u32,
-        id: u32,
-        path: &'a Path,
-    },
-    /// A leader may or may not have taken its threads along.
-    Moved {
-        hierarchy: u32,
-        id: u32,
-        tid: u32,
-    },
-    /// Its next child, if that is placed, starts in this cgroup.
-    Placing {
-        id: u32,
-    },
+    Freed(u32),
+    CgroupMade(CgroupId, &'a Path),
+    /// This thread did. A leader may or may not have taken its threads along.
+    Moved(CgroupId, u32),
+    /// Its next child, if that is placed, starts in the cgroup with this id.
+    Placing(u32),
+}
+
+pub(crate) struct Birth {
+    pub tid: u32,
+    pub name: Arc<str>,
+    pub is_thread: bool,
+    /// It did not take its parent's cgroup.
+    pub is_placed: bool,
 }
 
 /// Each with the fields that it needs.
@@ -147,35 +138,36 @@ impl TaskEvents {
 
     pub fn decode<'a>(&self, record: &Record<'a>) -> Option<TaskEvent<'a>> {
         let number = |field: RecordField| Some(field.integer(record.bytes)? as u32);
+        let cgroup = |hierarchy, id| {
+            let (hierarchy, id) = number(hierarchy).zip(number(id))?;
+            Some(CgroupId { hierarchy, id })
+        };
         let text = |field: RecordField| field.bytes(record.bytes).map(until_nul);
         let name = |field| Some(String::from_utf8_lossy(text(field)?).into());
         Some(match *self.layouts.get(&record.common.event)? {
             TaskFields::Born([tid, comm, flags]) => {
                 let flags = flags.integer(record.bytes)?;
-                TaskEvent::Born {
+                TaskEvent::Born(Birth {
                     tid: number(tid)?,
                     name: name(comm)?,
                     is_thread: flags & libc::CLONE_THREAD as u64 != 0,
                     is_placed: flags & CLONE_INTO_CGROUP != 0,
-                }
+                })
             }
             TaskFields::Renamed(tid, comm) => TaskEvent::Renamed {
                 tid: tid.and_then(number),
                 name: name(comm)?,
             },
             TaskFields::Exited => TaskEvent::Exited,
-            TaskFields::Freed(tid) => TaskEvent::Freed { tid: number(tid)? },
-            TaskFields::CgroupMade([hierarchy, id, path]) => TaskEvent::CgroupMade {
-                hierarchy: number(hierarchy)?,
-                id: number(id)?,
-                path: OsStr::from_bytes(text(path)?).as_ref(),
-            },
-            TaskFields::Moved([hierarchy, id, tid]) => TaskEvent::Moved {
-                hierarchy: number(hierarchy)?,
-                id: number(id)?,
-                tid: number(tid)?,
-            },
-            TaskFields::Placing(id) => TaskEvent::Placing { id: number(id)? },
+            TaskFields::Freed(tid) => TaskEvent::Freed(number(tid)?),
+            TaskFields::CgroupMade([hierarchy, id, path]) => TaskEvent::CgroupMade(
+                cgroup(hierarchy, id)?,
+                OsStr::from_bytes(text(path)?).as_ref(),
+            ),
+            TaskFields::Moved([hierarchy, id, tid]) => {
+                TaskEvent::Moved(cgroup(hierarchy, id)?, number(tid)?)
+            }
+            TaskFields::Placing(id) => TaskEvent::Placing(number(id)?),
         })
     }
 }

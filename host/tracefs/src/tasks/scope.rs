@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use probebox_probe::{Place, Probe, Scope};
 
 use crate::fs::instance::{Instance, List};
-use probebox_probe::{Place, Probe, Scope};
 
 /// Families of functions that the scheduler never calls. Any other might be, so leaving one out costs
 /// only set-up time.

@@ -14,8 +14,8 @@ use probebox_system::proc;
 use crate::fs::instance::Instance;
 use crate::read::buffer::Record;
 use crate::read::clock::Clock;
-use crate::tasks::cgroup::Cgroup;
-use crate::tasks::events::{TaskEvent, TaskEvents};
+use crate::tasks::cgroup::{Cgroup, CgroupId};
+use crate::tasks::events::{Birth, TaskEvent, TaskEvents};
 use crate::tasks::pids::{ProcThread, listed_threads};
 use crate::tasks::scope;
 
@@ -61,6 +61,15 @@ pub(crate) enum ScopeMembers {
     Of(Cgroup),
 }
 
+impl ScopeMembers {
+    fn cgroup(&mut self) -> Option<&mut Cgroup> {
+        match self {
+            Self::Of(cgroup) => Some(cgroup),
+            _ => None,
+        }
+    }
+}
+
 pub(crate) struct Tasks {
     known: HashMap<u32, Task>,
     events: TaskEvents,
@@ -87,7 +96,7 @@ impl Tasks {
             events,
             members,
             in_proc,
-            clock: Clock::new(),
+            clock: Clock::default(),
             snapshot_time: 0,
             gap: 0,
         };
@@ -188,91 +197,71 @@ impl Tasks {
     pub fn apply(&mut self, record: &Record, gap: u64) -> Option<()> {
         self.mend(gap);
         let actor = record.common.tid;
-        // Whatever this says of a cgroup, a move that was lost on another CPU may have undone.
-        let is_in_gap = record.time <= self.gap && matches!(self.members, ScopeMembers::Of(_));
-        match (self.events.decode(record)?, &mut self.members) {
-            (
-                TaskEvent::Born {
-                    tid,
-                    name,
-                    is_thread,
-                    is_placed,
-                },
-                _,
-            ) => {
-                let parent = self.known.get(&actor).map(|parent| parent.pid);
-                let pid = if is_thread {
-                    parent.unwrap_or(actor)
-                } else {
-                    tid
-                };
-                let is_inside = self.is_child_inside(record, tid, is_placed);
-                let mut task = Task::new(pid, name, is_inside);
-                if is_in_gap {
-                    task.is_inside = self.known.get(&tid).and_then(|seen| seen.is_inside);
-                    task.sure_from = self.snapshot_time;
-                }
-                match self.known.get(&tid) {
-                    Some(seen)
-                        if record.time < self.snapshot_time && is_thread && parent.is_none() =>
-                    {
-                        task.pid = seen.pid
-                    }
-                    Some(old) if record.time >= self.snapshot_time => {
-                        task.unfreed_namesakes = old.unfreed_namesakes + 1
-                    }
-                    _ => {}
-                }
-                self.known.insert(tid, task);
-            }
-            (TaskEvent::Renamed { tid, name }, _) => {
+        match self.events.decode(record)? {
+            TaskEvent::Born(birth) => self.add_child(record, birth),
+            TaskEvent::Renamed { tid, name } => {
                 let tid = tid.unwrap_or_else(|| self.renamed_by(actor, &name));
                 let task = self.known.get_mut(&tid)?;
                 task.comm = name;
                 // An exec from another thread ends the leader, and takes over its id.
                 task.has_exited &= tid != actor;
             }
-            (TaskEvent::Exited, _) => self.known.get_mut(&actor)?.has_exited = true,
-            (TaskEvent::Freed { tid }, _) => match &mut self.known.get_mut(&tid)?.unfreed_namesakes
-            {
+            TaskEvent::Exited => self.known.get_mut(&actor)?.has_exited = true,
+            TaskEvent::Freed(tid) => match &mut self.known.get_mut(&tid)?.unfreed_namesakes {
                 0 => drop(self.known.remove(&tid)),
                 namesakes => *namesakes -= 1,
             },
-            (TaskEvent::Placing { id }, _) => self.known.get_mut(&actor)?.placing = Some(id),
-            (
-                TaskEvent::CgroupMade {
-                    hierarchy,
-                    id,
-                    path,
-                },
-                ScopeMembers::Of(cgroup),
-            ) => cgroup.note_made(hierarchy, id, path),
-            (TaskEvent::Moved { hierarchy, id, tid }, ScopeMembers::Of(cgroup)) => {
-                let is_inside = cgroup.holds(hierarchy, id)?;
-                let has_threads = || {
-                    self.known
-                        .iter()
-                        .any(|(other, it)| *other != tid && it.pid == tid)
-                };
-                let listed = (cgroup.splits_processes && has_threads()).then(|| cgroup.threads());
-                let moved = self
-                    .known
-                    .iter_mut()
-                    .filter(|(other, task)| **other == tid || task.pid == tid);
-                for (other, task) in moved {
-                    if is_in_gap {
-                        task.sure_from = self.snapshot_time;
-                        continue;
-                    }
-                    // Whether a leader took its threads along shows only in where they are now.
-                    let listed = listed
-                        .as_ref()
-                        .filter(|_| *other != tid && is_in_proc(*other));
-                    task.is_inside = Some(listed.map_or(is_inside, |it| it.contains(other)));
-                    task.sure_from = 0;
-                }
+            TaskEvent::Placing(id) => self.known.get_mut(&actor)?.placing = Some(id),
+            TaskEvent::CgroupMade(id, path) => self.members.cgroup()?.note_made(id, path),
+            TaskEvent::Moved(id, tid) => self.note_move(record, id, tid)?,
+        }
+        Some(())
+    }
+
+    /// Whatever such a record says of a cgroup, a move that was lost on another CPU may have undone.
+    fn is_in_gap(&self, record: &Record) -> bool {
+        record.time <= self.gap && matches!(self.members, ScopeMembers::Of(_))
+    }
+
+    fn add_child(&mut self, record: &Record, birth: Birth) {
+        let (actor, tid, is_thread) = (record.common.tid, birth.tid, birth.is_thread);
+        let parent = self.known.get(&actor).map(|parent| parent.pid);
+        let pid = if is_thread {
+            parent.unwrap_or(actor)
+        } else {
+            tid
+        };
+        let is_inside = self.is_child_inside(record, tid, birth.is_placed);
+        let (mut task, seen) = (Task::new(pid, birth.name, is_inside), self.known.get(&tid));
+        if self.is_in_gap(record) {
+            task.is_inside = seen.and_then(|seen| seen.is_inside);
+            task.sure_from = self.snapshot_time;
+        }
+        match seen {
+            Some(old) if record.time >= self.snapshot_time => {
+                task.unfreed_namesakes = old.unfreed_namesakes + 1
             }
+            Some(seen) if is_thread && parent.is_none() => task.pid = seen.pid,
             _ => {}
+        }
+        self.known.insert(tid, task);
+    }
+
+    fn note_move(&mut self, record: &Record, to: CgroupId, tid: u32) -> Option<()> {
+        let (is_in_gap, cgroup) = (self.is_in_gap(record), self.members.cgroup()?);
+        let is_inside = cgroup.holds(to)?;
+        let has_threads = || (self.known.iter()).any(|(other, it)| *other != tid && it.pid == tid);
+        let listed = (cgroup.splits_processes && has_threads()).then(|| cgroup.threads());
+        let all = self.known.iter_mut();
+        for (other, task) in all.filter(|(other, task)| **other == tid || task.pid == tid) {
+            if is_in_gap {
+                task.sure_from = self.snapshot_time;
+                continue;
+            }
+            // Whether a leader took its threads along shows only in where they are now.
+            let listed = (listed.as_ref()).filter(|_| *other != tid && is_in_proc(*other));
+            task.is_inside = Some(listed.map_or(is_inside, |it| it.contains(other)));
+            task.sure_from = 0;
         }
         Some(())
     }
@@ -287,7 +276,7 @@ impl Tasks {
         });
         match &mut self.members {
             ScopeMembers::Of(cgroup) if is_placed && cgroup.is_unified() => match placing {
-                Some(id) => cgroup.holds(0, id),
+                Some(id) => cgroup.holds(CgroupId { hierarchy: 0, id }),
                 None if cgroup.threads().contains(&tid) => Some(true),
                 None => is_in_proc(tid).then_some(false),
             },

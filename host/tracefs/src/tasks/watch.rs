@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
+use probebox_diagnostic::failed;
+use probebox_probe::{Probe, Scope};
 
 use crate::cleanup::run::{InstanceRole, RunLock};
 use crate::fs::instance::Instance;
@@ -11,9 +13,6 @@ use crate::tasks::events::TaskEvents;
 use crate::tasks::pids::Pids;
 use crate::tasks::scope;
 use crate::tasks::table::{ScopeMembers, Tasks};
-use probebox_diagnostic::failed;
-use probebox_probe::Probe;
-use probebox_probe::Scope;
 
 pub(crate) struct TaskWatch {
     pub scope: Scope,
