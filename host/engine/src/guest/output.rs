@@ -40,11 +40,7 @@ impl<'a> Output<'a> {
     pub fn tell(&mut self, notices: Vec<Notice>) -> Result<()> {
         written(notices.iter().try_for_each(|notice| match notice {
             Notice::Site(site, planned) => self.report.site(site, planned),
-            Notice::Skip {
-                site,
-                reason,
-                detail,
-            } => self.report.skip(site, reason, detail),
+            Notice::Skip(it) => self.report.skip(&it.site, &it.reason, &it.detail),
             Notice::Warning(text) => self.report.warning(text),
         }))
     }

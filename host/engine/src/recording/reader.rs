@@ -18,7 +18,7 @@ const MAX_STEP_BYTES: usize = 256 << 20;
 /// A recording, opened as far as its recipe.
 pub struct Recording {
     pub(super) name: String,
-    pub(super) reader: Reader,
+    pub(super) reader: PieceReader,
     recipe: Vec<u8>,
     args: Vec<String>,
 }
@@ -33,7 +33,7 @@ impl Recording {
 
     /// `name` is for messages.
     pub fn read(name: String, input: impl Read + 'static) -> Result<Self> {
-        let mut reader = Reader {
+        let mut reader = PieceReader {
             input: Box::new(input),
             frame: Vec::new(),
             at: 0,
@@ -61,7 +61,7 @@ impl Recording {
     }
 }
 
-pub(super) struct Reader {
+pub(super) struct PieceReader {
     input: Box<dyn Read>,
     frame: Vec<u8>,
     at: usize,
@@ -69,7 +69,7 @@ pub(super) struct Reader {
     pub time_ns: u64,
 }
 
-impl Reader {
+impl PieceReader {
     /// Whether there is another piece.
     pub fn has_more(&mut self) -> Result<bool> {
         while self.at == self.frame.len() {
