@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use probebox_diagnostic::failed;
 
 use super::{Node, Signature, StructField, Tag, Type, integer_node};
@@ -118,23 +118,18 @@ impl Btf {
         base: Option<&'static Btf>,
     ) -> Result<Self> {
         if !data.starts_with(&MAGIC_AND_VERSION) {
-            return Err(corrupt(
-                &path,
-                "it does not start as little-endian BTF 1 does",
-            ));
+            let what = "it does not start as little-endian BTF 1 does";
+            return Err(corrupt(&path, what));
         }
-        let part = |index| {
+        let extent = |index| {
             let start = word(&data, 1)?.checked_add(word(&data, index)?)?;
             let range = start as usize..start.checked_add(word(&data, index + 1)?)? as usize;
             (range.end <= data.len()).then_some(range)
         };
-        let (types, strings) = part(2)
-            .zip(part(4))
-            .ok_or_else(|| corrupt(&path, "it is cut short"))?;
+        let part = |index| extent(index).ok_or_else(|| corrupt(&path, "it is cut short"));
+        let (types, strings) = (part(2)?, part(4)?);
         let layout = match word(&data, 1) {
-            Some(HEADER_WITH_LAYOUT..) => {
-                part(6).ok_or_else(|| corrupt(&path, "it is cut short"))?
-            }
+            Some(HEADER_WITH_LAYOUT..) => part(6)?,
             _ => 0..0,
         };
         let (mut starts, mut at) = (Vec::new(), types.start);
@@ -154,16 +149,12 @@ impl Btf {
             outline: false,
             by_name: OnceLock::new(),
         };
-        if btf.fits_base() {
-            Ok(btf)
-        } else {
-            Err(failed(format!(
-                "{}: its BTF was made for another build of the kernel",
-                btf.path.display()
-            ))
-            .help("rebuild the module, or install its debug info")
-            .into())
+        if !btf.fits_base() {
+            let path = btf.path.display();
+            let message = format!("{path}: its BTF was made for another build of the kernel");
+            bail!(failed(message).help("rebuild the module, or install its debug info"));
         }
+        Ok(btf)
     }
 
     pub fn into_outline(self) -> Self {
@@ -185,9 +176,11 @@ impl Btf {
     }
 
     fn first_id(&self) -> u32 {
-        self.base
-            .as_ref()
-            .map_or(1, |base| base.first_id() + base.starts.len() as u32)
+        self.base.map_or(1, Btf::end_id)
+    }
+
+    fn end_id(&self) -> u32 {
+        self.first_id() + self.starts.len() as u32
     }
 
     /// Whether a type is one that a module adds to the kernel's.
@@ -230,9 +223,7 @@ impl Btf {
     }
 
     fn name(&self, offset: u32) -> Result<Option<&str>> {
-        let text = self
-            .bytes(offset)
-            .and_then(|bytes| str::from_utf8(bytes).ok());
+        let text = self.bytes(offset).and_then(|it| str::from_utf8(it).ok());
         let text = text.ok_or_else(|| self.corrupt("a name is not among its strings"))?;
         Ok((!text.is_empty()).then_some(text))
     }
@@ -245,7 +236,7 @@ impl Btf {
         let own_name = self.name(record.name)?;
         let (name, bytes) = (own_name.unwrap_or("?"), u64::from(record.operand));
         let inner = self.ty(record.operand);
-        let outlined = id < self.first_id() && self.base.as_ref().is_some_and(|base| base.outline);
+        let outlined = id < self.first_id() && self.base.is_some_and(|base| base.outline);
         let aggregate = |tag, bytes: Option<u64>| Node::Record {
             tag,
             name: own_name.map(Into::into),
@@ -301,16 +292,11 @@ impl Btf {
     pub(super) fn cases(&self, BtfId(id): BtfId) -> Result<Vec<(u64, &str)>> {
         let record = self.record(id)?;
         let case = |name, value| Ok((value, self.name(name)?.unwrap_or("?")));
-        if record.kind == kind::ENUM64 {
-            record
-                .items()
-                .map(|[name, low, high]| case(name, u64::from(high) << 32 | u64::from(low)))
-                .collect()
-        } else {
-            record
-                .items()
-                .map(|[name, value]| case(name, value as i32 as u64))
-                .collect()
+        let wide = |[name, low, high]: [u32; 3]| case(name, u64::from(high) << 32 | u64::from(low));
+        let narrow = |[name, value]: [u32; 2]| case(name, value as i32 as u64);
+        match record.kind {
+            kind::ENUM64 => record.items().map(wide).collect(),
+            _ => record.items().map(narrow).collect(),
         }
     }
 
@@ -352,10 +338,8 @@ impl Btf {
     }
 
     pub fn type_names(&self, tag: Tag) -> Vec<&str> {
-        let records = self
-            .records()
-            .filter(|(_, record)| kinds(tag).contains(&record.kind));
-        records
+        self.records()
+            .filter(|(_, record)| kinds(tag).contains(&record.kind))
             .filter_map(|(_, record)| self.name(record.name).ok()?)
             .collect()
     }
@@ -373,19 +357,14 @@ impl Btf {
             return Vec::new();
         };
         let function = |index| {
-            let record = self
-                .own_record(index)
-                .filter(|record| record.kind == kind::FUNC)?;
+            let record = self.own_record(index).filter(|it| it.kind == kind::FUNC)?;
             self.name(record.name).ok()?
         };
         let at = id - self.first_id();
         let mut names: Vec<_> = (0..at).rev().filter_map(function).take(each_way).collect();
         names.reverse();
-        names.extend(
-            (at..self.starts.len() as u32)
-                .filter_map(function)
-                .take(each_way + 1),
-        );
+        let after = (at..self.starts.len() as u32).filter_map(function);
+        names.extend(after.take(each_way + 1));
         names
     }
 
@@ -402,11 +381,8 @@ impl Btf {
         let outline = |[name, ty]: [u32; 2]| (names_matter.then_some(name), ty);
         for (_, namesake) in found {
             let other = self.record(namesake.operand)?;
-            if (other.kind, other.operand) != (prototype.kind, prototype.operand)
-                || !other
-                    .items()
-                    .map(outline)
-                    .eq(prototype.items().map(outline))
+            let (theirs, ours) = (other.items().map(outline), prototype.items().map(outline));
+            if (other.kind, other.operand) != (prototype.kind, prototype.operand) || theirs.ne(ours)
             {
                 return Ok(None);
             }

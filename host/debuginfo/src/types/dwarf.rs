@@ -95,18 +95,15 @@ fn is_signed(mut die: Die) -> Result<bool> {
 /// One entry holds all the dimensions of an array.
 fn array(die: Die<'_>) -> Result<Node<'_>> {
     let dimensions = die.children()?;
-    ensure!(
-        dimensions.len() <= MAX_DEPTH,
-        "an array has {} dimensions",
-        dimensions.len()
-    );
+    let rank = dimensions.len();
+    ensure!(rank <= MAX_DEPTH, "an array has {rank} dimensions");
     let mut ty = Type::of(die)?;
     for &range in dimensions.iter().rev() {
         let count = match number(range, gimli::DW_AT_count)? {
             Some(count) => count,
             None => number(range, gimli::DW_AT_upper_bound)?.map_or(0, |last| last.wrapping_add(1)),
         };
-        ty = Node::Array { item: ty, count }.into();
+        ty = ty.array(count);
     }
     match ty {
         Type::Made(node) => Ok((*node).clone()),
@@ -146,24 +143,51 @@ pub(super) fn fields(record: Die<'_>) -> Result<Vec<StructField<'_>>> {
     Ok(fields)
 }
 
-/// Whether C++ may pass a class by its address, because copying it takes more than copying its bytes.
-pub(super) fn is_passed_by_address(record: Die) -> Result<bool> {
-    if let Some(how) = record.attr(gimli::DW_AT_calling_convention)? {
-        return Ok(how != AttributeValue::CallingConvention(gimli::DW_CC_pass_by_value));
+/// Whether nothing that a class itself declares keeps calls from copying its bytes. `None` if in doubt.
+pub(crate) fn is_trivial_to_copy(class: Die) -> Result<Option<bool>> {
+    if let Some(how) = class.attr(gimli::DW_AT_calling_convention)? {
+        let by_value = AttributeValue::CallingConvention(gimli::DW_CC_pass_by_value);
+        return Ok(Some(how == by_value));
     }
-    // gcc does not say, so any constructor, destructor or virtual part leaves it in doubt.
-    let class = record.name()?.and_then(|name| name.split('<').next());
-    for die in record.children()? {
-        let name = die.name()?.and_then(|name| name.split('<').next());
-        let is_special =
-            name.is_some_and(|it| it.starts_with(['~']) || Some(it) == class || it == "operator=");
-        if die.tag()? == gimli::DW_TAG_subprogram && is_special
-            || die.attr(gimli::DW_AT_virtuality)?.is_some()
-        {
-            return Ok(true);
+    // gcc does not say, but it lists the member functions.
+    let own_name = class.name()?.and_then(|name| name.split('<').next());
+    let mut is_sure = true;
+    for member in class.children()? {
+        if member.attr(gimli::DW_AT_virtuality)?.is_some() {
+            return Ok(Some(false));
         }
+        let is_written = member.tag()? == gimli::DW_TAG_subprogram
+            && member.attr(gimli::DW_AT_artificial)?.is_none();
+        let Some(name) = member.name()?.filter(|_| is_written) else {
+            continue;
+        };
+        let copies = Some(name) == own_name && takes_own_class(member, class)?;
+        let defaulted = number(member, gimli::DW_AT_defaulted)?;
+        if member.attr(gimli::DW_AT_deleted)?.is_some() {
+            is_sure &= !copies;
+        } else if (copies || name.starts_with('~'))
+            && defaulted != Some(gimli::DW_DEFAULTED_in_class.0.into())
+        {
+            // A further parameter may or may not have a default.
+            let is_special = !copies || member.children()?.len() == 2;
+            return Ok(is_special.then_some(false));
+        }
+        // A move assignment deletes the copy constructor that nobody declared.
+        is_sure &= name != "operator=";
     }
-    Ok(false)
+    Ok(is_sure.then_some(true))
+}
+
+/// Whether a constructor's first parameter after `this` is a reference to its class.
+fn takes_own_class(constructor: Die, class: Die) -> Result<bool> {
+    let Some(&parameter) = constructor.children()?.get(1) else {
+        return Ok(false);
+    };
+    let peeled = Type::of(parameter)?.peel()?;
+    let (Node::Pointer(to), true) = (peeled.node, peeled.reference) else {
+        return Ok(false);
+    };
+    Ok(matches!(to.peel()?.ty, Type::Dwarf(die) if die.name()? == class.name()?))
 }
 
 fn bit_offset(member: Die, bits: u64) -> Result<i128> {
@@ -171,18 +195,16 @@ fn bit_offset(member: Die, bits: u64) -> Result<i128> {
         return Ok(offset.into());
     }
     let bytes = match member.attr(gimli::DW_AT_data_member_location)? {
-        None => 0,
+        None => Some(0),
         Some(AttributeValue::Exprloc(code)) => {
             match code.operations(member.unit().encoding()).next()? {
-                Some(Operation::PlusConstant { value }) => value,
-                _ => bail!("a member has no fixed offset"),
+                Some(Operation::PlusConstant { value }) => Some(value),
+                _ => None,
             }
         }
-        Some(value) => value
-            .udata_value()
-            .context("a member has no fixed offset")?,
+        Some(value) => value.udata_value(),
     };
-    let start = i128::from(bytes) * 8;
+    let start = i128::from(bytes.context("a member has no fixed offset")?) * 8;
     // Before DWARF 5, a bitfield is counted from the top of its storage unit, and may stick out of it.
     let Some(from_top) = number(member, gimli::DW_AT_bit_offset)? else {
         return Ok(start);

@@ -34,23 +34,19 @@ pub(crate) struct Occupants {
     pub members: Vec<(String, String)>,
 }
 
-/// What is left of a walk's limits.
+/// How much of its limit a walk has used.
+#[derive(Default)]
 struct VisitBudget {
     visits: usize,
 }
 
 impl VisitBudget {
-    fn new() -> Self {
-        Self { visits: MAX_VISITS }
-    }
-
     fn visit(&mut self, ty: &Type, depth: usize) -> Result<()> {
-        self.visits = self.visits.saturating_sub(1);
-        if depth > MAX_DEPTH || self.visits == 0 {
-            Err(ty.too_deep())
-        } else {
-            Ok(())
+        self.visits += 1;
+        if depth > MAX_DEPTH || self.visits >= MAX_VISITS {
+            return Err(ty.too_deep());
         }
+        Ok(())
     }
 }
 
@@ -90,7 +86,7 @@ impl<'a> Type<'a> {
     /// The named members of a record, with those of its anonymous members in their place.
     pub fn members(&self) -> Result<Vec<Reached<'a>>> {
         let mut members = Vec::new();
-        self.gather(0, &[], 0, &mut VisitBudget::new(), &mut members)?;
+        self.gather(0, &[], 0, &mut VisitBudget::default(), &mut members)?;
         Ok(members)
     }
 
@@ -135,18 +131,14 @@ impl<'a> Type<'a> {
         word: u8,
         found: &mut Occupants,
     ) -> Result<()> {
-        let mut survey = OccupantSearch {
-            walk: VisitBudget::new(),
-            word,
-            found,
-        };
-        survey.visit(self, bits, owner, 0)
+        let walk = VisitBudget::default();
+        OccupantSearch { walk, word, found }.visit(self, bits, owner, 0)
     }
 
     /// Whether it is nothing but naturally aligned integers and pointers, which every calling
     /// convention passes as plain words.
     pub fn is_plain(&self, word: u8) -> Result<bool> {
-        self.is_plain_at(0, word, 0, &mut VisitBudget::new())
+        self.is_plain_at(0, word, 0, &mut VisitBudget::default())
     }
 
     fn is_plain_at(
@@ -169,19 +161,13 @@ impl<'a> Type<'a> {
                     return Ok(false);
                 }
                 if let Type::Dwarf(die) = peeled.ty
-                    && die.debug.reading(|| dwarf::is_passed_by_address(die))?
+                    && die.debug.reading(|| dwarf::is_trivial_to_copy(die))? != Some(true)
                 {
                     return Ok(false);
                 }
                 for field in fields {
-                    if field.bits.is_none()
-                        && !field.ty.is_plain_at(
-                            offset + field.bit_offset,
-                            word,
-                            depth + 1,
-                            walk,
-                        )?
-                    {
+                    let at = offset + field.bit_offset;
+                    if field.bits.is_none() && !field.ty.is_plain_at(at, word, depth + 1, walk)? {
                         return Ok(false);
                     }
                 }
@@ -225,12 +211,8 @@ impl OccupantSearch<'_> {
                 let step = self.size_in_bits(item)?.max(1);
                 let start = bits.start.max(0);
                 let within = start % step..start % step + (bits.end - start);
-                self.visit(
-                    item,
-                    if within.end > step { 0..step } else { within },
-                    owner,
-                    depth + 1,
-                )?;
+                let within = if within.end > step { 0..step } else { within };
+                self.visit(item, within, owner, depth + 1)?;
             }
             Node::Record { .. } => {
                 let owner = peeled.record_name().unwrap_or(owner);

@@ -16,8 +16,10 @@ use std::convert::Infallible;
 use std::rc::Rc;
 
 use anyhow::{Result, anyhow};
+use probebox_diagnostic::{Diagnostic, invalid};
 
 pub(crate) use btf::Btf;
+pub(crate) use dwarf::is_trivial_to_copy;
 pub(crate) use flattened::{Dimensions, Flattened};
 pub(crate) use layout::{Holds, Occupants, Reached};
 pub(crate) use name::{Tag, TypeName, integer_name};
@@ -112,6 +114,23 @@ impl<'a> Type<'a> {
         Node::Pointer(self).into()
     }
 
+    pub fn array(self, count: u64) -> Self {
+        Node::Array { item: self, count }.into()
+    }
+
+    pub fn is_record(&self) -> Result<bool> {
+        Ok(matches!(self.peel()?.node, Node::Record { .. }))
+    }
+
+    pub fn is_array(&self) -> Result<bool> {
+        Ok(matches!(self.peel()?.node, Node::Array { .. }))
+    }
+
+    /// The error for a use that does not fit this type. `fault` follows the type's name.
+    pub fn misuse(&self, fault: &str) -> Result<Diagnostic> {
+        Ok(invalid(format!("{} {fault}", self.name()?)))
+    }
+
     pub fn node(&self) -> Result<Node<'a>> {
         match self {
             Type::Dwarf(die) => die.debug.reading(|| dwarf::node(*die)),
@@ -144,13 +163,9 @@ impl<'a> Type<'a> {
             Type::Btf(btf, id) => btf.cases(*id)?,
             Type::Made(_) => Vec::new(),
         };
-        let extended = |(value, name): (u64, &str)| {
-            (
-                extend(value, bytes as u8 * 8, signed) as i64,
-                name.to_owned(),
-            )
-        };
-        Ok(cases.into_iter().map(extended).collect())
+        let extended = |value| extend(value, bytes as u8 * 8, signed) as i64;
+        let case = |(value, name): (u64, &str)| (extended(value), name.to_owned());
+        Ok(cases.into_iter().map(case).collect())
     }
 
     /// The error for a type that cannot be, naming the file that it is from.
@@ -227,12 +242,10 @@ impl<'a> Type<'a> {
             Node::Array { item, count } => {
                 let item = item.spell(depth + 1)?;
                 let (item, inner) = item.split_at(item.find('[').unwrap_or(item.len()));
-                let count = if count == 0 {
-                    String::new()
-                } else {
-                    count.to_string()
-                };
-                format!("{item}[{count}]{inner}")
+                match count {
+                    0 => format!("{item}[]{inner}"),
+                    _ => format!("{item}[{count}]{inner}"),
+                }
             }
             Node::Qualified(word, inner) => match inner.spell(depth + 1)? {
                 inner if word == "&" => format!("{}&", inner.strip_suffix('*').unwrap_or(&inner)),
@@ -286,6 +299,12 @@ impl Peeled<'_> {
             Node::Record { name, .. } => name.as_deref().or(self.aliases.last().copied()),
             _ => None,
         }
+    }
+
+    /// The name that the source uses: the outermost typedef's, if there is one.
+    pub fn written_name(&self) -> Result<String> {
+        let alias = self.aliases.first();
+        alias.map_or_else(|| self.ty.name(), |&alias| Ok(alias.into()))
     }
 
     pub fn is_character(&self) -> bool {

@@ -6,6 +6,7 @@ use std::fmt;
 use std::str::FromStr;
 
 const MAX_POINTERS: usize = 8;
+const QUALIFIERS: [&str; 5] = ["const", "volatile", "restrict", "__user", "__rcu"];
 
 /// The namespace of a type's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,15 +43,8 @@ impl FromStr for TypeName {
 
     fn from_str(text: &str) -> Result<Self, Diagnostic> {
         let spaced = text.replace('*', " * ");
-        let words: Vec<&str> = spaced
-            .split_whitespace()
-            .filter(|word| {
-                !matches!(
-                    *word,
-                    "const" | "volatile" | "restrict" | "__user" | "__rcu"
-                )
-            })
-            .collect();
+        let mut words: Vec<&str> = spaced.split_whitespace().collect();
+        words.retain(|word| !QUALIFIERS.contains(word));
         let pointers = words.iter().rev().take_while(|&&word| word == "*").count();
         let (tag, words) = match &words[..words.len() - pointers] {
             ["struct", name] => (Tag::Struct, &[*name][..]),
@@ -62,11 +56,8 @@ impl FromStr for TypeName {
             [name] => Some(integer_name(words).unwrap_or_else(|| (*name).to_owned())),
             _ => integer_name(words),
         };
-        let is_name = |name: &String| {
-            name.chars()
-                .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == ' ')
-        };
-        match name.filter(is_name) {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == ' ';
+        match name.filter(|name| name.chars().all(is_allowed)) {
             Some(name) if pointers <= MAX_POINTERS => Ok(TypeName {
                 tag,
                 name,
@@ -81,13 +72,8 @@ impl FromStr for TypeName {
 impl fmt::Display for TypeName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let space = if self.pointers > 0 { " " } else { "" };
-        write!(
-            f,
-            "{}{}{space}{}",
-            self.tag.prefix(),
-            self.name,
-            "*".repeat(self.pointers)
-        )
+        let (prefix, stars) = (self.tag.prefix(), "*".repeat(self.pointers));
+        write!(f, "{prefix}{}{space}{stars}", self.name)
     }
 }
 

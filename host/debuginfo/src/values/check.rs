@@ -5,7 +5,7 @@ use probebox_diagnostic::{invalid, not_found};
 
 use super::Use;
 use super::expression::Expression;
-use super::object::{Object, ObjectKind, Overlap, Overlaps};
+use super::object::{Object, ObjectKind, Overlaps};
 use super::provenance::Provenance;
 use super::scope::SiteScope;
 use super::storage::{Available, Storage, Word};
@@ -65,23 +65,18 @@ impl<'s, 'a> TypeChecker<'s, 'a> {
             } => {
                 let inner = self.evaluate(inner)?;
                 let start = self.as_address(&inner)?;
-                Ok(self.raw_memory(
-                    start.map(|start| start.plus(*offset)),
-                    *user || points_to_user(&inner),
-                ))
+                Ok(self.raw_memory(start, *offset, *user || points_to_user(&inner)))
             }
             Expression::Field { inner, name, arrow } => {
                 let inner = self.evaluate(inner)?;
-                let is_record = matches!(inner.ty.peel()?.node, Node::Record { .. });
+                let is_record = inner.ty.is_record()?;
                 // Where an array is only in doubt, naming a field says that this is an item.
                 if is_record && *arrow || inner.dimensions == Dimensions::Several {
                     inner.must_be_an_item()?;
                 }
                 if is_record && *arrow {
-                    bail!(
-                        invalid(format!("{} is not a pointer", inner.ty.name()?))
-                            .help(format!("write `.{name}`"))
-                    );
+                    let help = format!("write `.{name}`");
+                    bail!(inner.ty.misuse("is not a pointer")?.help(help));
                 }
                 let record = if *arrow || inner.ty.peel()?.reference {
                     self.dereference(inner)?
@@ -116,9 +111,9 @@ impl<'s, 'a> TypeChecker<'s, 'a> {
         }
     }
 
-    pub fn raw_memory(&mut self, address: Available<Word>, user: bool) -> Object<'a> {
+    pub fn raw_memory(&mut self, start: Available<Word>, offset: i64, user: bool) -> Object<'a> {
         self.raw("an offset");
-        let storage = self.memory(address, user);
+        let storage = self.memory(start.map(|start| start.plus(offset)), user);
         Object {
             behind_pointer: true,
             ..Object::untyped(storage, self.word())
@@ -126,14 +121,12 @@ impl<'s, 'a> TypeChecker<'s, 'a> {
     }
 
     fn memory(&mut self, address: Available<Word>, user: bool) -> Storage {
+        let mut storage = Storage::at(address, false);
         if user {
             self.note(Use::UserMemory);
+            storage.mark_user();
         }
-        address.map_or_else(Storage::Missing, |address| Storage::Memory {
-            address,
-            user,
-            certain: false,
-        })
+        storage
     }
 
     /// The address that a pointer, an array or a word-sized integer stands for.
@@ -145,10 +138,7 @@ impl<'s, 'a> TypeChecker<'s, 'a> {
             Node::Integer { bytes, .. } if bytes == u64::from(word) && object.bits.is_none() => {
                 Ok(object.storage.pointer(object.offset, word))
             }
-            _ => bail!(
-                invalid(format!("{} cannot be an address", object.ty.name()?))
-                    .help("for its own address, put `&` first")
-            ),
+            _ => bail!(object.ty.misuse("cannot be an address")?.help(ADDRESS_HELP)),
         }
     }
 
@@ -169,17 +159,12 @@ impl<'s, 'a> TypeChecker<'s, 'a> {
         let to = match pointer.ty.peel()?.node {
             Node::Array { .. } => return self.index(pointer, 0),
             Node::Pointer(to) => to,
-            _ => bail!(invalid(format!("{} is not a pointer", pointer.ty.name()?)).help(CAST_HELP)),
+            _ => bail!(pointer.ty.misuse("is not a pointer")?.help(CAST_HELP)),
         };
         match to.peel()?.node {
             Node::Void | Node::Function => {
-                bail!(
-                    invalid(format!(
-                        "{} points at nothing of known type",
-                        pointer.ty.name()?
-                    ))
-                    .help(CAST_HELP)
-                )
+                let error = pointer.ty.misuse("points at nothing of known type")?;
+                bail!(error.help(CAST_HELP))
             }
             // Each member is a use of its own.
             Node::Record { .. } => {}
@@ -192,51 +177,38 @@ impl<'s, 'a> TypeChecker<'s, 'a> {
         let peeled = self.complete(&record.ty)?;
         match peeled.node {
             Node::Record { bytes: Some(_), .. } => {}
-            Node::Record { .. } => bail!(
-                not_found(format!("{} is only declared", record.ty.name()?)).help(
-                    match self.scope.catalog.target.program {
-                        Some(_) =>
-                            "another file defines it; with clang, build with -fstandalone-debug",
-                        None => "load the module that defines it, or pass that with --module",
-                    }
-                )
-            ),
-            Node::Pointer(_) => bail!(
-                invalid(format!("{} is a pointer", record.ty.name()?))
-                    .help(format!("write `->{name}`"))
-            ),
-            _ => bail!(invalid(format!("{} has no fields", record.ty.name()?))),
+            Node::Record { .. } => {
+                let help = match self.scope.catalog.target.program {
+                    Some(_) => "another file defines it; with clang, build with -fstandalone-debug",
+                    None => "load the module that defines it, or pass that with --module",
+                };
+                bail!(not_found(format!("{} is only declared", record.ty.name()?)).help(help))
+            }
+            Node::Pointer(_) => {
+                let help = format!("write `->{name}`");
+                bail!(record.ty.misuse("is a pointer")?.help(help))
+            }
+            _ => bail!(record.ty.misuse("has no fields")?),
         }
         let members = peeled.ty.members()?;
         let Some(found) = members.iter().find(|member| member.name == name) else {
-            let shown = peeled
-                .aliases
-                .first()
-                .map_or_else(|| peeled.ty.name(), |&alias| Ok(alias.into()))?;
-            bail!(
-                not_found(format!("{shown} has no field `{name}`"))
-                    .helps(misspelt_field(name, &members)?)
-            );
+            let (shown, help) = (peeled.written_name()?, misspelt_field(name, &members)?);
+            bail!(not_found(format!("{shown} has no field `{name}`")).helps(help));
         };
         let owner = peeled.record_name().unwrap_or(record.owner()).to_owned();
         if record.behind_pointer {
-            self.note(Use::Field {
-                owner: owner.clone(),
-                field: name.into(),
-            });
+            let (owner, field) = (owner.clone(), name.into());
+            self.note(Use::Field { owner, field });
         } else {
             self.touch(owner.clone(), name.into());
         }
         let field = &found.field;
         let mut object = record.part(field.ty.clone(), field.bit_offset);
-        let unions = found.unions.iter().map(|(union, start)| Overlap {
-            ty: union.clone(),
-            offset: field.bit_offset - start,
-            owner: owner.clone(),
-        });
-        object.overlaps.types.extend(unions);
-        object.overlaps.scratch |=
-            is_scratch(name) && matches!(field.ty.peel()?.node, Node::Array { .. });
+        for (union, start) in &found.unions {
+            let offset = field.bit_offset - start;
+            object.overlaps.add(union.clone(), offset, owner.clone());
+        }
+        object.overlaps.scratch |= is_scratch(name) && field.ty.is_array()?;
         Ok(Object {
             bits: field.bits,
             dimensions: peeled.ty.dimensions_of(&owner, name, &field.ty)?,
@@ -264,9 +236,7 @@ impl<'s, 'a> TypeChecker<'s, 'a> {
         let Node::Pointer(wanted) = ty.node()? else {
             bail!(invalid(format!("`{to}` is not a pointer")));
         };
-        let storage = self
-            .as_address(&object)?
-            .map_or_else(Storage::Missing, Storage::Word);
+        let storage = self.as_address(&object)?.into();
         let (pointee, mut beneath) = match object.ty.peel()?.node {
             Node::Pointer(pointee) if cast_name(&pointee)? == cast_name(&wanted)? => {
                 return Ok(object);
@@ -289,10 +259,8 @@ impl<'s, 'a> TypeChecker<'s, 'a> {
         };
         // An untyped operand has asked for `raw` already.
         if object.kind != ObjectKind::Untyped {
-            self.note(Use::Cast {
-                from,
-                to: cast_name(&wanted)?,
-            });
+            let to = cast_name(&wanted)?;
+            self.note(Use::Cast { from, to });
         }
         // The grant vouches that scratch space holds this struct. Declared members stay what they are.
         if wanted.peel()?.record_name().is_some() {
@@ -301,11 +269,7 @@ impl<'s, 'a> TypeChecker<'s, 'a> {
         if let Some(pointee) = pointee {
             let pointee = self.complete(&pointee)?;
             let owner = pointee.record_name().unwrap_or(object.owner()).into();
-            beneath.types.push(Overlap {
-                ty: pointee.ty,
-                offset: 0,
-                owner,
-            });
+            beneath.add(pointee.ty, 0, owner);
         }
         let kind = match object.kind {
             _ if points_to_user(&object) => ObjectKind::UserPointer,
@@ -326,13 +290,11 @@ fn cast_name(pointee: &Type) -> Result<String> {
     match (peeled.record_name(), &peeled.node) {
         (Some(name), _) => Ok(name.into()),
         (_, Node::Pointer(_)) => peeled.ty.pointer().name(),
-        _ => peeled
-            .aliases
-            .first()
-            .map_or_else(|| peeled.ty.name(), |&alias| Ok(alias.into())),
+        _ => peeled.written_name(),
     }
 }
 
+const ADDRESS_HELP: &str = "for its own address, put `&` first";
 const CAST_HELP: &str = "cast it, as in `((struct sock *)p)->sk_mark`";
 
 fn points_to_user(object: &Object) -> bool {
@@ -355,16 +317,13 @@ fn address_of(object: Object<'_>) -> Result<Object<'_>> {
     if object.bits.is_some() {
         bail!(invalid("a bitfield has no address"));
     }
-    let storage = object
-        .storage
-        .address(object.offset)
-        .map_or_else(Storage::Missing, Storage::Word);
+    let storage = object.storage.address(object.offset).into();
     let kind = if object.is_in_user_memory() {
         ObjectKind::UserPointer
     } else {
         ObjectKind::Address
     };
-    let is_member = object.is_member && matches!(object.ty.peel()?.node, Node::Array { .. });
+    let is_member = object.is_member && object.ty.is_array()?;
     Ok(Object {
         is_member,
         target_overlaps: object.overlaps,
@@ -383,10 +342,8 @@ fn misspelt_field(name: &str, members: &[Reached]) -> Result<Option<String>> {
                 || outer.name.starts_with("__")
                     && tail(name).is_some_and(|it| Some(it) == tail(inner.name))
             {
-                return Ok(Some(format!(
-                    "did you mean `{}.{}`?",
-                    outer.name, inner.name
-                )));
+                let (outer, inner) = (outer.name, inner.name);
+                return Ok(Some(format!("did you mean `{outer}.{inner}`?")));
             }
         }
     }

@@ -127,26 +127,22 @@ impl Convention {
     /// How many words a type is passed as, unless it goes some other way.
     fn words(&self, ty: &Type) -> Result<Option<usize>> {
         let word = self.word();
-        let is_record = matches!(ty.peel()?.node, Node::Record { .. });
+        let is_integer = matches!(ty.peel()?.node, Node::Integer { .. });
         let words = ty.size(word)?.unwrap_or(0).div_ceil(word.into()) as usize;
         Ok(match words {
-            1 | 2 if ty.is_plain(word)? && !(self.arch == Arch::Arm && words == 2) => Some(words),
-            2 if self.arch == Arch::Arm
-                && !is_record
-                && matches!(ty.peel()?.node, Node::Integer { .. }) =>
-            {
-                Some(2)
-            }
+            2 if self.arch == Arch::Arm => is_integer.then_some(2),
+            1 | 2 => ty.is_plain(word)?.then_some(words),
             _ => None,
         })
     }
 
+    fn in_word(&self, base: Base) -> Storage {
+        Storage::Word(self.whole(base))
+    }
+
     fn in_words(&self, bases: impl Iterator<Item = Base>) -> Storage {
-        Storage::Pieces(
-            bases
-                .map(|base| (i64::from(self.word()) * 8, Storage::Word(self.whole(base))))
-                .collect(),
-        )
+        let bits = i64::from(self.word()) * 8;
+        Storage::Pieces(bases.map(|base| (bits, self.in_word(base))).collect())
     }
 
     /// Takes the next of `words` for each eight bytes that are of the integer class.
@@ -154,10 +150,7 @@ impl Convention {
         let unreadable = || Storage::missing("it is in a register that probes cannot read");
         let piece = |class: &Class| {
             let word = (*class == Class::Integer).then(|| words.next()).flatten();
-            (
-                64,
-                word.map_or_else(unreadable, |base| Storage::Word(self.whole(base))),
-            )
+            (64, word.map_or_else(unreadable, |base| self.in_word(base)))
         };
         match classes {
             [] => Storage::missing("it is empty, so calls do not pass it"),
@@ -228,17 +221,9 @@ impl Convention {
         let mut registers = self.arguments.iter().map(|name| Base::Register(name));
         let result = signature.result.peel()?.node;
         if !matches!(result, Node::Void) {
+            let is_large = matches!(result, Node::Record { bytes, .. } if bytes > Some(16));
             match x86_64::classify(&signature.result)?.map(|it| it.passing) {
-                None if !matches!(
-                    result,
-                    Node::Record {
-                        bytes: Some(17..),
-                        ..
-                    }
-                ) =>
-                {
-                    return Ok(places);
-                }
+                None if !is_large => return Ok(places),
                 // The address to write it to comes as a hidden first parameter.
                 None | Some(Passing::Memory | Passing::Address) => drop(registers.next()),
                 Some(Passing::Registers(_) | Passing::X87) => {}
@@ -253,13 +238,8 @@ impl Convention {
                 Passing::Address => Some(&[Class::Integer][..]),
                 Passing::Memory | Passing::X87 => None,
             };
-            let count = |class| {
-                classes
-                    .into_iter()
-                    .flatten()
-                    .filter(|it| **it == class)
-                    .count()
-            };
+            let needed = classes.unwrap_or_default();
+            let count = |class| needed.iter().filter(|it| **it == class).count();
             let fits = count(Class::Integer) <= registers.len() && count(Class::Sse) <= vectors;
             let place = match classes {
                 Some(classes) if fits => {
@@ -275,13 +255,7 @@ impl Convention {
                 }
             };
             places.push(match found.passing {
-                Passing::Address => place
-                    .pointer(0, 8)
-                    .map_or_else(Storage::Missing, |address| Storage::Memory {
-                        address,
-                        user: false,
-                        certain: false,
-                    }),
+                Passing::Address => Storage::at(place.pointer(0, 8), false),
                 _ => place,
             });
         }

@@ -10,12 +10,7 @@ use crate::image::{Image, Origin};
 use crate::symbols::Symbol;
 
 pub(super) fn storage_at(target: &Target, image: &Image, address: u64) -> Result<Storage> {
-    let storage = |address| Storage::Memory {
-        address,
-        user: false,
-        certain: true,
-    };
-    Ok(address_of_data(target, image, address)?.map_or_else(Storage::Missing, storage))
+    Ok(Storage::at(address_of_data(target, image, address)?, true))
 }
 
 pub(super) fn address_of_data(
@@ -28,11 +23,8 @@ pub(super) fn address_of_data(
         Ok(Ok(Base::Symbol { name, offset }.into()))
     };
     let unavailable = |why: &str| Ok(Err(why.to_owned()));
-    let Some(section) = image
-        .sections
-        .iter()
-        .position(|section| section.range.contains(&address))
-    else {
+    let mut sections = image.sections.iter();
+    let Some(section) = sections.position(|it| it.range.contains(&address)) else {
         return unavailable("the compiler or the linker removed it");
     };
     if let Some(program) = &target.program {
@@ -53,9 +45,8 @@ pub(super) fn address_of_data(
         return unavailable("it is freed after start-up");
     }
     if image.is_kernel()
-        && let Some((name, start)) = target
-            .kernel_anchor(image)
-            .filter(|(_, start)| *start <= address)
+        && let Some((name, start)) = target.kernel_anchor(image)
+        && start <= address
     {
         return named(name, address - start);
     }

@@ -46,10 +46,9 @@ impl Evaluator<'_, '_> {
                     bit_offset,
                 })) => {
                     let piece = self.finish(std::mem::take(&mut machine));
-                    let piece = if bit_offset.unwrap_or(0) == 0 {
-                        piece
-                    } else {
-                        Storage::missing(COMPUTED)
+                    let piece = match bit_offset {
+                        None | Some(0) => piece,
+                        Some(_) => Storage::missing(COMPUTED),
                     };
                     pieces.push((size_in_bits.min(u32::MAX.into()) as i64, piece));
                 }
@@ -86,11 +85,7 @@ impl Evaluator<'_, '_> {
         }
         let certain =
             on_stack || address.is_global() || machine.in_frame && address.derefs.is_empty();
-        Storage::Memory {
-            address,
-            user: false,
-            certain,
-        }
+        Storage::at(Ok(address), certain)
     }
 
     fn is_on_stack(&self, address: &Word) -> bool {
@@ -110,9 +105,8 @@ impl Evaluator<'_, '_> {
             Operation::Uninitialized => Err("it is not set yet".into()),
             _ if machine.outcome.is_some() => Err(COMPUTED.into()),
             Operation::Register { register } => {
-                return Ok(self
-                    .live_register(register)
-                    .map(|word| machine.outcome = Some(Storage::Word(word))));
+                let word = self.live_register(register);
+                return Ok(word.map(|word| machine.outcome = Some(Storage::Word(word))));
             }
             Operation::ImplicitValue { data } => {
                 machine.outcome = Some(Storage::literal(data.slice()));
@@ -204,20 +198,15 @@ impl Evaluator<'_, '_> {
     fn register(&self, register: Register) -> Available<Word> {
         let convention = self.point.convention;
         let name = convention.registers.get(usize::from(register.0));
-        Ok(convention.whole(Base::Register(
-            name.ok_or("it is in a register that probes cannot read")?,
-        )))
+        let name = name.ok_or("it is in a register that probes cannot read")?;
+        Ok(convention.whole(Base::Register(name)))
     }
 
     /// A register that holds by now what the expression expects of it.
     fn live_register(&self, register: Register) -> Available<Word> {
         let word = self.register(register)?;
-        let passed = self
-            .point
-            .convention
-            .arguments
-            .iter()
-            .any(|name| word.base == Base::Register(name));
+        let arguments = self.point.convention.arguments;
+        let passed = matches!(word.base, Base::Register(name) if arguments.contains(&name));
         if self.early && self.throughout && !passed {
             Err(NOT_STORED.into())
         } else {
@@ -228,9 +217,8 @@ impl Evaluator<'_, '_> {
     fn frame_address(&self) -> Result<Available<Word>> {
         let (point, convention) = (self.point, self.point.convention);
         if point.is_untouched() {
-            return Ok(Ok(convention
-                .whole(Base::Register(convention.stack_pointer))
-                .plus(convention.entry_frame)));
+            let stack = convention.whole(Base::Register(convention.stack_pointer));
+            return Ok(Ok(stack.plus(convention.entry_frame)));
         }
         Ok(match point.code.image.frame_address(point.pc)? {
             Some((register, offset)) => self.register(register).map(|word| word.plus(offset)),

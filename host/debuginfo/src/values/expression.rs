@@ -205,11 +205,8 @@ impl<'a> ExpressionParser<'a> {
             let arrow = self.eat("->");
             expression = if arrow || self.eat(".") {
                 let name = self.identifier("a field's name")?;
-                Expression::Field {
-                    inner: Box::new(expression),
-                    name,
-                    arrow,
-                }
+                let inner = Box::new(expression);
+                Expression::Field { inner, name, arrow }
             } else if self.eat("[") {
                 let negative = self.eat("-");
                 let index = self.offset(negative)?;
@@ -224,22 +221,16 @@ impl<'a> ExpressionParser<'a> {
 
     /// `(words *)`. No expression has that form, so types need not be known to parse.
     fn cast(&mut self) -> Result<Option<TypeName>, Diagnostic> {
-        let Some((inside, rest)) = self
-            .rest
-            .trim_start()
-            .strip_prefix('(')
-            .and_then(|s| s.split_once(')'))
-        else {
+        let opened = self.rest.trim_start().strip_prefix('(');
+        let Some((inside, rest)) = opened.and_then(|it| it.split_once(')')) else {
             return Ok(None);
         };
         let Ok(name) = inside.parse::<TypeName>() else {
             return Ok(None);
         };
         if name.pointers == 0 {
-            if rest
-                .trim_start()
-                .starts_with(|c| is_word(c) || "$%@(*&".contains(c))
-            {
+            let starts_operand = |c| is_word(c) || "$%@(*&".contains(c);
+            if rest.trim_start().starts_with(starts_operand) {
                 return Err(invalid(format!("`({inside})` is not a cast to a pointer"))
                     .help("to change an integer's type, add one such as `:s32`"));
             }
@@ -276,13 +267,10 @@ impl<'a> ExpressionParser<'a> {
         if self.eat("%") {
             Ok(Root::Register(self.identifier("a register")?))
         } else if self.eat("\\") {
-            let negative = self.eat("-");
-            let size = self.unsigned()? as i64;
-            Ok(Root::Immediate(if negative {
-                size.wrapping_neg()
-            } else {
-                size
-            }))
+            let sign = if self.eat("-") { -1 } else { 1 };
+            Ok(Root::Immediate(
+                (self.unsigned()? as i64).wrapping_mul(sign),
+            ))
         } else if self.eat("@") {
             let Ok(name) = self.identifier("a symbol") else {
                 return Ok(Root::Memory(self.unsigned()?));
@@ -292,10 +280,8 @@ impl<'a> ExpressionParser<'a> {
                 None => Root::Global(name),
             })
         } else if self.eat("$") {
-            self.word(
-                "retval, arg1 to arg32, stack or stack0 to stack2047 after `$`",
-                special,
-            )
+            let what = "retval, arg1 to arg32, stack or stack0 to stack2047 after `$`";
+            self.word(what, special)
         } else {
             Ok(Root::Variable(self.identifier("a variable")?))
         }
@@ -303,21 +289,16 @@ impl<'a> ExpressionParser<'a> {
 }
 
 fn special(word: &str) -> Option<Root> {
+    if let Some(number) = word.strip_prefix("arg") {
+        let number = number.parse().ok().filter(|n| (1..=32).contains(n));
+        return number.map(Root::Argument);
+    }
     match word {
         "retval" => Some(Root::Retval),
         "stack" => Some(Root::StackPointer),
-        _ => match word.strip_prefix("arg") {
-            Some(number) => number
-                .parse()
-                .ok()
-                .filter(|n| (1..=32).contains(n))
-                .map(Root::Argument),
-            None => word
-                .strip_prefix("stack")?
-                .parse()
-                .ok()
-                .filter(|&n| n < 2048)
-                .map(Root::StackWord),
-        },
+        _ => {
+            let number = word.strip_prefix("stack")?.parse().ok()?;
+            (number < 2048).then_some(Root::StackWord(number))
+        }
     }
 }

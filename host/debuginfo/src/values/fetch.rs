@@ -1,10 +1,10 @@
 //! Works out the fetch of an object: as its own type has it, or through a `:TYPE`.
 
 use anyhow::{Result, bail};
-use probebox_diagnostic::invalid;
+use probebox_diagnostic::{Diagnostic, invalid};
 
 use super::check::{TypeChecker, is_text};
-use super::object::{Object, ObjectKind, Overlap};
+use super::object::{Object, ObjectKind};
 use super::storage::Storage;
 use super::type_suffix::{MAX_ITEMS, Radix, SuffixKind, TypeSuffix};
 use super::{AddressRisk, FetchType, TypedValue, Use, ValueFormat};
@@ -22,6 +22,16 @@ struct Scalar {
     format: ValueFormat,
 }
 
+impl Scalar {
+    fn new(bytes: u8, signed: bool, format: ValueFormat) -> Self {
+        Self {
+            bytes,
+            signed,
+            format,
+        }
+    }
+}
+
 impl<'a> TypeChecker<'_, 'a> {
     pub fn fetch(
         &mut self,
@@ -32,27 +42,15 @@ impl<'a> TypeChecker<'_, 'a> {
         if matches!(object.ty.peel()?.node, Node::Void) {
             return Ok(TypedValue::unavailable("the function returns nothing"));
         }
-        if !matches!(
-            suffix,
-            Some(TypeSuffix {
-                kind: SuffixKind::Ipv4 | SuffixKind::Ipv6,
-                ..
-            })
-        ) {
+        if !suffix.is_some_and(|it| matches!(it.kind, SuffixKind::Ipv4 | SuffixKind::Ipv6)) {
             object = self.unwrap(object)?;
         }
         let own = self.scalar(&object.ty)?;
         let Some(TypeSuffix { kind, count }) = suffix else {
             return self.natural(object, own);
         };
-        let restyle = |scalar: Scalar, format| Scalar { format, ..scalar };
-        let word = Scalar {
-            bytes: self.word(),
-            signed: false,
-            format: ValueFormat::Hex,
-        };
-        let scalar = match (kind, own) {
-            (SuffixKind::String { .. }, _) if self.scope.catalog.target.program.is_some() => {
+        let scalar = match kind {
+            SuffixKind::String { .. } if self.scope.catalog.target.program.is_some() => {
                 return match self.terminated_text(object)? {
                     Some(text) => self.string(text, true),
                     None => Ok(TypedValue::unavailable(
@@ -60,81 +58,49 @@ impl<'a> TypeChecker<'_, 'a> {
                     )),
                 };
             }
-            (SuffixKind::String { user }, _) => return self.string(object, user),
-            (SuffixKind::Ipv4, _) => return self.ip_address(object, 4, ValueFormat::Ipv4),
-            (SuffixKind::Ipv6, _) => return self.ip_address(object, 16, ValueFormat::Ipv6),
-            (
-                SuffixKind::Bits {
-                    bytes,
-                    shift,
-                    width,
-                },
-                _,
-            ) => {
+            SuffixKind::String { user } => return self.string(object, user),
+            SuffixKind::Ipv4 => return self.ip_address(object, 4, ValueFormat::Ipv4),
+            SuffixKind::Ipv6 => return self.ip_address(object, 16, ValueFormat::Ipv6),
+            SuffixKind::Bits {
+                bytes,
+                shift,
+                width,
+            } => {
                 self.raw("a bitfield of one's own");
-                let mut bits = object
-                    .clone()
-                    .part(Type::integer(bytes, false), shift.into());
-                let owner = object.owner().into();
-                bits.overlaps.types.push(Overlap {
-                    ty: object.ty,
-                    offset: shift.into(),
-                    owner,
-                });
+                let (ty, owner) = (object.ty.clone(), object.owner().into());
+                let mut bits = object.part(Type::integer(bytes, false), shift.into());
+                bits.overlaps.add(ty, shift.into(), owner);
                 bits.bits = Some(width);
                 bits.stray();
-                return self.read(
-                    &bits,
-                    Scalar {
-                        bytes,
-                        ..restyle(word, ValueFormat::Decimal)
-                    },
-                );
+                return self.read(&bits, Scalar::new(bytes, false, ValueFormat::Decimal));
             }
-            (SuffixKind::Integer { bytes, radix }, own) => {
+            SuffixKind::Integer { bytes, radix } => {
                 let item = match object.ty.peel()?.node {
                     Node::Array { item, .. } => self.scalar(&item)?,
                     _ => own,
                 };
                 let Some(bytes) = bytes.or(item.map(|item| item.bytes)) else {
-                    return Err(not_scalar(&object.ty));
+                    bail!(not_scalar(&object.ty)?);
                 };
-                let format = if radix == Radix::Hex {
-                    ValueFormat::Hex
-                } else {
-                    ValueFormat::Decimal
-                };
-                Scalar {
-                    bytes,
-                    signed: radix == Radix::Signed,
-                    format,
+                match radix {
+                    Radix::Hex => Scalar::new(bytes, false, ValueFormat::Hex),
+                    _ => Scalar::new(bytes, radix == Radix::Signed, ValueFormat::Decimal),
                 }
             }
-            (SuffixKind::Symbol, _) => restyle(word, ValueFormat::Symbol),
-            (SuffixKind::Char, _) => Scalar {
-                bytes: 1,
-                ..restyle(word, ValueFormat::Char)
-            },
-            (SuffixKind::Errno, Some(own)) if own.signed || own.format == ValueFormat::Pointer => {
-                return self.read(
-                    &object,
-                    Scalar {
-                        signed: true,
-                        ..restyle(own, ValueFormat::Errno)
-                    },
-                );
+            SuffixKind::Symbol => Scalar::new(self.word(), false, ValueFormat::Symbol),
+            SuffixKind::Char => Scalar::new(1, false, ValueFormat::Char),
+            SuffixKind::Errno => {
+                let Some(own) = own.filter(|it| it.signed || it.format == ValueFormat::Pointer)
+                else {
+                    let why = format!("{} cannot hold an errno", object.ty.name()?);
+                    return Ok(TypedValue::unavailable(why));
+                };
+                return self.read(&object, Scalar::new(own.bytes, true, ValueFormat::Errno));
             }
-            (SuffixKind::Errno, _) => {
-                return Ok(TypedValue::unavailable(format!(
-                    "{} cannot hold an errno",
-                    object.ty.name()?
-                )));
-            }
-            (SuffixKind::BigEndian, Some(own)) if object.bits.is_none() => Scalar {
-                signed: false,
-                ..restyle(own, ValueFormat::BigEndian)
+            SuffixKind::BigEndian => match own.filter(|_| object.bits.is_none()) {
+                Some(own) => Scalar::new(own.bytes, false, ValueFormat::BigEndian),
+                None => bail!(invalid("`:be` is for whole integers")),
             },
-            (SuffixKind::BigEndian, _) => bail!(invalid("`:be` is for whole integers")),
         };
         self.reinterpret(object, scalar, count)
     }
@@ -164,20 +130,13 @@ impl<'a> TypeChecker<'_, 'a> {
     }
 
     fn scalar(&self, ty: &Type<'a>) -> Result<Option<Scalar>> {
-        let peeled = match ty.peel()? {
-            record if matches!(record.node, Node::Record { .. }) => return Ok(None),
-            _ => self.complete(ty)?,
-        };
+        if ty.is_record()? {
+            return Ok(None);
+        }
+        let peeled = self.complete(ty)?;
         let (bytes, signed, format) = match peeled.node {
-            Node::Integer { bytes, signed, .. } => (
-                bytes,
-                signed,
-                if is_text(ty)? {
-                    ValueFormat::Char
-                } else {
-                    ValueFormat::Decimal
-                },
-            ),
+            Node::Integer { signed, .. } if is_text(ty)? => (1, signed, ValueFormat::Char),
+            Node::Integer { bytes, signed, .. } => (bytes, signed, ValueFormat::Decimal),
             Node::Bool => (1, false, ValueFormat::Bool),
             Node::Pointer(_) => (self.word().into(), false, ValueFormat::Pointer),
             Node::Enum {
@@ -187,39 +146,34 @@ impl<'a> TypeChecker<'_, 'a> {
             } => (bytes, signed, ValueFormat::Enum(peeled.ty.cases()?.into())),
             _ => return Ok(None),
         };
-        Ok(matches!(bytes, 1 | 2 | 4 | 8).then_some(Scalar {
-            bytes: bytes as u8,
-            signed,
-            format,
-        }))
+        Ok(matches!(bytes, 1 | 2 | 4 | 8).then_some(Scalar::new(bytes as u8, signed, format)))
     }
 
     fn natural(&mut self, object: Object<'a>, own: Option<Scalar>) -> Result<TypedValue> {
         match (own, object.ty.peel()?.node) {
             (Some(own), _) if object.kind == ObjectKind::Untyped => self.read(
                 &object,
-                Scalar {
-                    format: ValueFormat::Hex,
-                    ..own
-                },
+                Scalar::new(own.bytes, own.signed, ValueFormat::Hex),
             ),
             (Some(own), _) => self.read(&object, own),
             (None, Node::Array { item, .. }) if is_text(&item)? => self.string(object, false),
             (None, Node::Array { item, count }) => match (self.scalar(&item)?, u8::try_from(count))
             {
                 (Some(item), Ok(count @ 1..=MAX_ITEMS)) => self.read_array(&object, item, count),
-                _ => bail!(
-                    invalid(format!(
-                        "{} is not an array of 1 to {MAX_ITEMS} numbers",
-                        object.ty.name()?
-                    ))
-                    .help("add an index, such as `[0]`")
-                ),
+                _ => {
+                    let fault = format!("is not an array of 1 to {MAX_ITEMS} numbers");
+                    bail!(
+                        object
+                            .ty
+                            .misuse(&fault)?
+                            .help("add an index, such as `[0]`")
+                    )
+                }
             },
             (None, Node::Other { name, .. }) if self.scope.catalog.target.program.is_some() => Ok(
                 TypedValue::unavailable(format!("a probe cannot read a {name}")),
             ),
-            _ => Err(not_scalar(&object.ty)),
+            _ => bail!(not_scalar(&object.ty)?),
         }
     }
 
@@ -257,10 +211,8 @@ impl<'a> TypeChecker<'_, 'a> {
             _ if matches!(object.storage, Storage::Word(_))
                 && object.kind == ObjectKind::Untyped =>
             {
-                object = Object {
-                    kind: ObjectKind::Untyped,
-                    ..self.follow(&object, item, false)?
-                };
+                object = self.follow(&object, item, false)?;
+                object.kind = ObjectKind::Untyped;
             }
             _ if object.bits.is_some() => bail!(invalid("a bitfield is no array")),
             _ => {}
@@ -270,16 +222,16 @@ impl<'a> TypeChecker<'_, 'a> {
 
     fn expose(&mut self, object: &Object, bits: i64, count: i64) -> Result<AddressRisk> {
         let (risk, members) = object.exposure(bits, count, self.word())?;
-        members
-            .into_iter()
-            .for_each(|(owner, field)| self.touch(owner, field));
+        for (owner, field) in members {
+            self.touch(owner, field);
+        }
         Ok(risk)
     }
 
     fn read(&mut self, object: &Object, scalar: Scalar) -> Result<TypedValue> {
         let bits = object.bits.unwrap_or(scalar.bytes * 8);
         if !(1..=64).contains(&bits) {
-            return Err(not_scalar(&object.ty));
+            bail!(not_scalar(&object.ty)?);
         }
         let access = object.storage.integer(object.offset, bits, scalar.signed);
         let risk = self.expose(object, bits.into(), 1)?;
@@ -287,21 +239,15 @@ impl<'a> TypeChecker<'_, 'a> {
     }
 
     fn read_array(&mut self, object: &Object, item: Scalar, count: u8) -> Result<TypedValue> {
-        let Scalar {
+        let (bytes, signed) = (item.bytes, item.signed);
+        let shape = FetchType::Array {
             bytes,
             signed,
-            format,
-        } = item;
-        let access = object.storage.block(
-            object.offset,
-            FetchType::Array {
-                bytes,
-                signed,
-                count,
-            },
-        );
+            count,
+        };
+        let access = object.storage.block(object.offset, shape);
         let risk = self.expose(object, i64::from(bytes) * 8, count.into())?;
-        Ok(TypedValue::new(access, format, risk))
+        Ok(TypedValue::new(access, item.format, risk))
     }
 
     fn string(&mut self, mut object: Object<'a>, user: bool) -> Result<TypedValue> {
@@ -337,8 +283,8 @@ impl<'a> TypeChecker<'_, 'a> {
             }
             _ => self.raw(NOT_TEXT),
         }
-        if user && let Storage::Memory { user, .. } = &mut object.storage {
-            *user = true;
+        if user {
+            object.storage.mark_user();
         }
         // Only a short array is sure to be read to its end and no further.
         if limit.is_none() || user {
@@ -379,10 +325,8 @@ impl<'a> TypeChecker<'_, 'a> {
         if object.kind != ObjectKind::Untyped
             && (size != Some(bytes.into()) || object.bits.is_some())
         {
-            bail!(invalid(format!(
-                "{} is not {bytes} bytes long, as such an address is",
-                object.ty.name()?
-            )));
+            let fault = format!("is not {bytes} bytes long, as such an address is");
+            bail!(object.ty.misuse(&fault)?);
         }
         // Another record's members are granted one by one.
         let is_numbers = match &peeled.node {
@@ -398,39 +342,15 @@ impl<'a> TypeChecker<'_, 'a> {
         }
         match &peeled.node {
             Node::Array { item, .. } => self.note_characters(&object, item)?,
-            _ if bytes == 4 => {
-                return self.read(
-                    &object,
-                    Scalar {
-                        bytes,
-                        signed: false,
-                        format,
-                    },
-                );
-            }
+            _ if bytes == 4 => return self.read(&object, Scalar::new(bytes, false, format)),
             _ => {}
         }
-        self.read_array(
-            &object,
-            Scalar {
-                bytes: 1,
-                signed: false,
-                format,
-            },
-            bytes,
-        )
+        self.read_array(&object, Scalar::new(1, false, format), bytes)
     }
 }
 
-fn not_scalar(ty: &Type) -> anyhow::Error {
-    let describe = || {
-        let first = ty.members()?.first().map(|member| member.name);
-        let help = first.map(|name| format!("name one of its fields, such as `.{name}`"));
-        Ok(
-            invalid(format!("{} cannot be read as one value", ty.name()?))
-                .helps(help)
-                .into(),
-        )
-    };
-    describe().unwrap_or_else(|error| error)
+fn not_scalar(ty: &Type) -> Result<Diagnostic> {
+    let first = ty.members()?.first().map(|member| member.name);
+    let help = first.map(|name| format!("name one of its fields, such as `.{name}`"));
+    Ok(ty.misuse("cannot be read as one value")?.helps(help))
 }

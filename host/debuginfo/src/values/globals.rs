@@ -48,10 +48,8 @@ pub(super) fn find<'a>(
     for source in catalog.near() {
         let image = source.image()?;
         let at = |ty, address| {
-            Ok(Some(Global {
-                ty,
-                storage: storage_at(catalog.target, image, address)?,
-            }))
+            let storage = storage_at(catalog.target, image, address)?;
+            Ok(Some(Global { ty, storage }))
         };
         if let Some(debug) = image.debug() {
             let within = within.filter(|die| std::ptr::eq(die.debug, debug));
@@ -76,30 +74,25 @@ pub(super) fn find<'a>(
         match symbols[..] {
             [] => {}
             [symbol] => {
-                let ty = match within {
+                let mut ty = match within {
                     Some(die) => die.debug.reading(|| declared(die.root(), name))?,
                     None => None,
                 };
-                let ty = match ty {
-                    None => source.btf()?.and_then(|btf| btf.variable(name)),
-                    ty => ty,
-                };
-                let ty = match ty {
-                    None => of_alias(image, symbol.address)?,
-                    ty => ty,
-                };
+                if ty.is_none() {
+                    ty = source.btf()?.and_then(|btf| btf.variable(name));
+                }
+                if ty.is_none() {
+                    ty = of_alias(image, symbol.address)?;
+                }
                 if ty.is_some() || anywhere {
                     return at(ty, symbol.address);
                 }
             }
-            _ => bail!(
-                not_found(format!(
-                    "{} has {} globals called `{name}`",
-                    image.name,
-                    symbols.len()
-                ))
-                .help("read it from a place in the file that defines it")
-            ),
+            _ => {
+                let (image, count) = (&image.name, symbols.len());
+                let help = "read it from a place in the file that defines it";
+                bail!(not_found(format!("{image} has {count} globals called `{name}`")).help(help))
+            }
         }
     }
     Ok(None)
@@ -141,9 +134,8 @@ fn defined<'a>(
         // A value cannot say which namespace it means.
         if matches!(die.language()?, Lang::Cpp | Lang::Rust) {
             let name = die.qualified_name()?;
-            if let Some(other) = qualified
-                .replace(name.clone())
-                .filter(|other| *other != name)
+            if let Some(other) = qualified.replace(name.clone())
+                && other != name
             {
                 bail!(not_found(format!("it may mean `{name}` or `{other}`")));
             }
@@ -183,11 +175,8 @@ fn of_alias(image: &Image, address: u64) -> Result<Option<Type<'_>>> {
     let Some(debug) = image.debug() else {
         return Ok(None);
     };
-    let aliases = image
-        .symbols
-        .data
-        .iter()
-        .filter(|symbol| symbol.address == address && symbol.size > 0);
+    let symbols = image.symbols.data.iter();
+    let aliases = symbols.filter(|it| it.address == address && it.size > 0);
     debug.reading(|| {
         for alias in aliases {
             for die in debug.named(Named::Variable, alias.name)? {

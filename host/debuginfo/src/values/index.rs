@@ -11,7 +11,7 @@ impl<'a> TypeChecker<'_, 'a> {
     pub fn index(&mut self, object: Object<'a>, index: i64) -> Result<Object<'a>> {
         object.must_be_an_item()?;
         let dimensions = object.dimensions;
-        let (mut start, item) = match object.ty.peel()?.node {
+        let (start, item) = match object.ty.peel()?.node {
             Node::Array { item, count } => {
                 let mut array = object;
                 array.overlaps.buffer = array.buffer(self.word())?;
@@ -27,26 +27,18 @@ impl<'a> TypeChecker<'_, 'a> {
                 self.raw("an index on a pointer");
                 (self.dereference(object)?, item)
             }
-            _ => bail!(invalid(format!(
-                "{} is neither an array nor a pointer",
-                object.ty.name()?
-            ))),
+            _ => bail!(object.ty.misuse("is neither an array nor a pointer")?),
         };
-        let step = self.complete(&item)?.ty.size(self.word())?;
-        match step
-            .and_then(|step| index.checked_mul(step as i64))
-            .map(i32::try_from)
-        {
-            Some(Ok(offset)) => start = start.part(item, i64::from(offset) * 8),
-            _ if step.is_none() => bail!(invalid(format!(
-                "the size of {} is not known",
-                item.name()?
-            ))),
-            _ => bail!(invalid(format!("item {index} is more than 2 GiB away"))),
-        }
+        let Some(step) = self.complete(&item)?.ty.size(self.word())? else {
+            let name = item.name()?;
+            bail!(invalid(format!("the size of {name} is not known")));
+        };
+        let Some(Ok(offset)) = index.checked_mul(step as i64).map(i32::try_from) else {
+            bail!(invalid(format!("item {index} is more than 2 GiB away")));
+        };
         Ok(Object {
             dimensions,
-            ..start
+            ..start.part(item, i64::from(offset) * 8)
         })
     }
 
@@ -65,12 +57,10 @@ impl<'a> TypeChecker<'_, 'a> {
         while let Node::Array { item: inner, .. } = item.peel()?.node {
             (item, is_array) = (inner, true);
         }
-        let count = item
-            .size(self.word())?
-            .and_then(|step| bytes.checked_div(step));
-        Ok(match count {
+        let step = item.size(self.word())?;
+        Ok(match step.and_then(|step| bytes.checked_div(step)) {
             Some(count) if is_array && item.is(&wanted)? => Some(Object {
-                ty: Node::Array { item, count }.into(),
+                ty: item.array(count),
                 dimensions: Dimensions::AsTyped,
                 ..array.clone()
             }),

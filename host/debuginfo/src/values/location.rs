@@ -120,28 +120,7 @@ impl<'a> ProgramPoint<'a> {
         let mut entries = unit
             .attr_locations(list)?
             .context("a location is neither an expression nor a list")?;
-        let mut views = match variable
-            .attr(gimli::DW_AT_GNU_locviews)?
-            .and_then(|offset| offset.offset_value())
-        {
-            Some(offset) => {
-                let name = if unit.header.version() >= 5 {
-                    ".debug_loclists"
-                } else {
-                    ".debug_loc"
-                };
-                let views = variable
-                    .debug
-                    .file()
-                    .section(name)?
-                    .and_then(|section| section.get(offset..));
-                Some(DwarfReader::new(
-                    views.context("a list of views is outside its section")?,
-                    gimli::LittleEndian,
-                ))
-            }
-            None => None,
-        };
+        let mut views = views_of(variable)?;
         let mut default = None;
         while let Some(mut raw) = entries.next_raw()? {
             // gimli drops an empty range, though it may span views. So it is lent one more byte.
@@ -203,15 +182,27 @@ impl<'a> ProgramPoint<'a> {
     }
 }
 
+/// The views that go with the entries of a variable's list, two for each.
+fn views_of(variable: Die) -> Result<Option<DwarfReader>> {
+    let offset = variable.attr(gimli::DW_AT_GNU_locviews)?;
+    let Some(offset) = offset.and_then(|offset| offset.offset_value()) else {
+        return Ok(None);
+    };
+    let name = match variable.unit().header.version() {
+        5.. => ".debug_loclists",
+        _ => ".debug_loc",
+    };
+    let section = variable.debug.file().section(name)?;
+    let views = section.and_then(|section| section.get(offset..));
+    let views = views.context("a list of views is outside its section")?;
+    Ok(Some(DwarfReader::new(views, gimli::LittleEndian)))
+}
+
 /// The length of the `endbr64` that an x86 function starts with and, in a kernel, the call to `__fentry__`.
 fn hook_length(code: &[u8], in_kernel: bool) -> u64 {
     let rest = code.strip_prefix(b"\xf3\x0f\x1e\xfa").unwrap_or(code);
-    (code.len() - rest.len()) as u64
-        + if in_kernel && rest.starts_with(b"\xe8") {
-            5
-        } else {
-            0
-        }
+    let has_call = in_kernel && rest.starts_with(b"\xe8");
+    (code.len() - rest.len()) as u64 + if has_call { 5 } else { 0 }
 }
 
 /// A row's view is the number of rows before it at its address.

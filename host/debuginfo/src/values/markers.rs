@@ -60,23 +60,20 @@ fn storage(target: &Target, code: &Code, operand: &str) -> Result<Option<Storage
                 let why = "it is a global whose symbol is stripped or is not unique";
                 return Ok(Some(Storage::missing(why)));
             };
-            match address_of_data(target, &code.image, symbol.address)? {
-                Ok(address) => (address, true),
-                Err(why) => return Ok(Some(Storage::Missing(why))),
-            }
+            (address_of_data(target, &code.image, symbol.address)?, true)
         }
         ([], _, Some(name)) if base.starts_with('r') => {
             let frame = code.image.frame_address(code.pc)?;
             let is_frame = frame.is_some_and(|(it, _)| it == gimli::X86_64::RBP) && name == "bp";
-            (Word::from(Base::Register(name)), name == "sp" || is_frame)
+            (
+                Ok(Word::from(Base::Register(name))),
+                name == "sp" || is_frame,
+            )
         }
         _ => return Ok(None),
     };
-    Ok(Some(Storage::Memory {
-        address: address.plus(offset),
-        user: false,
-        certain,
-    }))
+    let address = address.map(|address| address.plus(offset));
+    Ok(Some(Storage::at(address, certain)))
 }
 
 fn number(text: &str) -> Option<i64> {

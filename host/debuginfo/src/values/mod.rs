@@ -35,7 +35,7 @@ pub use value::{Access, AddressRisk, Member, TypedValue, Use, ValueFormat, Varia
 
 use check::TypeChecker;
 use expression::{Expression, Root};
-use object::{Object, ObjectKind};
+use object::ObjectKind;
 use scope::{Local, SiteScope};
 use spec::ValueSubject;
 use storage::Storage;
@@ -55,12 +55,7 @@ impl Target {
         let variable = |local| {
             let object = scope.object(&local)?;
             let available = match object.ty.size(catalog.word())? {
-                Some(bytes @ 1..=8)
-                    if !matches!(
-                        object.ty.peel()?.node,
-                        Node::Record { .. } | Node::Array { .. }
-                    ) =>
-                {
+                Some(bytes @ 1..=8) if !object.ty.is_record()? && !object.ty.is_array()? => {
                     object.storage.integer(0, bytes as u8 * 8, false).is_ok()
                 }
                 _ => object.storage.exists(),
@@ -83,12 +78,10 @@ impl Target {
         let mut values = match &spec.subject {
             ValueSubject::Comm => Ok(vec![comm(spec)]),
             ValueSubject::Expression(expression) => match one(&catalog, site, spec, expression) {
-                Err(error) if error.is::<Flattened>() => one(
-                    &TypeCatalog::at(self, site).preferring_dwarf(),
-                    site,
-                    spec,
-                    expression,
-                ),
+                Err(error) if error.is::<Flattened>() => {
+                    let catalog = TypeCatalog::at(self, site).preferring_dwarf();
+                    one(&catalog, site, spec, expression)
+                }
                 value => value,
             }
             .map(|value| vec![value]),
@@ -161,11 +154,8 @@ impl Target {
 fn takes_all(signature: &Signature, types: &[String]) -> Result<bool> {
     for wanted in types {
         let wanted: TypeName = wanted.parse()?;
-        if !signature
-            .parameters
-            .iter()
-            .try_fold(false, |found, (_, ty)| anyhow::Ok(found || ty.is(&wanted)?))?
-        {
+        let mut types = signature.parameters.iter().map(|(_, ty)| ty);
+        if !types.try_fold(false, |found, ty| anyhow::Ok(found || ty.is(&wanted)?))? {
             return Ok(false);
         }
     }
@@ -211,23 +201,10 @@ fn one<'a>(
     }
     if spec.user {
         checker.note(Use::UserMemory);
-        match (&mut object, suffix.as_mut().map(|suffix| &mut suffix.kind)) {
-            (
-                Object {
-                    storage: Storage::Memory { user, .. },
-                    behind_pointer: true,
-                    ..
-                },
-                _,
-            ) => *user = true,
+        match (&object.storage, suffix.as_mut().map(|it| &mut it.kind)) {
+            (Storage::Memory { .. }, _) if object.behind_pointer => object.storage.mark_user(),
             (_, Some(SuffixKind::String { user })) => *user = true,
-            (
-                Object {
-                    storage: Storage::Missing(_),
-                    ..
-                },
-                _,
-            ) => {}
+            (Storage::Missing(_), _) => {}
             _ => bail!(invalid(
                 "`@user` is for a string, or for what a pointer leads to"
             )),
@@ -239,11 +216,9 @@ fn one<'a>(
 }
 
 fn several(scope: &SiteScope, only_parameters: bool) -> Result<Vec<TypedValue>> {
-    let mut values = Vec::new();
-    for local in listed(scope)?
-        .iter()
-        .filter(|local| local.is_parameter || !only_parameters)
-    {
+    let (mut values, mut locals) = (Vec::new(), listed(scope)?);
+    locals.retain(|local| local.is_parameter || !only_parameters);
+    for local in &locals {
         let mut checker = TypeChecker::new(scope);
         let object = checker.local(local)?;
         let type_name = object.ty.name()?;

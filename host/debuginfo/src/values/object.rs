@@ -64,11 +64,13 @@ pub(super) struct Overlap<'a> {
     pub owner: String,
 }
 
-impl Overlaps<'_> {
+impl<'a> Overlaps<'a> {
+    pub fn add(&mut self, ty: Type<'a>, offset: i64, owner: String) {
+        self.types.push(Overlap { ty, offset, owner });
+    }
+
     fn advance(&mut self, bits: i64) {
-        self.types
-            .iter_mut()
-            .for_each(|overlap| overlap.offset += bits);
+        self.types.iter_mut().for_each(|it| it.offset += bits);
         self.buffer = self.buffer.take().map(|it| it.start - bits..it.end - bits);
     }
 }
@@ -152,33 +154,17 @@ impl<'a> Object<'a> {
             ty.survey(*offset..offset + length, owner, word, &mut found)?;
         }
         let whole = bits == word_bits && self.bits.is_none();
-        let aligned = self
-            .overlaps
-            .types
-            .iter()
-            .all(|overlap| overlap.offset % word_bits == 0);
-        let overruns = self
-            .ty
-            .size(word)?
-            .is_none_or(|size| (size as i64) * 8 < length);
+        let aligned = (self.overlaps.types.iter()).all(|it| it.offset % word_bits == 0);
+        let size = self.ty.size(word)?;
+        let overruns = size.is_none_or(|size| (size as i64) * 8 < length);
         // A lock's owner, for one, is kept in an `atomic_long_t`.
-        let is_atomic = word == 8
-            && self
-                .member
-                .as_ref()
-                .is_some_and(|(_, field)| field == "counter");
+        let is_atomic = word == 8 && matches!(&self.member, Some((_, field)) if field == "counter");
+        let is_unknown = self.kind == ObjectKind::Untyped || overruns || self.overlaps.stale;
         let risk = match found.holds {
             Holds::Pointer | Holds::Word if !whole || !aligned => AddressRisk::Part,
             Holds::Pointer => AddressRisk::Pointer,
             Holds::Word | Holds::Wide if whole => AddressRisk::IfInKernelRange,
-            _ if whole
-                && (self.kind == ObjectKind::Untyped
-                    || overruns
-                    || is_atomic
-                    || self.overlaps.stale) =>
-            {
-                AddressRisk::IfInKernelRange
-            }
+            _ if whole && (is_unknown || is_atomic) => AddressRisk::IfInKernelRange,
             Holds::Signed if whole => AddressRisk::IfFarBelowZero,
             _ => self.risk_in_buffer(length, word)?,
         };

@@ -11,6 +11,7 @@ use super::scope::Local;
 use super::storage::{Available, Storage, Word};
 use super::{Base, Use, globals};
 use crate::error::did_you_mean;
+use crate::types::Signature;
 
 impl<'a> TypeChecker<'_, 'a> {
     pub fn root(&mut self, root: &Root) -> Result<Object<'a>> {
@@ -19,48 +20,41 @@ impl<'a> TypeChecker<'_, 'a> {
             Root::Variable(name) => self.variable(name),
             Root::Global(name) => self.global(name),
             Root::Retval => self.retval(),
-            Root::Argument(number) => Ok(self.machine_word(
-                "`$argN`",
-                match &site.code {
+            Root::Argument(number) => {
+                let word = match &site.code {
                     Some(code) if code.at_entry && !site.is_return => {
                         Ok(Base::Argument(*number).into())
                     }
                     _ => Err("`$argN` exists only at a function's entry".into()),
-                },
-            )),
+                };
+                Ok(self.machine_word("`$argN`", word))
+            }
             Root::StackPointer => Ok(self.machine_word("the stack", Ok(Base::Stack.into()))),
             Root::StackWord(number) => {
                 let offset = i64::from(*number) * i64::from(self.word());
-                Ok(self.machine_word(
-                    "the stack",
-                    Ok(Word::from(Base::Stack).plus(offset).load(false, false)),
-                ))
+                let word = Word::from(Base::Stack).plus(offset).load(false, false);
+                Ok(self.machine_word("the stack", Ok(word)))
             }
             Root::Register(name) => {
                 let registers = convention.registers;
                 let known = [Some(name.as_str()), name.strip_prefix('r')];
-                let Some(register) = registers
-                    .iter()
-                    .find(|register| known.contains(&Some(register)))
-                else {
-                    bail!(
-                        invalid(format!("there is no register `%{name}`"))
-                            .help(format!("there are {}", registers.join(", ")))
-                    );
+                let Some(register) = registers.iter().find(|it| known.contains(&Some(it))) else {
+                    let help = format!("there are {}", registers.join(", "));
+                    bail!(invalid(format!("there is no register `%{name}`")).help(help));
                 };
                 Ok(self.machine_word("a register", Ok(Base::Register(register).into())))
             }
             Root::Immediate(value) => {
                 self.raw("a number, taken as an address,");
-                Ok(Object::untyped(
-                    Base::Constant(*value as u64).into(),
-                    self.word(),
-                ))
+                let storage = Base::Constant(*value as u64).into();
+                Ok(Object::untyped(storage, self.word()))
             }
-            Root::Memory(address) => Ok(self.raw_memory(Ok(Base::Address(*address).into()), false)),
+            Root::Memory(address) => {
+                Ok(self.raw_memory(Ok(Base::Address(*address).into()), 0, false))
+            }
             Root::PastSymbol(name, offset) => {
                 let start = self.global(name)?.storage.address(0);
-                Ok(self.raw_memory(start.map(|start| start.plus(*offset)), false))
+                Ok(self.raw_memory(start, *offset, false))
             }
         }
     }
@@ -76,17 +70,12 @@ impl<'a> TypeChecker<'_, 'a> {
             return self.local(local);
         }
         // Without debug info, the name may be that of a local.
-        let global = scope
-            .die()
-            .map(|die| globals::find(scope.catalog, Some(die), name, false))
-            .transpose()?;
-        if let Some(globals::Global {
-            ty: Some(ty),
-            storage,
-        }) = global.flatten()
+        if let Some(die) = scope.die()
+            && let Some(global) = globals::find(scope.catalog, Some(die), name, false)?
+            && let Some(ty) = global.ty
         {
             self.note(Use::Global(name.into()));
-            return Ok(Object::new(ty, storage));
+            return Ok(Object::new(ty, global.storage));
         }
         let names = || locals.iter().map(|local| local.name.as_str());
         let help = bpftrace_help(name).or_else(|| did_you_mean(name, names()));
@@ -120,18 +109,12 @@ impl<'a> TypeChecker<'_, 'a> {
     fn global(&mut self, name: &str) -> Result<Object<'a>> {
         let catalog = self.scope.catalog;
         let Some(global) = globals::find(catalog, self.scope.die(), name, true)? else {
-            let images = catalog
-                .near()
-                .iter()
-                .map(|source| source.image())
-                .collect::<Result<Vec<_>>>()?;
-            let names = images
-                .iter()
-                .flat_map(|image| &image.symbols.data)
-                .map(|symbol| symbol.name);
-            bail!(
-                not_found(format!("there is no global `{name}`")).helps(did_you_mean(name, names))
-            );
+            let mut names = Vec::new();
+            for source in catalog.near() {
+                names.extend(source.image()?.symbols.data.iter().map(|it| it.name));
+            }
+            let help = did_you_mean(name, names);
+            bail!(not_found(format!("there is no global `{name}`")).helps(help));
         };
         self.note(Use::Global(name.into()));
         Ok(match global.ty {
@@ -145,32 +128,24 @@ impl<'a> TypeChecker<'_, 'a> {
 
     fn retval(&mut self) -> Result<Object<'a>> {
         if !self.scope.site.is_return {
-            bail!(
-                invalid("`$retval` exists only where a function returns")
-                    .help("add %return to the place")
-            );
+            let help = "add %return to the place";
+            bail!(invalid("`$retval` exists only where a function returns").help(help));
         }
         self.note(Use::Variable);
         Ok(match self.scope.signature()? {
-            Some(signature) => Object::new(
-                signature.result.clone(),
-                self.scope.result(&signature.result)?,
-            ),
+            Some(Signature { result, .. }) => {
+                Object::new(result.clone(), self.scope.result(&result)?)
+            }
             None => self.machine_word("a result of unknown type", Ok(Base::Retval.into())),
         })
     }
 
     fn machine_word(&mut self, what: &str, word: Available<Word>) -> Object<'a> {
         self.raw(what);
-        let storage = match word {
-            _ if self.scope.site.code.is_none() => {
-                Storage::missing("a tracepoint has only its fields")
-            }
-            Ok(word) => Storage::Word(Word {
-                bits: self.word() * 8,
-                ..word
-            }),
-            Err(why) => Storage::Missing(why),
+        let bits = self.word() * 8;
+        let storage = match self.scope.site.code {
+            Some(_) => word.map(|word| Word { bits, ..word }).into(),
+            None => Storage::missing("a tracepoint has only its fields"),
         };
         Object::untyped(storage, self.word())
     }

@@ -51,7 +51,16 @@ enum Definition<'a> {
     Traced(TraceField, Option<Storage>),
 }
 
-impl Local<'_> {
+impl<'a> Local<'a> {
+    fn parameter(name: String, ty: Type<'a>, storage: Storage) -> Self {
+        Self {
+            name,
+            is_parameter: true,
+            used: Use::Variable,
+            origin: Definition::Known(ty, storage),
+        }
+    }
+
     pub fn provenance(&self) -> Provenance {
         match &self.origin {
             Definition::Traced(field, _) => field.provenance,
@@ -108,19 +117,11 @@ impl<'a> SiteScope<'a> {
         match (&self.site.placement, &self.site.code, self.die()) {
             (Ok(Placement::Tracepoint { group, name }), ..) => {
                 let fields = target.tracepoint_fields(group, name)?;
-                Ok(fields
-                    .into_iter()
-                    .map(|field| traced(field, None))
-                    .collect())
+                Ok(fields.into_iter().map(|it| traced(it, None)).collect())
             }
             (_, Some(code), _) if self.site.kind == SiteKind::Marker => {
                 let arguments = markers::arguments(target, code)?.into_iter().zip(1..);
-                let local = |((ty, storage), number)| Local {
-                    name: format!("arg{number}"),
-                    is_parameter: true,
-                    used: Use::Variable,
-                    origin: Definition::Known(ty, storage),
-                };
+                let local = |((ty, storage), n)| Local::parameter(format!("arg{n}"), ty, storage);
                 Ok(arguments.map(local).collect())
             }
             (_, _, Some(die)) => die
@@ -171,24 +172,15 @@ impl<'a> SiteScope<'a> {
         if regs.name != "regs" || self.site.code.as_ref().is_none_or(|code| !code.at_entry) {
             return Ok(Vec::new());
         }
-        let fields = match self
-            .catalog
-            .target
-            .tracepoint_fields("syscalls", &format!("sys_enter_{call}"))
-        {
+        let event = format!("sys_enter_{call}");
+        let fields = match self.catalog.target.tracepoint_fields("syscalls", &event) {
             Err(error) if DiagnosticKind::NotFound.is(&error) => return Ok(Vec::new()),
             fields => fields?,
         };
         let regs = self.object(regs)?.storage.pointer(0, convention.word());
         let argument = |(field, index): (TraceField, i64)| {
-            let slot = regs
-                .clone()
-                .map_or_else(Storage::Missing, |regs| Storage::Memory {
-                    address: regs.plus(index * 8),
-                    user: false,
-                    certain: true,
-                });
-            traced(field, Some(slot))
+            let slot = regs.clone().map(|regs| regs.plus(index * 8));
+            traced(field, Some(Storage::at(slot, true)))
         };
         let fields = fields
             .into_iter()
@@ -270,9 +262,7 @@ impl<'a> SiteScope<'a> {
             return Ok(storage);
         };
         // gcc renames every function whose parameters it changes. Others promise only what they store.
-        let stored_later = variable
-            .attr(gimli::DW_AT_location)?
-            .is_some_and(|it| it.exprloc_value().is_some());
+        let stored_later = has_one_location(variable)?;
         let by_convention = if function.producer()?.starts_with(b"GNU C") {
             stored_later || !storage.exists()
         } else {
@@ -286,9 +276,10 @@ impl<'a> SiteScope<'a> {
     }
 
     fn signature_by_name(&self, code: &'a Code) -> Result<Available<Signature<'a>>> {
+        let function = &self.site.function;
         Ok(
-            match signature::surely_from_btf(self.catalog, code, &self.site.function)? {
-                Err(why) => signature::of_folded(code, &self.site.function)?.ok_or(why),
+            match signature::surely_from_btf(self.catalog, code, function)? {
+                Err(why) => signature::of_folded(code, function)?.ok_or(why),
                 found => found,
             },
         )
@@ -305,41 +296,22 @@ impl<'a> SiteScope<'a> {
         {
             *name = Some("regs");
         }
-        let (places, why) = if self.site.is_return {
-            (Vec::new(), AT_RETURN)
+        let mut places = Vec::new();
+        let why = if self.site.is_return {
+            AT_RETURN
         } else if !self.suffix().is_empty() {
-            (
-                Vec::new(),
-                "the compiler may have changed this copy's parameters, and only debug info says how",
-            )
+            "the compiler may have changed this copy's parameters, and only debug info says how"
         } else if !code.at_entry {
-            (
-                Vec::new(),
-                "without debug info it is known only at the function's entry",
-            )
+            "without debug info it is known only at the function's entry"
         } else {
-            (
-                self.convention().parameters(&signature)?,
-                "only debug info says how it is passed",
-            )
+            places = self.convention().parameters(&signature)?;
+            "only debug info says how it is passed"
         };
-        let places = places
-            .into_iter()
-            .chain(std::iter::repeat(Storage::missing(why)));
-        let local = |((name, ty), storage): ((Option<&str>, _), _)| {
-            Some(Local {
-                name: name?.into(),
-                is_parameter: true,
-                used: Use::Variable,
-                origin: Definition::Known(ty, storage),
-            })
-        };
-        Ok(signature
-            .parameters
-            .into_iter()
-            .zip(places)
-            .filter_map(local)
-            .collect())
+        places.resize(signature.parameters.len(), Storage::missing(why));
+        let parameters = signature.parameters.into_iter().zip(places);
+        let locals =
+            parameters.filter_map(|((name, ty), at)| Some(Local::parameter(name?.into(), ty, at)));
+        Ok(locals.collect())
     }
 
     /// What the function takes and returns, if that is known.
@@ -353,10 +325,7 @@ impl<'a> SiteScope<'a> {
 
     /// Where a result of the declared type is.
     pub fn result(&self, ty: &Type) -> Result<Storage> {
-        let changed = self
-            .suffix()
-            .split('.')
-            .any(|suffix| matches!(suffix, "isra" | "part"));
+        let changed = (self.suffix().split('.')).any(|it| matches!(it, "isra" | "part"));
         let kept = self
             .die()
             .map_or(Ok(true), |die| die.debug.reading(|| keeps_convention(die)))?;
@@ -388,12 +357,14 @@ fn traced<'a>(field: TraceField, storage: Option<Storage>) -> Local<'a> {
 /// Whether DWARF gives a local one place in memory for its whole scope. A list of places starts
 /// where the local is set, but this says nothing of that.
 fn has_own_slot(local: Die, storage: &Storage) -> Result<bool> {
-    let location = local.attr(gimli::DW_AT_location)?;
-    Ok(
-        matches!(storage, Storage::Memory { .. } | Storage::Pieces(_))
-            && location.is_some_and(|it| it.exprloc_value().is_some())
-            && fixed_address(local)?.is_none(),
-    )
+    let is_stored = matches!(storage, Storage::Memory { .. } | Storage::Pieces(_));
+    Ok(has_one_location(local)? && is_stored && fixed_address(local)?.is_none())
+}
+
+/// Whether a variable's location is one expression, rather than a list.
+fn has_one_location(variable: Die) -> Result<bool> {
+    let location = variable.attr(gimli::DW_AT_location)?;
+    Ok(location.is_some_and(|it| it.exprloc_value().is_some()))
 }
 
 fn keeps_convention(function: Die) -> Result<bool> {
@@ -430,11 +401,8 @@ fn variables<'a>(scopes: &[Die<'a>], used: &Use, concrete: bool) -> Result<Vec<L
                 }
                 _ => continue,
             };
-            let position = if is_parameter && at < declared {
-                parameters.next()
-            } else {
-                None
-            };
+            let is_declared = is_parameter && at < declared;
+            let position = is_declared.then(|| parameters.next()).flatten();
             let Some(name) = die.name()? else { continue };
             let position = *passed.entry(name).or_insert(position);
             // The abstract entry stands in only until a concrete one is met that says where it is.

@@ -124,12 +124,8 @@ fn is_across_a_boundary(btf: &Btf, code: &Code, name: &str) -> bool {
         Some(position(symbol.address) - position(code.start)).filter(|it| it.abs() < FAR)
     };
     let mut sides = listed.splitn(2, |other| *other == name);
-    let mut distances: Vec<_> = sides
-        .next()
-        .into_iter()
-        .flatten()
-        .filter_map(distance)
-        .collect();
+    let before = sides.next().unwrap_or_default();
+    let mut distances: Vec<_> = before.iter().filter_map(distance).collect();
     let entry = distances.len();
     distances.extend(sides.flatten().filter_map(distance));
     let boundary = |at: usize| {
@@ -157,11 +153,8 @@ pub(super) fn of_folded<'a>(code: &'a Code, function: &str) -> Result<Option<Sig
     };
     if let Some(method) = thunks::method_of(&code.image, code.start) {
         return debug.reading(|| {
-            let mut signature = debug
-                .function_at(method.address)?
-                .map(of_entry)
-                .transpose()?
-                .flatten();
+            let function = debug.function_at(method.address)?;
+            let mut signature = function.map_or(Ok(None), of_entry)?;
             // A thunk's `this` points to a base class, so it goes unnamed.
             if let Some((this, _)) = signature.as_mut().and_then(|it| it.parameters.first_mut()) {
                 *this = None;

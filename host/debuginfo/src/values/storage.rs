@@ -102,30 +102,44 @@ impl From<Base> for Storage {
     }
 }
 
+impl From<Available<Word>> for Storage {
+    fn from(word: Available<Word>) -> Self {
+        word.map_or_else(Storage::Missing, Storage::Word)
+    }
+}
+
 impl Storage {
     pub fn missing(why: impl Into<String>) -> Self {
         Storage::Missing(why.into())
     }
 
+    /// The memory at an address, if that is available. It is not yet marked as a process's.
+    pub fn at(address: Available<Word>, certain: bool) -> Self {
+        address.map_or_else(Storage::Missing, |address| Storage::Memory {
+            address,
+            user: false,
+            certain,
+        })
+    }
+
+    /// Marks memory as the running process's.
+    pub fn mark_user(&mut self) {
+        if let Storage::Memory { user, .. } = self {
+            *user = true;
+        }
+    }
+
     /// A constant that is given as its bytes.
     pub fn literal(bytes: &[u8]) -> Self {
-        let word = |bytes: &[u8]| {
-            (
-                bytes.len() as i64 * 8,
-                Base::Constant(little_endian(bytes)).into(),
-            )
-        };
+        let value = |bytes: &[u8]| Base::Constant(little_endian(bytes)).into();
+        let word = |bytes: &[u8]| (bytes.len() as i64 * 8, value(bytes));
         Storage::Pieces(bytes.chunks(8).take(64).map(word).collect())
     }
 
     /// Part of the function's own stack frame.
     pub fn on_stack(stack_pointer: &'static str, offset: i64) -> Self {
         let address = Word::from(Base::Register(stack_pointer)).plus(offset);
-        Storage::Memory {
-            address,
-            user: false,
-            certain: true,
-        }
+        Storage::at(Ok(address), true)
     }
 
     /// Whether any of it can be read.
@@ -192,11 +206,10 @@ impl Storage {
                 address,
                 user,
                 certain,
-            } => Ok(address
-                .clone()
-                .plus(offset)
-                .load(*user, *certain)
-                .fetch(shape)),
+            } => {
+                let address = address.clone().plus(offset);
+                Ok(address.load(*user, *certain).fetch(shape))
+            }
             Storage::Field { name, bytes: size } => {
                 let inside = match size {
                     Some(size) => offset >= 0 && offset + bytes <= i64::from(*size),
@@ -231,17 +244,12 @@ impl Storage {
         {
             return Ok(whole.clone());
         }
-        let Access {
-            base,
-            derefs,
-            shape,
-            addend,
-        } = self.integer(offset, bits, false)?;
-        match shape {
+        let access = self.integer(offset, bits, false)?;
+        match access.shape {
             FetchType::Scalar { .. } => Ok(Word {
-                base,
-                derefs,
-                addend,
+                base: access.base,
+                derefs: access.derefs,
+                addend: access.addend,
                 bits,
             }),
             _ => Err("it is only part of a register".into()),

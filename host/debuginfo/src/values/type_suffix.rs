@@ -66,14 +66,9 @@ impl FromStr for TypeSuffix {
     fn from_str(text: &str) -> Result<Self, Diagnostic> {
         let (name, count) = match text.strip_suffix(']').and_then(|text| text.split_once('[')) {
             Some((name, count)) => {
-                let count = count
-                    .parse()
-                    .ok()
-                    .filter(|count| (1..=MAX_ITEMS).contains(count));
-                (
-                    name,
-                    Some(count.ok_or(invalid(format!("an array has 1 to {MAX_ITEMS} items")))?),
-                )
+                let count = count.parse().ok().filter(|it| (1..=MAX_ITEMS).contains(it));
+                let count = count.ok_or(invalid(format!("an array has 1 to {MAX_ITEMS} items")))?;
+                (name, Some(count))
             }
             None => (text, None),
         };
@@ -101,11 +96,8 @@ impl FromStr for TypeSuffix {
 }
 
 fn bytes(bits: &str) -> Option<u8> {
-    Some(
-        1 << ["8", "16", "32", "64"]
-            .iter()
-            .position(|&size| size == bits)?,
-    )
+    let power = ["8", "16", "32", "64"].iter().position(|&it| it == bits)?;
+    Some(1 << power)
 }
 
 fn integer(name: &str) -> Option<SuffixKind> {
@@ -116,10 +108,9 @@ fn integer(name: &str) -> Option<SuffixKind> {
         "x" => Radix::Hex,
         _ => return None,
     };
-    let bytes = if size.is_empty() {
-        None
-    } else {
-        Some(bytes(size)?)
+    let bytes = match size {
+        "" => None,
+        size => Some(bytes(size)?),
     };
     Some(SuffixKind::Integer { bytes, radix })
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use gimli::{AttributeValue, constants as dw};
 
 use crate::dwarf::Die;
-use crate::types::{Node, Type};
+use crate::types::{Node, Type, is_trivial_to_copy};
 
 /// Of one type's members, at any depth. Corrupt types may nest without end.
 const MAX_VISITS: usize = 4096;
@@ -44,32 +44,25 @@ pub(super) fn classify(ty: &Type) -> Result<Option<Classified>> {
         ..Classifier::default()
     };
     classifier.visit(ty, 0, 0)?;
-    let is_record = matches!(ty.peel()?.node, Node::Record { .. });
+    let is_record = ty.is_record()?;
     // BTF does not record a wider alignment.
     let may_be_aligned = matches!(ty, Type::Btf(..)) && is_record && bytes > 16 && bytes % 16 == 0;
-    let passing = match classifier {
-        Classifier {
-            by_address: true, ..
-        } => Passing::Address,
+    let passing = match classifier.leaves {
+        _ if classifier.by_address => Passing::Address,
         _ if classifier.is_unknown || may_be_aligned => return Ok(None),
-        Classifier {
-            has_x87: true,
-            leaves: 1,
-            ..
-        } if bytes == 16 => Passing::X87,
-        Classifier { has_x87: true, .. } if bytes == 16 => return Ok(None),
-        Classifier { leaves: 0, .. } if bytes <= 1 => Passing::Registers(Vec::new()),
+        1 if classifier.has_x87 && bytes == 16 => Passing::X87,
+        _ if classifier.has_x87 && bytes == 16 => return Ok(None),
+        0 if bytes <= 1 => Passing::Registers(Vec::new()),
         // gcc lists no members for a transparent union.
-        Classifier { leaves: 0, .. } => return Ok(None),
+        0 => return Ok(None),
         _ if bytes > 16 || classifier.is_unaligned => Passing::Memory,
-        _ => match classifier.classes[..bytes.div_ceil(8) as usize]
-            .iter()
-            .copied()
-            .collect()
-        {
-            Some(classes) => Passing::Registers(classes),
-            None => return Ok(None),
-        },
+        _ => {
+            let classes = classifier.classes.into_iter();
+            match classes.take(bytes.div_ceil(8) as usize).collect() {
+                Some(classes) => Passing::Registers(classes),
+                None => return Ok(None),
+            }
+        }
     };
     let (bytes, alignment) = match passing {
         Passing::Address => (8, 8),
@@ -119,10 +112,8 @@ impl Classifier {
             // Items past the first 16 bytes change nothing.
             Node::Array { item, count } => {
                 let step = item.size(8)?.unwrap_or(0) as i64 * 8;
-                for at in (0..count.min(16) as i64)
-                    .map(|index| index * step)
-                    .take_while(|at| *at < 128)
-                {
+                let starts = (0..count.min(16) as i64).map(|index| index * step);
+                for at in starts.take_while(|at| *at < 128) {
                     self.visit(&item, bit_offset + at, depth + 1)?;
                 }
             }
@@ -151,10 +142,8 @@ impl Classifier {
     /// Notes what only DWARF says of a type, and returns whether it is a complex number.
     fn read_attributes(&mut self, die: Die) -> Result<bool> {
         self.is_unknown |= die.attr(dw::DW_AT_GNU_vector)?.is_some();
-        let alignment = die
-            .attr(dw::DW_AT_alignment)?
-            .and_then(|it| it.udata_value());
-        self.align(alignment.unwrap_or(1));
+        let alignment = die.attr(dw::DW_AT_alignment)?;
+        self.align(alignment.and_then(|it| it.udata_value()).unwrap_or(1));
         if matches!(
             die.tag()?,
             dw::DW_TAG_structure_type | dw::DW_TAG_class_type | dw::DW_TAG_union_type
@@ -188,54 +177,4 @@ impl Classifier {
             }
         }
     }
-}
-
-/// Whether nothing that a class itself declares keeps calls from copying its bytes. `None` if in doubt.
-fn is_trivial_to_copy(class: Die) -> Result<Option<bool>> {
-    if let Some(how) = class.attr(dw::DW_AT_calling_convention)? {
-        return Ok(Some(
-            how == AttributeValue::CallingConvention(dw::DW_CC_pass_by_value),
-        ));
-    }
-    // gcc does not say, but it lists the member functions.
-    let own_name = class.name()?.and_then(|name| name.split('<').next());
-    let mut is_sure = true;
-    for member in class.children()? {
-        if member.attr(dw::DW_AT_virtuality)?.is_some() {
-            return Ok(Some(false));
-        }
-        let is_written =
-            member.tag()? == dw::DW_TAG_subprogram && member.attr(dw::DW_AT_artificial)?.is_none();
-        let Some(name) = member.name()?.filter(|_| is_written) else {
-            continue;
-        };
-        let copies = Some(name) == own_name && takes_own_class(member, class)?;
-        let defaulted = member
-            .attr(dw::DW_AT_defaulted)?
-            .and_then(|it| it.udata_value());
-        if member.attr(dw::DW_AT_deleted)?.is_some() {
-            is_sure &= !copies;
-        } else if (copies || name.starts_with('~'))
-            && defaulted != Some(dw::DW_DEFAULTED_in_class.0.into())
-        {
-            // A further parameter may or may not have a default.
-            let is_special = !copies || member.children()?.len() == 2;
-            return Ok(is_special.then_some(false));
-        }
-        // A move assignment deletes the copy constructor that nobody declared.
-        is_sure &= name != "operator=";
-    }
-    Ok(is_sure.then_some(true))
-}
-
-/// Whether a constructor's first parameter after `this` is a reference to its class.
-fn takes_own_class(constructor: Die, class: Die) -> Result<bool> {
-    let Some(&parameter) = constructor.children()?.get(1) else {
-        return Ok(false);
-    };
-    let peeled = Type::of(parameter)?.peel()?;
-    let (Node::Pointer(to), true) = (peeled.node, peeled.reference) else {
-        return Ok(false);
-    };
-    Ok(matches!(to.peel()?.ty, Type::Dwarf(die) if die.name()? == class.name()?))
 }

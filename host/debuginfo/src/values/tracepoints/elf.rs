@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
-use probebox_diagnostic::{DiagnosticKind, not_found};
+use probebox_diagnostic::{Diagnostic, DiagnosticKind, not_found};
 
 use super::TraceField;
 use crate::Target;
@@ -42,21 +42,15 @@ impl<'a> EventTables<'a> {
         wanted: [&str; N],
     ) -> Result<(u64, [MemberBits; N])> {
         let word = self.catalog.word();
-        let ty =
-            self.catalog.find(&name.parse()?).map_err(|error| {
-                match DiagnosticKind::NotFound.is(&error) {
-                    true => needs_tracefs(),
-                    false => error,
-                }
-            })?;
+        let ty = match self.catalog.find(&name.parse()?) {
+            Err(error) if DiagnosticKind::NotFound.is(&error) => bail!(needs_tracefs()),
+            ty => ty?,
+        };
         let members = ty.members()?;
         let mut slots = [MemberBits { offset: 0, bits: 0 }; N];
         for (slot, wanted) in slots.iter_mut().zip(wanted) {
-            let field = &members
-                .iter()
-                .find(|member| member.name == wanted)
-                .ok_or_else(needs_tracefs)?
-                .field;
+            let member = members.iter().find(|member| member.name == wanted);
+            let field = &member.ok_or_else(needs_tracefs)?.field;
             let bits = field
                 .bits
                 .map_or(field.ty.size(word)?.unwrap_or(0) * 8, u64::from);
@@ -78,12 +72,9 @@ impl<'a> EventTables<'a> {
     }
 
     fn pointer_at(&self, address: u64) -> Result<u64> {
-        let pointers = self
-            .file
-            .pointers(self.span(address, self.catalog.word().into())?)?;
-        pointers
-            .and_then(|mut pointers| pointers.pop())
-            .ok_or_else(|| self.broken())
+        let span = self.span(address, self.catalog.word().into())?;
+        let pointer = self.file.pointers(span)?.and_then(|mut it| it.pop());
+        pointer.ok_or_else(|| self.broken())
     }
 
     fn pointer(&self, start: u64, slot: MemberBits) -> Result<u64> {
@@ -91,44 +82,31 @@ impl<'a> EventTables<'a> {
     }
 
     fn number(&self, start: u64, slot: MemberBits) -> Result<u64> {
-        let shift = slot.offset % 8;
-        let span = self.span(
-            start.wrapping_add(slot.offset / 8),
-            (shift + slot.bits).div_ceil(8),
-        )?;
+        let (address, shift) = (start.wrapping_add(slot.offset / 8), slot.offset % 8);
+        let span = self.span(address, (shift + slot.bits).div_ceil(8))?;
         let bytes = self.file.table(span)?.ok_or_else(|| self.broken())?;
         Ok(little_endian(bytes) >> shift & ((1 << slot.bits) - 1))
     }
 
     fn text(&self, address: u64) -> Result<String> {
         let bytes = self.file.bytes_at(address).ok_or_else(|| self.broken())?;
-        let text = bytes[..bytes.len().min(256)]
-            .split(|&byte| byte == 0)
-            .next()
-            .unwrap_or_default();
-        Ok(String::from_utf8_lossy(text).into_owned())
+        let length = bytes.iter().take(256).take_while(|it| **it != 0).count();
+        Ok(String::from_utf8_lossy(&bytes[..length]).into_owned())
     }
 }
 
-fn needs_tracefs() -> anyhow::Error {
-    let help = "run as root on that kernel, or install its debug package";
+fn needs_tracefs() -> Diagnostic {
     not_found("the kernel's files do not describe its tracepoints")
-        .help(help)
-        .into()
+        .help("run as root on that kernel, or install its debug package")
 }
 
 pub(super) fn events(target: &Target) -> Result<Vec<TraceEventCall>> {
     let mut events = Vec::new();
     for image in target.images()? {
-        let table = match image
-            .sections
-            .iter()
-            .find(|section| section.name == "_ftrace_events")
-        {
+        let (symbols, mut sections) = (&image.symbols, image.sections.iter());
+        let table = match sections.find(|section| section.name == "_ftrace_events") {
             Some(section) => Some(section.range.clone()),
-            None => image
-                .symbols
-                .between("__start_ftrace_events", "__stop_ftrace_events"),
+            None => symbols.between("__start_ftrace_events", "__stop_ftrace_events"),
         };
         let (Some(file), Some(table)) = (image.binary(), table) else {
             if image.is_kernel() {
@@ -139,12 +117,9 @@ pub(super) fn events(target: &Target) -> Result<Vec<TraceEventCall>> {
         let data = EventTables::new(target, file);
         let (_, [class, own_name]) = data.layout("struct trace_event_call", ["class", "name"])?;
         let (_, [system]) = data.layout("struct trace_event_class", ["system"])?;
-        let tracepoints = image
-            .symbols
-            .data
-            .iter()
-            .filter_map(|it| Some((it.address, it.name.strip_prefix("__tracepoint_")?)));
-        let tracepoints: foldhash::HashMap<_, _> = tracepoints.collect();
+        let tracepoints: foldhash::HashMap<_, _> = (symbols.data.iter())
+            .filter_map(|it| Some((it.address, it.name.strip_prefix("__tracepoint_")?)))
+            .collect();
         for call in file.pointers(table)?.unwrap_or_default() {
             let group = data.text(data.pointer(data.pointer(call, class)?, system)?)?;
             // The member holds a tracepoint, or the name of an event that has none of its own.
@@ -166,13 +141,8 @@ pub(super) fn events(target: &Target) -> Result<Vec<TraceEventCall>> {
 }
 
 pub(super) fn fields(target: &Target, event: &TraceEventCall) -> Result<Vec<TraceField>> {
-    let data = EventTables::new(
-        target,
-        event
-            .image
-            .binary()
-            .context("the tracepoint's file is gone")?,
-    );
+    let file = event.image.binary();
+    let data = EventTables::new(target, file.context("the tracepoint's file is gone")?);
     let (_, [class, metadata]) = data.layout("struct trace_event_call", ["class", "data"])?;
     let word = data.catalog.word();
     let mut fields = Vec::new();
@@ -183,19 +153,11 @@ pub(super) fn fields(target: &Target, event: &TraceEventCall) -> Result<Vec<Trac
         fields.push(TraceField::new("__syscall_nr", "int", 4, true));
         for index in 0..data.number(metadata, count)?.min(MAX_FIELDS) {
             let item = |list| {
-                data.text(
-                    data.pointer_at(
-                        data.pointer(metadata, list)?
-                            .wrapping_add(index * u64::from(word)),
-                    )?,
-                )
+                let first = data.pointer(metadata, list)?;
+                data.text(data.pointer_at(first.wrapping_add(index * u64::from(word)))?)
             };
-            fields.push(TraceField::new(
-                &item(names)?,
-                &item(types)?,
-                word.into(),
-                false,
-            ));
+            let (name, declared) = (item(names)?, item(types)?);
+            fields.push(TraceField::new(&name, &declared, word.into(), false));
         }
         return Ok(fields);
     }
@@ -211,12 +173,8 @@ pub(super) fn fields(target: &Target, event: &TraceEventCall) -> Result<Vec<Trac
             text => data.text(text)?,
         };
         let name = data.text(data.pointer(entry, name)?)?;
-        fields.push(TraceField::new(
-            &name,
-            &declared,
-            data.number(entry, size)? as u16,
-            data.number(entry, signed)? != 0,
-        ));
+        let (bytes, signed) = (data.number(entry, size)?, data.number(entry, signed)?);
+        fields.push(TraceField::new(&name, &declared, bytes as u16, signed != 0));
     }
     Ok(fields)
 }

@@ -41,22 +41,16 @@ fn field(line: &str) -> Option<TraceField> {
     let count_at = declaration.find('[').filter(|_| declaration.ends_with(']'));
     let (declaration, count) = declaration.split_at(count_at.unwrap_or(declaration.len()));
     let (ty, name) = declaration.split_at(declaration.rfind([' ', '*'])? + 1);
-    Some(TraceField::new(
-        name,
-        &format!("{}{count}", ty.trim()),
-        fact("size:")?,
-        fact("signed:")? != 0,
-    ))
+    let (bytes, signed) = (fact("size:")?, fact("signed:")? != 0);
+    let declared = format!("{}{count}", ty.trim());
+    Some(TraceField::new(name, &declared, bytes, signed))
 }
 
 /// The groups and names in a list of dynamic events, whose lines start as `p:GROUP/NAME` does.
 pub(super) fn probes(list: &str) -> impl Iterator<Item = (&str, &str)> {
     list.lines().filter_map(|line| {
-        line.split_whitespace()
-            .next()?
-            .split_once(':')?
-            .1
-            .split_once('/')
+        let (_, event) = line.split_whitespace().next()?.split_once(':')?;
+        event.split_once('/')
     })
 }
 

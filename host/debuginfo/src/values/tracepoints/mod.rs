@@ -52,12 +52,8 @@ impl Target {
             let help = help.or_else(|| {
                 did_you_mean(&format!("{group}:{name}"), all.iter().map(String::as_str))
             });
-            bail!(
-                not_found(format!("no tracepoint matches `{group}:{name}`")).help(
-                    help.as_deref()
-                        .unwrap_or("list them with `probebox funcs 'tracepoint:*:*'`")
-                )
-            );
+            let help = help.unwrap_or("list them with `probebox funcs 'tracepoint:*:*'`".into());
+            bail!(not_found(format!("no tracepoint matches `{group}:{name}`")).help(help));
         }
         found.sort();
         let modules = if found.iter().any(|(.., module)| module.is_none()) {
@@ -75,16 +71,14 @@ impl Target {
 
     fn tracepoints_in(&self, groups: &Glob) -> Result<Vec<(String, String, Option<String>)>> {
         let Some(tracefs) = &self.options.tracefs else {
-            let events = self
-                .events_in_files()?
-                .iter()
-                .filter(|event| groups.matches(&event.group));
+            let events = self.events_in_files()?.iter();
             return Ok(events
-                .map(|event| {
+                .filter(|it| groups.matches(&it.group))
+                .map(|it| {
                     (
-                        event.group.clone(),
-                        event.name.clone(),
-                        Some(event.image.name.clone()),
+                        it.group.clone(),
+                        it.name.clone(),
+                        Some(it.image.name.clone()),
                     )
                 })
                 .collect());
@@ -136,10 +130,8 @@ impl Target {
                 format::read(&tracefs.join("events").join(group).join(name).join("format"))?
             }
             None => {
-                let event = self
-                    .events_in_files()?
-                    .iter()
-                    .find(|event| event.group == group && event.name == name);
+                let mut events = self.events_in_files()?.iter();
+                let event = events.find(|event| event.group == group && event.name == name);
                 event.map(|event| elf::fields(self, event)).transpose()?
             }
         };
@@ -184,47 +176,27 @@ impl TraceField {
             Some((item, _)) => (item, true),
             None => (located.unwrap_or(&self.declared), false),
         };
-        let named = item.parse::<TypeName>().ok();
-        let known = named
-            .as_ref()
-            .map(|named| catalog.declared(named))
-            .transpose()?
-            .flatten();
-        let word = catalog.word();
-        let size = known
-            .as_ref()
-            .map(|ty| ty.size(word))
-            .transpose()?
-            .flatten()
-            .filter(|&size| size > 0);
-        let (bytes, mut storage) = (
-            u64::from(self.bytes),
-            Storage::Field {
-                name: self.name.clone(),
-                bytes: Some(self.bytes),
-            },
-        );
-        let ty = match (known, size) {
+        let known = match item.parse::<TypeName>() {
+            Ok(named) => catalog.declared(&named)?,
+            Err(_) => None,
+        };
+        let (word, bytes) = (catalog.word(), u64::from(self.bytes));
+        let size = known.as_ref().map_or(Ok(None), |ty| ty.size(word))?;
+        let in_record = |bytes| Storage::Field {
+            name: self.name.clone(),
+            bytes,
+        };
+        let mut storage = in_record(Some(self.bytes));
+        let ty = match (known, size.filter(|&size| size > 0)) {
             (Some(item), _) if located.is_some() && super::check::is_text(&item)? => {
-                storage = Storage::Field {
-                    name: self.name.clone(),
-                    bytes: None,
-                };
-                Node::Array { item, count: 0 }.into()
+                storage = in_record(None);
+                item.array(0)
             }
             (item, _) if located.is_some() => {
                 storage = Storage::missing("it is an array of varying length");
-                Node::Array {
-                    item: item.unwrap_or(Type::integer(1, false)),
-                    count: 1,
-                }
-                .into()
+                item.unwrap_or(Type::integer(1, false)).array(1)
             }
-            (Some(item), Some(size)) if is_array => Node::Array {
-                item,
-                count: bytes / size,
-            }
-            .into(),
+            (Some(item), Some(size)) if is_array => item.array(bytes / size),
             // A system call's arguments each take a whole word.
             (Some(ty), Some(size)) if size == bytes || self.from_user && size < bytes => ty,
             _ if item.contains('*') && bytes == u64::from(word) => Type::from(Node::Void).pointer(),
@@ -243,14 +215,7 @@ impl TraceField {
                 .into()
             }
             _ => {
-                let mut object = Object::new(
-                    Node::Array {
-                        item: Type::integer(1, false),
-                        count: bytes,
-                    }
-                    .into(),
-                    storage,
-                );
+                let mut object = Object::new(Type::integer(1, false).array(bytes), storage);
                 object.overlaps.scratch = true;
                 return Ok(object);
             }
