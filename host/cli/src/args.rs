@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, Parser, ValueEnum};
 use clap_complete::Shell;
-use probebox_diagnostic::{Diagnostic, usage};
+use probebox_diagnostic::usage;
 use probebox_policy::Capability;
 use probebox_policy::units::{parse_duration, parse_integer, parse_size};
 
@@ -126,7 +126,7 @@ pub struct Cache {
 
 #[derive(Args)]
 #[command(next_help_heading = "Policy")]
-pub struct PolicyFile {
+pub struct PolicyArg {
     /// Apply this policy too; the system's stays the ceiling
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
@@ -140,7 +140,7 @@ pub struct Allow {
     #[arg(long, value_name = "CAP")]
     pub allow: Vec<Capability>,
     #[command(flatten)]
-    pub file: PolicyFile,
+    pub file: PolicyArg,
 }
 
 #[derive(Args)]
@@ -235,7 +235,7 @@ pub struct ReplayArgs {
     #[command(flatten)]
     pub cache: Cache,
     #[command(flatten)]
-    pub policy: PolicyFile,
+    pub policy: PolicyArg,
     #[command(flatten)]
     pub max_memory: MaxMemory,
 }
@@ -342,7 +342,7 @@ pub struct AddArgs {
     #[command(flatten)]
     pub strict: Strict,
     #[command(flatten)]
-    pub policy: PolicyFile,
+    pub policy: PolicyArg,
     #[command(flatten)]
     pub max_sites: MaxSites,
     #[command(flatten)]
@@ -365,10 +365,10 @@ fn count<T: TryFrom<i64>>(text: &str) -> Result<T> {
     T::try_from(number).map_err(|_| anyhow::anyhow!("it is too large"))
 }
 
-/// One of clap's errors in the form of all the others. `None` if it is a request for help.
-pub fn usage_error(error: &clap::Error, help: &str) -> Option<Diagnostic> {
+/// One of clap's errors in the form of all the others. A request for help stays as it is.
+pub fn usage_error(error: clap::Error, help: &str) -> anyhow::Error {
     if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
-        return None;
+        return error.into();
     }
     let rendered = error.render().to_string();
     let cause = rendered.split("\n\n").next().unwrap_or_default();
@@ -382,13 +382,8 @@ pub fn usage_error(error: &clap::Error, help: &str) -> Option<Diagnostic> {
     // A value's parser may have given help of its own.
     let has_help = message.lines().any(|line| line.starts_with(HELP));
     let general = (!has_help).then(|| help.to_owned());
-    Some(
-        usage(message).helps(
-            similar
-                .map(|it| format!("did you mean `{it}`?"))
-                .or(general),
-        ),
-    )
+    let similar = similar.map(|it| format!("did you mean `{it}`?"));
+    usage(message).helps(similar.or(general)).into()
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
 //! The `probebox` command: arguments in, rendering out.
+#![deny(missing_docs)]
 
 mod args;
 mod commands;
@@ -40,20 +41,17 @@ fn main() -> ExitCode {
         .and_then(dispatch)
         .or_else(|error| show_help(error.downcast()?));
     console::settle();
-    let Some(error) = outcome
-        .err()
-        .filter(|error| !DiagnosticKind::OutputClosed.is(error))
-    else {
+    let Err(error) = outcome else {
         return ExitCode::SUCCESS;
     };
+    let status = match DiagnosticKind::of(&error) {
+        DiagnosticKind::OutputClosed => return ExitCode::SUCCESS,
+        DiagnosticKind::Refused => REFUSED,
+        DiagnosticKind::Usage | DiagnosticKind::Invalid => WRONG_USAGE,
+        _ => FAILED,
+    };
     console::say(Style::Red, "error:", &format!("{error:#}"));
-    ExitCode::from(if DiagnosticKind::Refused.is(&error) {
-        REFUSED
-    } else if DiagnosticKind::Usage.is(&error) || DiagnosticKind::Invalid.is(&error) {
-        WRONG_USAGE
-    } else {
-        FAILED
-    })
+    status.into()
 }
 
 fn parse(first: &str) -> Result<Cli> {
@@ -65,7 +63,7 @@ fn parse(first: &str) -> Result<Cli> {
             }
             None => "see `probebox --help`".to_owned(),
         };
-        args::usage_error(&error, &help).map_or_else(|| error.into(), Into::into)
+        args::usage_error(error, &help)
     })
 }
 

@@ -73,23 +73,17 @@ fn explain(error: clap::Error, invocation: &str) -> anyhow::Error {
             .help("probebox's own options come before the recipe's name")
             .into();
     }
-    usage_error(&error, &format!("see `{invocation} --help`"))
-        .map_or_else(|| error.into(), Into::into)
+    usage_error(error, &format!("see `{invocation} --help`"))
 }
 
 fn is_host_option(option: &str) -> bool {
+    let is_it = |arg: &Arg| {
+        let long = arg.get_long().map(|long| format!("--{long}"));
+        let short = arg.get_short().map(|short| format!("-{short}"));
+        [long, short].iter().flatten().any(|name| name == option)
+    };
     let command = args::Cli::command();
-    let mut options = command
-        .find_subcommand("plan")
-        .into_iter()
-        .flat_map(clap::Command::get_arguments);
-    options.any(|arg| {
-        arg.get_long()
-            .is_some_and(|long| option == format!("--{long}"))
-            || arg
-                .get_short()
-                .is_some_and(|short| option == format!("-{short}"))
-    })
+    (command.find_subcommand("plan")).is_some_and(|plan| plan.get_arguments().any(is_it))
 }
 
 #[cfg(test)]

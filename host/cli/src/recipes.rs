@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use probebox_diagnostic::usage;
+use probebox_diagnostic::{did_you_mean, usage};
 use probebox_policy::{BudgetFlags, Policy, Recipe};
 
 const BUNDLED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/bundled.rs"));
@@ -24,17 +24,10 @@ pub fn open(name: &str, policy: &Policy) -> Result<Recipe> {
     let path = Path::new(name);
     if !name.contains(['/', '.']) && !path.is_file() {
         let names: Vec<_> = BUNDLED.iter().map(|(name, _)| *name).collect();
-        let help = match names
-            .iter()
-            .find(|known| strsim::osa_distance(known, name) <= 2)
-        {
-            Some(known) => format!("did you mean `{known}`?"),
-            None => format!("give a .wasm file, or one of {}", names.join(", ")),
-        };
+        let list = || format!("give a .wasm file, or one of {}", names.join(", "));
+        let help = did_you_mean(name, &names).unwrap_or_else(list);
         bail!(usage(format!("no recipe is named `{name}`")).help(help));
     }
-    Recipe::load(
-        path,
-        policy.budgets(BudgetFlags::default())?.max_recipe_size,
-    )
+    let budgets = policy.budgets(BudgetFlags::default())?;
+    Recipe::load(path, budgets.max_recipe_size)
 }

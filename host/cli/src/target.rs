@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use anyhow::Result;
 use probebox_debuginfo::{Target, TargetOptions};
 use probebox_policy::Policy;
-use probebox_process::{ProgramContext, Programs};
+use probebox_process::ProgramContext;
 use probebox_sandbox::private_folder;
 use probebox_tracefs::Tracefs;
 
@@ -52,11 +52,7 @@ pub fn live(files: &Files, tracefs: &Tracefs, policy: &Policy) -> Result<Target>
 
 /// A kernel to look at, with its tracefs if it is the running one and that is within reach.
 pub fn for_reading(files: &Files, root: Option<&Path>) -> Result<(Target, Option<Tracefs>)> {
-    let tracefs = if root.is_none() {
-        Tracefs::open().ok()
-    } else {
-        None
-    };
+    let tracefs = root.is_none().then(Tracefs::open).and_then(Result::ok);
     let target = Target::open(TargetOptions {
         root: root.map(Path::to_owned),
         ..options(files, tracefs.as_ref())?
@@ -74,13 +70,19 @@ pub fn for_diagnosis(tracefs: Option<&Tracefs>, policy: Option<&Policy>) -> Resu
     })
 }
 
-/// The programs that places may name. It completes `context` from the options about files.
-pub fn programs(files: &Files, context: ProgramContext) -> Result<Programs> {
-    Ok(Programs::new(ProgramContext {
+/// Whose files the programs in places are.
+pub fn program_context(
+    files: &Files,
+    root: Option<&Path>,
+    pid: Option<u32>,
+) -> Result<ProgramContext> {
+    Ok(ProgramContext {
+        root: root.map(Path::to_owned),
+        pid,
         source: files.source.clone(),
         operator: invoking_ids()?,
-        ..context
-    }))
+        ..ProgramContext::default()
+    })
 }
 
 fn options(files: &Files, tracefs: Option<&Tracefs>) -> Result<TargetOptions> {

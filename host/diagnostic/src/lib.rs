@@ -99,3 +99,9 @@ impl fmt::Display for Diagnostic {
 }
 
 impl std::error::Error for Diagnostic {}
+
+/// Advice that offers the first of a few known names that is a slip away from `wanted`.
+pub fn did_you_mean(wanted: &str, known: &[&str]) -> Option<String> {
+    let is_close = |name: &&&str| strsim::osa_distance(name, wanted) <= 2;
+    Some(format!("did you mean `{}`?", known.iter().find(is_close)?))
+}

@@ -50,6 +50,7 @@ pub struct Column {
 
 /// How a column combines when the results of several hosts are merged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Role {
     /// Rows that agree in every key are one row.
     Key,

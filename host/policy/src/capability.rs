@@ -5,7 +5,7 @@ use std::mem::discriminant;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail};
-use probebox_diagnostic::failed;
+use probebox_diagnostic::{did_you_mean, failed};
 use probebox_glob::Glob;
 use serde::Deserialize;
 
@@ -102,26 +102,21 @@ impl Need<'_> {
     pub(crate) fn capability(self) -> Capability {
         let literal = |name: &str| Glob::literal(&one_word(name));
         let pointed_at = |name: &str| literal(name.trim_end().strip_suffix('*').unwrap_or(name));
+        let fields = |owner, field| Capability::Memory(MemoryPattern::Field(owner, field));
         match self {
             Self::Values => Capability::Values,
             Self::Field { owner, field } => {
                 // A struct without a name goes by the path to it.
                 let path = format!("{}.{}", one_word(owner), one_word(field));
                 let (owner, field) = path.split_once('.').unwrap_or_default();
-                Capability::Memory(MemoryPattern::Field(
-                    Glob::literal(owner),
-                    Glob::literal(field),
-                ))
+                fields(Glob::literal(owner), Glob::literal(field))
             }
-            Self::Global(name) => {
+            Self::Global(symbol) => {
                 // A static local's symbol is `name.N`, and a dot would make it a field.
-                Capability::Memory(MemoryPattern::Named(literal(
-                    name.split('.').next().unwrap_or(name),
-                )))
+                let name = symbol.split('.').next().unwrap_or(symbol);
+                Capability::Memory(MemoryPattern::Named(literal(name)))
             }
-            Self::Pointee(name) => {
-                Capability::Memory(MemoryPattern::Field(literal(name), Glob::any()))
-            }
+            Self::Pointee(name) => fields(literal(name), Glob::any()),
             Self::Strings => Capability::Strings,
             Self::Cast { from, to } => Capability::Cast(pointed_at(from), pointed_at(to)),
             Self::UserMemory => Capability::UserMemory,
@@ -271,11 +266,8 @@ fn parse(name: &str, pattern: Option<&str>) -> Result<Capability> {
         ("cast", None) => bail!("it needs two types, such as cast=sock:tcp_sock"),
         _ if NAMES.contains(&name) => bail!("{name} takes no pattern"),
         _ => {
-            let is_close = |known: &&str| strsim::osa_distance(known, name) <= 2;
-            let help = match NAMES.into_iter().find(is_close) {
-                Some(known) => format!("did you mean `{known}`?"),
-                None => format!("use one of {}", NAMES.join(", ")),
-            };
+            let list = || format!("use one of {}", NAMES.join(", "));
+            let help = did_you_mean(name, &NAMES).unwrap_or_else(list);
             bail!(failed("there is no such capability").help(help))
         }
     })

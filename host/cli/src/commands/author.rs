@@ -55,21 +55,16 @@ pub fn new(New { lang, dir }: &New) -> Result<()> {
     Ok(())
 }
 
-pub fn build(
-    Build {
-        dir,
-        output,
-        manifest,
-    }: &Build,
-) -> Result<()> {
+pub fn build(args: &Build) -> Result<()> {
+    let (dir, output, manifest) = (&args.dir, args.output.as_deref(), args.manifest.as_deref());
     if dir.is_file() || dir.extension().is_some_and(|extension| extension == "wasm") {
-        return report(&give_manifest(dir, manifest.as_deref(), output.as_deref())?);
+        return report(&give_manifest(dir, manifest, output)?);
     }
     ensure!(
         manifest.is_none(),
         usage("--manifest is for a .wasm file; a folder has its recipe.toml")
     );
-    report(&Project::open(dir)?.build(output.as_deref())?)
+    report(&Project::open(dir)?.build(output)?)
 }
 
 fn report(recipe: &Path) -> Result<()> {

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use crate::args;
-use crate::doctor::{self, Finding, Health, Mend};
+use crate::doctor::{self, Finding, Health};
 use crate::render::console::{self, Results};
 use crate::render::escape::escaped;
 use crate::render::{grid, json};
@@ -38,33 +38,26 @@ fn word(state: Health) -> &'static str {
 }
 
 fn write_json(out: &mut Results, findings: &[(&str, Finding)]) -> io::Result<()> {
-    findings.iter().try_for_each(|(name, finding)| {
-        let object = json!({
+    let objects = findings.iter().map(|(name, finding)| {
+        json!({
             "type": "check",
             "name": name,
             "state": word(finding.state),
             "detail": finding.detail,
             "mend": finding.mend,
-        });
-        json::write(out, &object)
-    })
+        })
+    });
+    json::write_all(out, objects)
 }
 
 fn write_text(out: &mut Results, findings: &[(&str, Finding)]) -> io::Result<()> {
     let row = |(name, finding): &(&str, Finding)| {
         [name, word(finding.state), &finding.detail].map(escaped)
     };
-    let rows: Vec<_> = findings.iter().map(row).collect();
-    grid::write(out, ["CHECK", "STATE", "DETAIL"], &rows)?;
+    grid::write(out, ["CHECK", "STATE", "DETAIL"], findings.iter().map(row))?;
     for (name, finding) in findings {
-        let Some(Mend {
-            debian,
-            ubuntu,
-            fedora,
-        }) = &finding.mend
-        else {
-            continue;
-        };
+        let Some(mend) = &finding.mend else { continue };
+        let (debian, ubuntu, fedora) = (&mend.debian, &mend.ubuntu, &mend.fedora);
         out.line("")?;
         out.heading(&format!("To mend {name}:"))?;
         if debian == ubuntu && debian == fedora {

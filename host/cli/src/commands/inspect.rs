@@ -13,19 +13,10 @@ use crate::{args, recipes};
 
 pub fn recipes(format: &args::FormatArgs) -> Result<()> {
     let recipes: Vec<_> = recipes::bundled().collect::<Result<_>>()?;
-    console::print(|out| {
-        if format.json {
-            return recipes
-                .iter()
-                .try_for_each(|recipe| json::write(out, &describe(recipe)));
-        }
-        let row =
-            |Recipe { manifest, .. }: &Recipe| [manifest.name.clone(), escaped(manifest.summary())];
-        grid::write(
-            out,
-            ["RECIPE", "WHAT IT DOES"],
-            &recipes.iter().map(row).collect::<Vec<_>>(),
-        )
+    let row = |it: &Recipe| [it.manifest.name.clone(), escaped(it.manifest.summary())];
+    console::print(|out| match format.json {
+        true => json::write_all(out, recipes.iter().map(describe)),
+        false => grid::write(out, ["RECIPE", "WHAT IT DOES"], recipes.iter().map(row)),
     })
 }
 
@@ -53,12 +44,8 @@ pub fn inspect(args: &args::InspectArgs) -> Result<()> {
     };
     console::print(|out| {
         if !args.format.json {
-            return write_text(
-                out,
-                &recipe,
-                &signature_in_words(&recipe, signature, signer),
-                &verdict,
-            );
+            let signer = signature_in_words(&recipe, signature, signer);
+            return write_text(out, &recipe, &signer, &verdict);
         }
         let signer = signer.map(|s| json!({ "name": s.name, "key": s.key, "comment": s.comment }));
         let verdict = match &verdict {
@@ -94,15 +81,10 @@ fn describe(recipe: &Recipe) -> Json {
 
 fn signature_in_words(recipe: &Recipe, signature: &str, signer: Option<Signer>) -> String {
     match (signer, signature) {
-        (
-            Some(Signer {
-                name: Some(name),
-                key,
-                ..
-            }),
-            _,
-        ) => format!("{} ({key})", escaped(&name)),
-        (Some(Signer { key, .. }), _) => key,
+        (Some(Signer { name, key, .. }), _) => match name {
+            Some(name) => format!("{} ({key})", escaped(&name)),
+            None => key,
+        },
         (None, "unknown-key") => "unverified: no policy lists the key that signed it".to_owned(),
         (None, "invalid") => "INVALID: the signature does not match".to_owned(),
         _ if recipe.bundled => "none; bundled with probebox".to_owned(),
@@ -135,11 +117,8 @@ fn write_text(
     })?;
     let explained = |capability: &Capability| [capability.to_string(), capability.in_words()];
     section(out, "It asks to:", manifest.needs.iter().map(explained))?;
-    section(
-        out,
-        "Depending on its arguments, it may also:",
-        manifest.optional.iter().map(explained),
-    )?;
+    let optional = manifest.optional.iter().map(explained);
+    section(out, "Depending on its arguments, it may also:", optional)?;
     let parameter = |parameter: &Parameter| {
         let name = match parameter.positional {
             true => parameter.name.to_uppercase(),
@@ -147,11 +126,8 @@ fn write_text(
         };
         [name, escaped(&parameter.help)]
     };
-    section(
-        out,
-        "Parameters:",
-        manifest.parameters.iter().map(parameter),
-    )
+    let parameters = manifest.parameters.iter().map(parameter);
+    section(out, "Parameters:", parameters)
 }
 
 fn section(

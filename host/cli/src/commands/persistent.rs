@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use probebox_diagnostic::{failed, usage};
 use probebox_engine::Probing;
 use probebox_glob::Glob;
 use probebox_policy::{BudgetFlags, Policy};
 use probebox_probe::Probe;
-use probebox_process::ProgramContext;
+use probebox_process::Programs;
 use probebox_tracefs::Tracefs;
 use probebox_tracefs::persistent::{self, GROUP};
 use serde_json::json;
@@ -29,13 +29,11 @@ pub fn add(args: &args::AddArgs) -> Result<()> {
     console::waiting_for("finding sites");
     let probing = Probing {
         target: &target::live(&args.files, &tracefs, &policy)?,
-        programs: &target::programs(
+        programs: &Programs::new(target::program_context(
             &args.files,
-            ProgramContext {
-                pid: args.process.pid,
-                ..ProgramContext::default()
-            },
-        )?,
+            None,
+            args.process.pid,
+        )?),
         grants: &grants,
     };
     let mut printer = RunPrinter::for_plan(Form::Text, args.strict.strict, &grants);
@@ -51,9 +49,9 @@ pub fn add(args: &args::AddArgs) -> Result<()> {
 
     let (sites, mut probes): (Vec<_>, Vec<Probe>) = defined.into_iter().unzip();
     if let Some(name) = &args.name {
-        probes
-            .iter_mut()
-            .for_each(|probe| probe.name.clone_from(name));
+        for probe in &mut probes {
+            probe.name.clone_from(name);
+        }
     }
     console::waiting_for("defining probes");
     let mut events = BTreeMap::<String, u64>::new();
@@ -66,20 +64,15 @@ pub fn add(args: &args::AddArgs) -> Result<()> {
     let added = events.values().sum::<u64>();
     ensure!(added > 0, "the kernel took no probe at {definition}");
     if args.strict.strict && added < sites.len() as u64 {
-        events
-            .keys()
-            .try_for_each(|event| persistent::delete(&tracefs, event))?;
+        for event in events.keys() {
+            persistent::delete(&tracefs, event)?;
+        }
         forbid_skips(sites.len() as u64 - added)?;
     }
-    console::print(|out| {
-        events
-            .keys()
-            .try_for_each(|event| out.line(&format!("{GROUP}:{event}")))
-    })?;
-    let (events, sites) = (
-        counted(events.len() as u64, "event"),
-        counted(added, "site"),
-    );
+    let mut names = events.keys().map(|event| format!("{GROUP}:{event}"));
+    console::print(|out| names.try_for_each(|name| out.line(&name)))?;
+    let events = counted(events.len() as u64, "event");
+    let sites = counted(added, "site");
     console::status(&format!(
         "added {events} at {sites}, for `perf record -e` and others"
     ));
@@ -89,19 +82,12 @@ pub fn add(args: &args::AddArgs) -> Result<()> {
 pub fn list(format: &args::FormatArgs) -> Result<()> {
     let sites = persistent::list(&Tracefs::open()?)?;
     let event = |site: &persistent::PersistentSite| format!("{GROUP}:{}", site.event);
-    console::print(|out| {
-        if format.json {
-            let object = |site: &_| json!({ "type": "probe", "event": event(site), "definition": site.definition });
-            return sites
-                .iter()
-                .try_for_each(|site| json::write(out, &object(site)));
-        }
-        let row = |site: &_| [escaped(&event(site)), escaped(&site.definition)];
-        grid::write(
-            out,
-            ["EVENT", "DEFINITION"],
-            &sites.iter().map(row).collect::<Vec<_>>(),
-        )
+    let object =
+        |it: &_| json!({ "type": "probe", "event": event(it), "definition": it.definition });
+    let row = |it: &_| [escaped(&event(it)), escaped(&it.definition)];
+    console::print(|out| match format.json {
+        true => json::write_all(out, sites.iter().map(object)),
+        false => grid::write(out, ["EVENT", "DEFINITION"], sites.iter().map(row)),
     })
 }
 
@@ -111,16 +97,14 @@ pub fn del(pattern: &str) -> Result<()> {
         .unwrap_or(pattern);
     let glob = Glob::new(name).map_err(|error| usage(error.message))?;
     let tracefs = Tracefs::open()?;
-    let events = persistent::list(&tracefs)?
-        .into_iter()
-        .map(|site| site.event);
-    let events: BTreeSet<_> = events.filter(|event| glob.matches(event)).collect();
-    if events.is_empty() {
-        bail!(
-            failed(format!("no persistent probe matches `{pattern}`"))
-                .help("`probebox list` shows them")
-        );
-    }
+    let sites = persistent::list(&tracefs)?;
+    let mut events = BTreeSet::from_iter(sites.into_iter().map(|site| site.event));
+    events.retain(|event| glob.matches(event));
+    ensure!(
+        !events.is_empty(),
+        failed(format!("no persistent probe matches `{pattern}`"))
+            .help("`probebox list` shows them")
+    );
     // One that is in use must not keep the others.
     let delete = |(done, event): (usize, &String)| {
         console::waiting_for(format!("deleting, {done} of {}", events.len()));

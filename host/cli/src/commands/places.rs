@@ -6,12 +6,13 @@ use std::io;
 use anyhow::{Result, bail};
 use probebox_debuginfo::{FunctionLines, Query, Site, Variable};
 use probebox_engine::SiteInfo;
-use probebox_process::{ProgramContext, Targets};
+use probebox_process::{Programs, Targets};
 use serde_json::json;
 
+use crate::render::account::{self, landing, site_row};
 use crate::render::console::{self, Results};
 use crate::render::escape::{self, escaped};
-use crate::render::{account, forbid_skips, grid, json};
+use crate::render::{forbid_skips, grid, json};
 use crate::{args, target};
 
 fn look_up<T>(
@@ -30,15 +31,9 @@ fn look_up<T>(
         ..Query::new(args.place.parse()?)
     };
     console::waiting_for("reading symbols and debug info");
-    let (target, _) = target::for_reading(&args.files, args.root.root.as_deref())?;
-    let programs = target::programs(
-        &args.files,
-        ProgramContext {
-            root: args.root.root.clone(),
-            pid: args.process.pid,
-            ..ProgramContext::default()
-        },
-    )?;
+    let (files, root) = (&args.files, args.root.root.as_deref());
+    let (target, _) = target::for_reading(files, root)?;
+    let programs = Programs::new(target::program_context(files, root, args.process.pid)?);
     let targets = Targets {
         kernel: &target,
         programs: &programs,
@@ -82,11 +77,7 @@ pub fn funcs(args: &args::FuncsArgs) -> Result<()> {
             skipped += u64::from(site.placement.is_err());
             match site.placement {
                 _ if args.lookup.format.json => json::write(out, &site_or_skip(&site, &info))?,
-                Ok(_) => rows.push(account::site_row(
-                    &info,
-                    account::landing(&info),
-                    source(&info),
-                )),
+                Ok(_) => rows.push(site_row(&info, landing(&info), source(&info))),
                 Err(skip) => skips.push((info, skip.detail)),
             }
         }
@@ -95,7 +86,7 @@ pub fn funcs(args: &args::FuncsArgs) -> Result<()> {
             return json::write(out, &summary);
         }
         let header = ["FUNCTION", "MODULE", "SECTION", "KIND", "AT", "SOURCE"];
-        grid::write(out, header, &rows)?;
+        grid::write(out, header, rows)?;
         out.flush()?;
         for (info, detail) in &skips {
             account::skipped(info, detail);
@@ -130,10 +121,8 @@ fn list_variables(args: &args::LookupArgs, targets: Targets, query: &Query) -> R
         for (position, (site, info, variables)) in listed.iter().enumerate() {
             if args.format.json {
                 let variables: Vec<_> = variables.iter().map(variable_object).collect();
-                json::write(
-                    out,
-                    &json::with(site_or_skip(site, info), json!({ "variables": variables })),
-                )?;
+                let more = json!({ "variables": variables });
+                json::write(out, &json::with(site_or_skip(site, info), more))?;
                 continue;
             }
             if position > 0 {
@@ -215,19 +204,12 @@ fn write_lines(
     text: &[&str],
     as_json: bool,
 ) -> io::Result<()> {
-    let FunctionLines {
-        module,
-        file,
-        first,
-        last,
-        probeable,
-        ..
-    } = function;
-    let name = &function.function;
+    let (name, module, file) = (&function.function, &function.module, &function.file);
+    let (first, last, probeable) = (function.first, function.last, &function.probeable);
     if !as_json {
         out.heading(&escaped(&format!("{name}  {file}:{first}")))?;
     }
-    let mut numbers: Vec<_> = (*first.max(&1)..=*last)
+    let mut numbers: Vec<_> = (first.max(1)..=last)
         .take_while(|&line| line as usize <= text.len())
         .collect();
     numbers.extend(probeable);
@@ -236,7 +218,7 @@ fn write_lines(
     for line in numbers {
         let can_probe = probeable.binary_search(&line).is_ok();
         let text = text.get((line as usize).wrapping_sub(1));
-        let relative = line.checked_sub(*first);
+        let relative = line.checked_sub(first);
         if as_json {
             let object = json!({
                 "type": "line", "function": name, "module": module, "file": file,

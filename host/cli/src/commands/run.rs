@@ -1,9 +1,9 @@
 //! `run`, `plan` and `replay`.
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use probebox_engine::{Job, Probing, Recording, Tracing};
 use probebox_policy::{BudgetFlags, Grants, Policy, Recipe};
 use probebox_probe::Scope;
@@ -42,11 +42,8 @@ pub fn run(args: &args::RunArgs) -> Result<()> {
         duration: args.duration,
         record: args.record.clone(),
     };
-    let mut printer = RunPrinter::for_run(
-        form(&args.format),
-        args.strict.strict,
-        args.command.is_some(),
-    );
+    let (form, strict) = (form(&args.format), args.strict.strict);
+    let mut printer = RunPrinter::for_run(form, strict, args.command.is_some());
     // Forked before the run begins, so that it holds none of its descriptors, its lock or its signal handlers.
     let fork = |line| StoppedChild::fork(line, args.format.json).map(|it| Box::new(it) as _);
     let command = args.command.as_deref().map(fork).transpose()?;
@@ -64,35 +61,25 @@ pub fn run(args: &args::RunArgs) -> Result<()> {
     printer.judge(outcome)
 }
 
-pub fn plan(
-    args::PlanArgs {
-        definitions,
-        run: args,
-        root,
-    }: &args::PlanArgs,
-) -> Result<()> {
+pub fn plan(plan: &args::PlanArgs) -> Result<()> {
+    let (args, root) = (&plan.run, plan.root.root.as_deref());
     let (_, job, mut grants) = prepare(args)?;
     grants.assume_manifest();
     grants.admit()?;
-    let (target, tracefs) = target::for_reading(&args.files, root.root.as_deref())?;
+    let (target, tracefs) = target::for_reading(&args.files, root)?;
     let probing = Probing {
         target: &target,
-        programs: &programs(args, root.root.clone())?,
+        programs: &programs(args, root)?,
         grants: &grants,
     };
-    let form = if *definitions {
+    let form = if plan.definitions {
         Form::Definitions
     } else {
         form(&args.format)
     };
     let mut printer = RunPrinter::for_plan(form, args.strict.strict, &grants);
-    let outcome = probebox_engine::plan(
-        &job,
-        &probing,
-        &backend(args, tracefs),
-        form == Form::Json,
-        &mut printer,
-    );
+    let (backend, with_sources) = (backend(args, tracefs), form == Form::Json);
+    let outcome = probebox_engine::plan(&job, &probing, &backend, with_sources, &mut printer);
     printer.judge(outcome)
 }
 
@@ -104,16 +91,13 @@ pub fn replay(args: &args::ReplayArgs) -> Result<()> {
         None => Recipe::from_bytes(recording.recipe_bytes())
             .with_context(|| format!("the recipe in {}", args.file.display()))?,
     };
-    let manifest = &recipe.manifest;
+    let name = &recipe.manifest.name;
     // Not a usage error, nor help to show: the operator did not type these.
-    let parameters = match parameters::parse(manifest, &manifest.name, recording.args()) {
-        Ok(parameters) => parameters,
-        Err(error) => bail!(
-            "the recorded arguments do not suit `{}`: {}",
-            manifest.name,
-            console::first_line(&error)
-        ),
-    };
+    let parameters =
+        parameters::parse(&recipe.manifest, name, recording.args()).map_err(|error| {
+            let why = console::first_line(&error);
+            anyhow!("the recorded arguments do not suit `{name}`: {why}")
+        })?;
     let job = Job {
         args: recording.args().to_vec(),
         parameters,
@@ -156,9 +140,7 @@ fn ask(recipe: &Recipe, grants: &mut Grants) -> Result<()> {
     if missing.is_empty() || !io::stdin().is_terminal() || !io::stderr().is_terminal() {
         return Ok(());
     }
-    let Recipe {
-        manifest, digest, ..
-    } = recipe;
+    let (manifest, digest) = (&recipe.manifest, recipe.digest);
     let mut text = format!("{} {} asks to:", manifest.name, manifest.version);
     for capability in &missing {
         text += &format!("\n- {}", capability.in_words());
@@ -170,17 +152,12 @@ fn ask(recipe: &Recipe, grants: &mut Grants) -> Result<()> {
     Ok(())
 }
 
-fn programs(args: &args::RunArgs, root: Option<PathBuf>) -> Result<Programs> {
-    target::programs(
-        &args.files,
-        ProgramContext {
-            root,
-            pid: args.pid,
-            command: args.command.clone(),
-            traces_command: traces_command(args),
-            ..ProgramContext::default()
-        },
-    )
+fn programs(args: &args::RunArgs, root: Option<&Path>) -> Result<Programs> {
+    Ok(Programs::new(ProgramContext {
+        command: args.command.clone(),
+        traces_command: traces_command(args),
+        ..target::program_context(&args.files, root, args.pid)?
+    }))
 }
 
 /// Whether the run's scope is the command and its children.

@@ -55,11 +55,10 @@ impl Finding {
     }
 
     fn failed(state: Health, error: &Error) -> Self {
-        let mut helps = error
-            .downcast_ref::<Diagnostic>()
-            .into_iter()
-            .flat_map(|it| &it.help);
-        let mend = helps.find_map(|help| match help {
+        let helps = error
+            .downcast_ref()
+            .map_or(&[][..], |it: &Diagnostic| &it.help);
+        let mend = helps.iter().find_map(|help| match help {
             Help::Command(command) => Some(Mend::anywhere(command)),
             Help::Advice(_) => None,
         });
@@ -94,10 +93,16 @@ pub fn examine() -> Vec<(&'static str, Finding)> {
         ("tracefs", mount(&opened)),
         ("kprobes", tracefs.map_or_else(out_of_reach, |_| kprobes())),
     ];
-    findings.extend(FEATURES.iter().map(|feature| {
-        let finding = tracefs.map(|tracefs| feature.examine(tracefs.features()));
-        (feature.name, finding.unwrap_or_else(out_of_reach))
-    }));
+    for feature in FEATURES {
+        let finding = match tracefs.map(Tracefs::features).map(feature.is_there) {
+            Some(true) => Finding::ok(feature.gives),
+            Some(false) => {
+                Finding::limited(format!("missing: no {}", feature.gives), (feature.mend)())
+            }
+            None => out_of_reach(),
+        };
+        findings.push((feature.name, finding));
+    }
     findings.extend([
         ("pid-namespace", pid_namespace()),
         ("symbols", symbols()),
@@ -143,20 +148,17 @@ fn mount(opened: &Result<Tracefs>) -> Finding {
         Err(error) => error,
     };
     let mend = match error.downcast_ref() {
-        None => None,
+        None => return Finding::failed(Health::Blocked, error),
         Some(Obstacle::NotRoot) => return Finding::unknown("only root can open it"),
         Some(Obstacle::LockedDown) => return Finding::unknown("lockdown closes it"),
-        Some(Obstacle::NotMounted) => Some(Mend::anywhere(
-            "sudo mount -t tracefs tracefs /sys/kernel/tracing",
-        )),
-        Some(Obstacle::ReadOnly(mount)) => Some(Mend::remount(mount)),
-        Some(Obstacle::NoKprobes(_)) => Some(Mend::stock_kernel()),
-        Some(Obstacle::OldKernel) => Some(Mend::newer_kernel()),
+        Some(Obstacle::NotMounted) => {
+            Mend::anywhere("sudo mount -t tracefs tracefs /sys/kernel/tracing")
+        }
+        Some(Obstacle::ReadOnly(mount)) => Mend::remount(mount),
+        Some(Obstacle::NoKprobes(_)) => Mend::stock_kernel(),
+        Some(Obstacle::OldKernel) => Mend::newer_kernel(),
     };
-    match mend {
-        Some(_) => Finding::new(Health::Blocked, first_line(error), mend),
-        None => Finding::failed(Health::Blocked, error),
-    }
+    Finding::new(Health::Blocked, first_line(error), Some(mend))
 }
 
 struct FeatureCheck {
@@ -198,15 +200,6 @@ const FEATURES: [FeatureCheck; 5] = [
         mend: Mend::stock_kernel,
     },
 ];
-
-impl FeatureCheck {
-    fn examine(&self, features: &Features) -> Finding {
-        match (self.is_there)(features) {
-            true => Finding::ok(self.gives),
-            false => Finding::limited(format!("missing: no {}", self.gives), (self.mend)()),
-        }
-    }
-}
 
 /// Tracefs does not open without them.
 fn kprobes() -> Finding {

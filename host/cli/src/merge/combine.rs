@@ -178,16 +178,11 @@ fn sum(a: &Value, b: &Value) -> Result<Value> {
 fn histograms(hosts: &[HostResults], per_host: bool) -> Result<Vec<(Option<String>, Histogram)>> {
     let mut merged = BTreeMap::<_, (u64, BTreeMap<i64, u64>)>::new();
     for host in hosts {
-        for Histogram {
-            name,
-            key,
-            unit,
-            buckets,
-        } in &host.histograms
-        {
+        for histogram in &host.histograms {
+            let (name, key, unit) = (&histogram.name, &histogram.key, &histogram.unit);
             let whose = per_host.then_some(&host.name);
             let (total, counts) = merged.entry((name, key, unit, whose)).or_default();
-            for bucket in buckets.iter().filter(|bucket| bucket.count > 0) {
+            for bucket in histogram.buckets.iter().filter(|bucket| bucket.count > 0) {
                 *total = total.checked_add(bucket.count).with_context(|| {
                     let file = host.file.display();
                     format!("{file}: the counts of {name:?} do not fit in 64 bits")

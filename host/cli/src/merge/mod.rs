@@ -91,15 +91,10 @@ pub fn load(files: &[PathBuf]) -> Result<Vec<HostResults>> {
 }
 
 fn check_one_job(hosts: &[HostResults]) -> Result<()> {
-    let mut runs = (hosts.iter())
-        .filter_map(|host| Some((host.file.display(), host.run.as_ref()?)))
-        .peekable();
-    let Some((first_file, first)) = runs.peek().map(|(file, run)| (file.to_string(), *run)) else {
-        bail!(
-            failed("no file holds a run")
-                .help("see what `probebox run --json` said on standard error")
-        );
-    };
+    let runs = (hosts.iter()).filter_map(|host| Some((host.file.display(), host.run.as_ref()?)));
+    let (first_file, first) = runs.clone().next().ok_or_else(|| {
+        failed("no file holds a run").help("see what `probebox run --json` said on standard error")
+    })?;
     let help = "merge the results of one recipe with the same arguments";
     let mut seen = BTreeMap::new();
     for (file, run) in runs {
@@ -120,12 +115,8 @@ fn check_one_job(hosts: &[HostResults]) -> Result<()> {
             .help(help)
         );
         if let Some(twin) = seen.insert((&run.host, run.start_unix_ns), file.to_string()) {
-            bail!(
-                failed(format!(
-                    "{twin} and {file} hold the same run, which would count twice"
-                ))
-                .help("leave one out")
-            );
+            let what = format!("{twin} and {file} hold the same run, which would count twice");
+            bail!(failed(what).help("leave one out"));
         }
     }
     Ok(())

@@ -13,7 +13,6 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
 use super::{Account, HostResults, Rows};
-use crate::render::json::Heading;
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
 /// The reasons for a skip that say that a site lacks some of its hits.
@@ -27,10 +26,7 @@ fn malformed(why: impl Into<String>) -> Diagnostic {
 #[serde(tag = "type", rename_all = "lowercase")]
 enum JsonLine {
     Run(RunInfo),
-    Table {
-        name: String,
-        columns: Vec<Heading>,
-    },
+    Table(Table),
     Row {
         table: String,
         values: Map<String, Json>,
@@ -121,7 +117,7 @@ impl ResultsReader {
                 host.run = Some(run);
             }
             _ if host.run.is_none() => bail!(malformed("no `run` line comes before it")),
-            JsonLine::Table { name, columns } => self.add_table(name, columns)?,
+            JsonLine::Table(table) => self.add_table(table)?,
             JsonLine::Row { table, values } => self.add_row(&table, values)?,
             JsonLine::Histogram(histogram) => {
                 let mut lows = histogram.buckets.iter().map(|bucket| bucket.low);
@@ -138,23 +134,18 @@ impl ResultsReader {
         Ok(())
     }
 
-    fn add_table(&mut self, name: String, headings: Vec<Heading>) -> Result<()> {
-        let names: HashSet<_> = headings
-            .iter()
-            .map(|Heading(column)| &column.name)
-            .collect();
+    fn add_table(&mut self, table: Table) -> Result<()> {
+        let Table { name, columns } = &table;
+        let names: HashSet<_> = columns.iter().map(|column| &column.name).collect();
         let place = self.host.tables.len();
         ensure!(
-            names.len() == headings.len() && self.tables.insert(name.clone(), place).is_none(),
+            names.len() == columns.len() && self.tables.insert(name.clone(), place).is_none(),
             malformed(format!(
                 "the table {name:?} or one of its columns is described twice"
             ))
         );
-        let columns = headings.into_iter().map(|Heading(column)| column).collect();
-        self.host.tables.push(Rows {
-            table: Table { name, columns },
-            rows: Vec::new(),
-        });
+        let rows = Vec::new();
+        self.host.tables.push(Rows { table, rows });
         Ok(())
     }
 

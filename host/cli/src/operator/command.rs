@@ -102,10 +102,7 @@ impl Drop for StoppedChild {
         if self.status().is_none() {
             // The shell does not pass a signal on to what it has started.
             let family = proc::family(self.pid.as_raw_pid().unsigned_abs());
-            for pid in family
-                .into_iter()
-                .filter_map(|pid| Pid::from_raw(pid as i32))
-            {
+            for pid in family.filter_map(|pid| Pid::from_raw(pid as i32)) {
                 let _ = rustix::process::kill_process(pid, signal);
             }
         }

@@ -66,14 +66,9 @@ impl FewSkips {
         if self.unsaid.is_empty() {
             return;
         }
-        let rest = std::mem::take(&mut self.unsaid).into_iter();
-        let rest: Vec<_> = rest
-            .map(|(reason, count)| format!("{count} more as {reason}"))
-            .collect();
-        let text = format!(
-            "{}; `probebox plan` and --json list them all",
-            rest.join(", ")
-        );
+        let more = |(reason, count)| format!("{count} more as {reason}");
+        let rest = std::mem::take(&mut self.unsaid).into_iter().map(more);
+        let text = Vec::from_iter(rest).join(", ") + "; `probebox plan` and --json list them all";
         console::say(Style::Yellow, "skipped", &escaped(&text));
     }
 }

@@ -36,19 +36,19 @@ impl Grid {
         for (track, cell) in self.0.iter().zip(row) {
             let cell = cell.as_ref();
             let padding = track.width.saturating_sub(width(cell));
-            let (before, after) = if track.right {
-                (padding, 0)
-            } else {
-                (0, padding)
-            };
+            let before = if track.right { padding } else { 0 };
             owed += before;
             if !cell.is_empty() {
                 line.extend(repeat_n(' ', std::mem::take(&mut owed)));
                 line.push_str(cell);
             }
-            owed += after + 2;
+            owed += padding - before + 2;
         }
         line
+    }
+
+    pub fn write(&self, out: &mut Results, rows: &[Vec<String>]) -> io::Result<()> {
+        rows.iter().try_for_each(|row| out.line(&self.line(row)))
     }
 }
 
@@ -56,8 +56,9 @@ impl Grid {
 pub fn write<const N: usize>(
     out: &mut Results,
     header: [&str; N],
-    rows: &[[String; N]],
+    rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
+    let rows = Vec::from_iter(rows);
     let used: Vec<_> = (0..N)
         .filter(|&at| rows.iter().any(|row| !row[at].is_empty()))
         .collect();

@@ -53,17 +53,12 @@ fn ranges(
 
 /// A title, a line of percentiles and a line for each bar, all escaped.
 pub fn lines(histogram: &Histogram) -> Vec<String> {
-    let Histogram {
-        name,
-        key,
-        unit,
-        buckets,
-    } = histogram;
+    let (key, unit, buckets) = (&histogram.key, &histogram.unit, &histogram.buckets);
     let amount = |value: i128| match is_scaled(unit) {
         true => scaled(value as f64, unit),
         false => value.to_string(),
     };
-    let mut title = name.clone();
+    let mut title = histogram.name.clone();
     if !key.is_empty() {
         title += &format!(": {key}");
     }
@@ -90,21 +85,15 @@ pub fn lines(histogram: &Histogram) -> Vec<String> {
             true => Default::default(),
             false => ("..".to_owned(), amount(high.into())),
         };
-        [
-            amount(low.into()),
-            dots,
-            high,
-            count.to_string(),
-            "█".repeat(eighths / 8) + tip,
-        ]
+        let bar = "█".repeat(eighths / 8) + tip;
+        [amount(low.into()), dots, high, count.to_string(), bar]
     };
     let rows: Vec<_> = bars.iter().map(row).collect();
     let mut grid = Grid::default();
     rows.iter().for_each(|row| grid.fit(row));
-    grid.0
-        .iter_mut()
-        .take(4)
-        .for_each(|track| track.right = true);
+    for track in grid.0.iter_mut().take(4) {
+        track.right = true;
+    }
     let bars = rows.iter().map(|row| format!("  {}", grid.line(row)));
     [escaped(&title), figures].into_iter().chain(bars).collect()
 }

@@ -3,8 +3,7 @@
 use std::io::{self, Write};
 
 use probebox_engine::{Cell, Event, Planned, RunInfo, SiteInfo, Summary};
-use probebox_output::{Column, Histogram, Role, Table, Value, buckets};
-use serde::Deserialize;
+use probebox_output::{Histogram, Table, Value, buckets};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value as Json, json};
 
@@ -38,11 +37,17 @@ pub fn write(out: &mut Results, object: &impl Serialize) -> io::Result<()> {
     out.end_line()
 }
 
+pub fn write_all(out: &mut Results, mut objects: impl Iterator<Item: Serialize>) -> io::Result<()> {
+    objects.try_for_each(|object| write(out, &object))
+}
+
+pub fn write_rows(out: &mut Results, table: &Table, rows: &[Vec<Value>]) -> io::Result<()> {
+    write_all(out, rows.iter().map(|row| Direct((table, &row[..]))))
+}
+
 fn append(bytes: &mut Vec<u8>, value: &impl Serialize) -> io::Result<()> {
-    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(
-        bytes,
-        TerminalSafe,
-    ))?)
+    let mut serializer = serde_json::Serializer::with_formatter(bytes, TerminalSafe);
+    Ok(value.serialize(&mut serializer)?)
 }
 
 #[derive(Default)]
@@ -127,38 +132,12 @@ pub fn planned(info: &SiteInfo, planned: &Planned) -> Json {
 }
 
 pub fn skip(info: &SiteInfo, reason: &str, detail: &str) -> Json {
-    with(
-        site(info),
-        json!({ "type": "skip", "reason": reason, "detail": detail }),
-    )
-}
-
-/// A column as it is written, and as `merge` reads it back.
-#[derive(serde::Serialize, Deserialize)]
-pub struct Heading(#[serde(with = "ColumnInJson")] pub Column);
-
-#[derive(serde::Serialize, Deserialize)]
-#[serde(remote = "Column")]
-struct ColumnInJson {
-    name: String,
-    unit: String,
-    #[serde(with = "RoleInJson")]
-    role: Role,
-}
-
-#[derive(serde::Serialize, Deserialize)]
-#[serde(remote = "Role", rename_all = "lowercase")]
-enum RoleInJson {
-    Key,
-    Sum,
-    Min,
-    Max,
-    Derived,
+    let more = json!({ "type": "skip", "reason": reason, "detail": detail });
+    with(site(info), more)
 }
 
 pub fn table(table: &Table) -> Json {
-    let columns: Vec<_> = table.columns.iter().cloned().map(Heading).collect();
-    json!({ "type": "table", "name": table.name, "columns": columns })
+    with(json!({ "type": "table" }), json!(table))
 }
 
 pub fn histogram(histogram: &Histogram) -> Json {
@@ -179,17 +158,9 @@ pub fn histogram(histogram: &Histogram) -> Json {
 pub fn summary(summary: &Summary) -> Json {
     let hottest = summary.hottest.iter();
     let hottest = hottest.map(|(function, hits)| json!({ "function": function, "hits": hits }));
-    json!({
-        "type": "summary",
-        "sites": summary.sites,
-        "skipped": summary.skipped,
-        "hits": summary.hits,
-        "missed": summary.missed,
-        "lost": summary.lost,
-        "unfinished": summary.unfinished,
-        "stopped": summary.stopped,
-        "hottest": hottest.collect::<Vec<_>>(),
-    })
+    let mut object = with(json!({ "type": "summary" }), json!(summary));
+    object["hottest"] = hottest.collect();
+    object
 }
 
 /// Serialises values and rows in place, since they are too many to build a tree for each.

@@ -37,7 +37,7 @@ pub fn write_json(out: &mut Results, merged: Merged, hosts: &[HostResults]) -> i
     }
     for Rows { table, rows } in &merged.tables {
         json::write(out, &json::table(table))?;
-        (rows.iter()).try_for_each(|row| json::write(out, &Direct((table, &row[..]))))?;
+        json::write_rows(out, table, rows)?;
     }
     for host in hosts {
         let mut object = json!({ "type": "host", "file": host.file.display().to_string() });
@@ -70,17 +70,8 @@ fn account(host: &HostResults) -> Vec<Value> {
         text(host.trouble().map_or("ok", |(word, _)| word)),
     ];
     if let Some(it) = &host.account {
-        cells.extend(
-            [
-                it.sites,
-                it.skipped,
-                it.hits,
-                it.missed,
-                it.lost,
-                it.unfinished,
-            ]
-            .map(Value::Unsigned),
-        );
+        cells.extend([it.sites, it.skipped].map(Value::Unsigned));
+        cells.extend([it.hits, it.missed, it.lost, it.unfinished].map(Value::Unsigned));
         cells.push(text(&it.stopped.to_string()));
     }
     cells.resize(ACCOUNT.len(), Value::Null);

@@ -13,9 +13,9 @@ use serde_json::json;
 use super::account::{self, FewSkips};
 use super::console::{self, Results, Style};
 use super::escape::{self, escaped};
-use super::json::{self, Direct};
+use super::quantity::counted;
 use super::text::{self, Text};
-use super::{grid, quantity};
+use super::{grid, json};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
@@ -81,18 +81,14 @@ impl<'a> RunPrinter<'a> {
 
     /// Applies `--strict` to how a run ended.
     pub fn judge(&self, outcome: Result<Summary>) -> Result<()> {
-        if !self.strict
-            || outcome
-                .as_ref()
-                .is_err_and(|error| !error.is::<io::Error>())
-        {
+        if !self.strict || matches!(&outcome, Err(error) if !error.is::<io::Error>()) {
             return outcome.map(drop);
         }
         forbid_skips(self.skipped_at_start.unwrap_or(self.skipped))?;
         ensure!(
             self.skipped == 0,
             "--strict: {} skipped during the run",
-            quantity::counted(self.skipped, "site")
+            counted(self.skipped, "site")
         );
         let Summary { missed, lost, .. } = outcome?;
         ensure!(
@@ -118,11 +114,8 @@ impl<'a> RunPrinter<'a> {
 pub fn forbid_skips(skipped: u64) -> Result<()> {
     ensure!(
         skipped == 0,
-        failed(format!(
-            "--strict: {} skipped",
-            quantity::counted(skipped, "site")
-        ))
-        .help("narrow the pattern, or exclude what cannot be probed")
+        failed(format!("--strict: {} skipped", counted(skipped, "site")))
+            .help("narrow the pattern, or exclude what cannot be probed")
     );
     Ok(())
 }
@@ -144,11 +137,8 @@ impl Report for RunPrinter<'_> {
             }
             Form::Text => {
                 let definition = escaped(&planned.definition.replace('\n', "; "));
-                self.sites.push(account::site_row(
-                    site,
-                    escaped(&planned.mechanism),
-                    definition,
-                ));
+                let row = account::site_row(site, escaped(&planned.mechanism), definition);
+                self.sites.push(row);
                 Ok(())
             }
         }
@@ -176,15 +166,11 @@ impl Report for RunPrinter<'_> {
     fn phase(&mut self, phase: Phase) {
         if let Phase::Tracing { .. } = phase {
             self.skipped_at_start = Some(self.skipped);
+            if let Occasion::Replay = self.occasion {
+                return console::waiting_for("replaying");
+            }
         }
-        if !matches!(
-            (&self.occasion, phase),
-            (Occasion::Replay, Phase::Tracing { .. })
-        ) {
-            account::phase(phase);
-        } else {
-            console::waiting_for("replaying");
-        }
+        account::phase(phase);
     }
 
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
@@ -231,8 +217,7 @@ impl Report for RunPrinter<'_> {
                 if self.described.insert(table.name.clone()) {
                     json::write(&mut self.out, &json::table(table))?;
                 }
-                (rows.iter())
-                    .try_for_each(|row| json::write(&mut self.out, &Direct((table, &row[..]))))
+                json::write_rows(&mut self.out, table, rows)
             }
             (Form::Definitions, _) => Ok(()),
         }
@@ -250,14 +235,12 @@ impl Report for RunPrinter<'_> {
         self.skips.say_the_rest();
         self.out.flush()?;
         // A strict run has failed already, so it need not begin. `judge` says why.
-        match self.occasion {
-            Occasion::Run { .. }
-                if self.strict && self.skipped > 0 && self.skipped_at_start.is_none() =>
-            {
-                Err(io::Error::other("--strict"))
-            }
-            _ => Ok(()),
+        let is_starting =
+            matches!(self.occasion, Occasion::Run { .. }) && self.skipped_at_start.is_none();
+        if is_starting && self.strict && self.skipped > 0 {
+            return Err(io::Error::other("--strict"));
         }
+        Ok(())
     }
 
     fn summary(&mut self, summary: &Summary) -> io::Result<()> {
@@ -278,7 +261,7 @@ impl Report for RunPrinter<'_> {
         ];
         let written = match self.form {
             Form::Json => json::write(&mut self.out, &object),
-            _ => grid::write(&mut self.out, header, &self.sites),
+            _ => grid::write(&mut self.out, header, std::mem::take(&mut self.sites)),
         }
         .and_then(|()| self.out.flush());
         self.skips.say_the_rest();

@@ -71,10 +71,7 @@ impl Text {
         let mut grid = Grid::default();
         let cells = Cells::new(table, rows, &mut grid);
         out.heading(&grid.line(&cells.header))?;
-        cells
-            .rows
-            .iter()
-            .try_for_each(|row| out.line(&grid.line(row)))
+        grid.write(out, &cells.rows)
     }
 
     pub fn append(
@@ -95,10 +92,7 @@ impl Text {
         if needs_header {
             out.heading(&grid.line(&cells.header))?;
         }
-        cells
-            .rows
-            .iter()
-            .try_for_each(|row| out.line(&grid.line(row)))
+        grid.write(out, &cells.rows)
     }
 
     pub fn histogram(&mut self, out: &mut Results, histogram: &Histogram) -> io::Result<()> {
