@@ -29,10 +29,8 @@ impl Case {
         let mut stems = Vec::new();
         for entry in fs::read_dir(&tests).into_iter().flatten() {
             let path = entry?.path();
-            if path
-                .extension()
-                .is_some_and(|extension| extension == "recording" || extension == "expected")
-            {
+            let extension = path.extension().unwrap_or_default();
+            if extension == "recording" || extension == "expected" {
                 stems.push(path.with_extension(""));
             }
         }
@@ -68,10 +66,7 @@ impl Case {
         for (line, wanted) in expected {
             match actual.next() {
                 // A later probebox may add fields.
-                Some(got)
-                    if wanted
-                        .iter()
-                        .all(|(key, value)| got.get(key) == Some(value)) => {}
+                Some(got) if wanted.iter().all(|(key, it)| got.get(key) == Some(it)) => {}
                 got => bail!(
                     "{name}:{line} differs\nexpected {}\n     got {}",
                     Value::Object(wanted),

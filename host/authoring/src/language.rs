@@ -70,18 +70,13 @@ impl Language {
         } else {
             self.name()
         };
-        files::renew(
-            &sdk.join(".gitignore"),
-            b"# probebox build writes this folder.\n*\n",
-        )?;
-        for (prefix, to) in [
-            ("wit/", sdk.join("wit")),
-            (&format!("guests/{helper}/"), sdk),
-        ] {
-            files::under(prefix)
-                .try_for_each(|(name, content)| files::renew(&to.join(name), content))?;
-        }
-        Ok(())
+        let ignore = b"# probebox build writes this folder.\n*\n";
+        files::renew(&sdk.join(".gitignore"), ignore)?;
+        let copy = |prefix: &str, to: &Path| {
+            files::under(prefix).try_for_each(|(name, bytes)| files::renew(&to.join(name), bytes))
+        };
+        copy("wit/", &sdk.join("wit"))?;
+        copy(&format!("guests/{helper}/"), &sdk)
     }
 }
 

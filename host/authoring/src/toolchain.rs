@@ -41,11 +41,8 @@ fn rust(folder: &Path) -> Result<PathBuf> {
     };
     let cargo = find(["cargo"], None).ok_or_else(|| missing("cargo", &install))?;
     let mut ask = tool("rustc", folder);
-    let library = run(
-        ask.args(["--print", "target-libdir", "--target", RUST_TARGET]),
-        None,
-    )?;
-    if !Path::new(library.trim_end()).exists() {
+    ask.args(["--print", "target-libdir", "--target", RUST_TARGET]);
+    if !Path::new(run(&mut ask, None)?.trim_end()).exists() {
         return Err(missing(&format!("Rust's {RUST_TARGET} target"), &install));
     }
     let mut build = tool(cargo, folder);
@@ -104,10 +101,8 @@ fn python(folder: &Path, output: &Path) -> Result<()> {
     let venv = folder.join(".venv");
     let componentize = find(["componentize-py"], Some(venv.join("bin"))).ok_or_else(|| {
         let (venv, pip) = (quoted(&venv), quoted(&venv.join("bin/pip")));
-        missing(
-            "componentize-py",
-            &format!("python3 -m venv {venv} && {pip} install {PYTHON_PACKAGE}"),
-        )
+        let install = format!("python3 -m venv {venv} && {pip} install {PYTHON_PACKAGE}");
+        missing("componentize-py", &install)
     })?;
     let mut build = tool(componentize, folder);
     if venv.exists() {

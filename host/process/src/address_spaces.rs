@@ -164,12 +164,10 @@ impl AddressSpaces {
                     if self.traced.contains(&pid) {
                         self.mapped.push(mapping.clone());
                     }
-                    let Some(ProcessMaps {
-                        space, container, ..
-                    }) = self.known.get_mut(&pid)
-                    else {
+                    let Some(process) = self.known.get_mut(&pid) else {
                         continue;
                     };
+                    let (space, container) = (&mut process.space, &mut process.container);
                     if is_among(&mapping, &self.probed) {
                         *container = self.containers.of(pid).or(container.take());
                     }
@@ -248,10 +246,8 @@ fn change(record: &perf_event::Record<'_>) -> Option<MapsEvent> {
     Some(match record.parse_record().ok()? {
         Record::Mmap2(it) => {
             let range = it.addr..it.addr.checked_add(it.len)?;
-            MapsEvent::Mapped(
-                it.pid,
-                Mapping::new(range, it.pgoff, it.ino()?, &it.filename)?,
-            )
+            let mapping = Mapping::new(range, it.pgoff, it.ino()?, &it.filename)?;
+            MapsEvent::Mapped(it.pid, mapping)
         }
         Record::Fork(it) if it.pid != it.ppid => MapsEvent::Forked {
             child: it.pid,

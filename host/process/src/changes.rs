@@ -76,13 +76,8 @@ pub(crate) struct WatchedFile {
 /// Changes whenever a path comes to lead to other contents.
 type FileVersion = (u64, u64, i64, i64);
 
-fn stamp(metadata: &Metadata) -> FileVersion {
-    (
-        metadata.dev(),
-        metadata.ino(),
-        metadata.ctime(),
-        metadata.ctime_nsec(),
-    )
+fn stamp(file: &Metadata) -> FileVersion {
+    (file.dev(), file.ino(), file.ctime(), file.ctime_nsec())
 }
 
 impl WatchedFile {
@@ -151,9 +146,8 @@ impl WatchedFile {
     }
 
     fn has_new_contents(&self) -> bool {
-        let (opened, contents) = (&self.program.opened, |it: &Metadata| {
-            (it.size(), it.mtime(), it.mtime_nsec())
-        });
+        let opened = &self.program.opened;
+        let contents = |it: &Metadata| (it.size(), it.mtime(), it.mtime_nsec());
         (opened.file.file.metadata()).is_ok_and(|now| contents(&now) != contents(&opened.metadata))
     }
 

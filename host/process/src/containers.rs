@@ -25,10 +25,8 @@ type RootId = (u64, u64, u64);
 
 fn key(pid: u32) -> Option<RootId> {
     let folder = maps::folder(pid).ok()?;
-    let (namespace, root) = (
-        folder.join("ns/mnt").metadata().ok()?,
-        folder.join("root").metadata().ok()?,
-    );
+    let namespace = folder.join("ns/mnt").metadata().ok()?;
+    let root = folder.join("root").metadata().ok()?;
     Some((namespace.ino(), root.dev(), root.ino()))
 }
 

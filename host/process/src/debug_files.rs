@@ -58,10 +58,8 @@ impl OpenFile {
                 Err(_) if plain.starts_with(DEBUG_FOLDER) && !self.root.is_ours => find(&plain),
                 found => found,
             }?;
-            match found
-                .metadata()?
-                .writable_only_by_root_or_group_of(self.metadata.uid())
-            {
+            let owner = self.metadata.uid();
+            match found.metadata()?.writable_only_by_root_or_group_of(owner) {
                 true => for_reading(&found),
                 false => Err(rustix::io::Errno::PERM.into()),
             }

@@ -59,10 +59,6 @@ pub(crate) fn for_reading(found: &File) -> io::Result<File> {
 }
 
 impl RootDir {
-    pub fn ours() -> Result<Self> {
-        Self::at(Path::new("/"))
-    }
-
     pub fn at(path: &Path) -> Result<Self> {
         let folder = find(path).with_context(|| format!("cannot open {}", path.display()))?;
         Ok(Self {

@@ -22,7 +22,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 use probebox_debuginfo::Site;
-use probebox_diagnostic::{Diagnostic, failed, not_found};
+use probebox_diagnostic::{failed, not_found};
 use probebox_policy::Grants;
 use probebox_probe::{ProgramFile, UserStack};
 use probebox_system::proc::in_pid_namespace;
@@ -98,12 +98,9 @@ impl Programs {
         if let Some(root) = self.root.get() {
             return Ok(root);
         }
-        let mut root = match &self.context {
-            ProgramContext { pid: Some(pid), .. } => RootDir::of_process(*pid)?,
-            ProgramContext {
-                root: Some(folder), ..
-            } => RootDir::at(folder)?,
-            _ => RootDir::ours()?,
+        let mut root = match (self.context.pid, &self.context.root) {
+            (Some(pid), _) => RootDir::of_process(pid)?,
+            (None, folder) => RootDir::at(folder.as_deref().unwrap_or(Path::new("/")))?,
         };
         root.source.clone_from(&self.context.source);
         root.operator = self.context.operator;
@@ -125,33 +122,26 @@ impl Programs {
             state.prefixes <= MAX_PREFIXES,
             "a run is limited to {MAX_PREFIXES} names of programs"
         );
-        let opened = match prefix.contains('/') {
+        let is_path = prefix.contains('/');
+        let opened = match is_path {
             true => self.open_path(prefix, grants)?,
             false => self.open_short_name(prefix)?,
         };
         if let Some(grants) = grants {
             grants.look_into(&opened.file.path)?;
         }
-        if !prefix.contains('/') && self.context.pid.is_none() {
+        if !is_path && self.context.pid.is_none() {
             state.expected.push(ExpectedLibrary::new(prefix, &opened));
         }
-        let given = if prefix.contains('/') {
-            prefix
-        } else {
-            &opened.file.path
-        };
-        let given = PathBuf::from(given);
+        let given = PathBuf::from(if is_path { prefix } else { &opened.file.path });
         // Hard links and overlays give one file several paths, and it must be probed once.
         let identity = FileIdentity::of(&opened.file.file)?;
         let is_it = |it: &WatchedFile| {
             it.program.file().path == opened.file.path || it.identity.is(&identity)
         };
-        let at = state
-            .watched
-            .iter()
-            .position(is_it)
-            .unwrap_or(state.watched.len());
-        if at == state.watched.len() {
+        let known = state.watched.iter().position(is_it);
+        let at = known.unwrap_or(state.watched.len());
+        if known.is_none() {
             ensure!(
                 at < MAX_PROGRAMS,
                 "a run is limited to {MAX_PROGRAMS} programs and libraries"
@@ -214,12 +204,9 @@ impl Programs {
             state.spaces = Some(spaces.context("cannot watch which files processes map")?);
         }
         if let Some(spaces) = state.spaces.as_mut().filter(|_| for_stacks) {
-            let probed = state
-                .watched
-                .iter()
-                .map(|it| it.program.opened.metadata.clone());
+            let probed = state.watched.iter().map(|it| &it.program.opened.metadata);
             let command = command.filter(|_| self.context.traces_command);
-            spaces.expect_hits_in(probed.collect(), self.context.pid.or(command));
+            spaces.expect_hits_in(probed.cloned().collect(), self.context.pid.or(command));
         }
         Ok(())
     }
@@ -239,26 +226,21 @@ impl Programs {
         };
         spaces.advance(time_ns);
         let mapped = spaces.take_mapped();
-        let check =
-            |library: &ExpectedLibrary| mapped.iter().find_map(|mapping| library.check(mapping));
-        let warnings = state
-            .expected
-            .iter()
-            .filter_map(|library| Some((library, check(library)?)));
-        let note = |(library, warning): (&ExpectedLibrary, Diagnostic)| {
-            state.changes.extend(
-                state
-                    .by_prefix
-                    .get(&library.name)
-                    .map(|program| FileChange {
-                        file: program.file().clone(),
-                        detail: warning.message.lines().next().unwrap_or_default().into(),
-                        rewritten: None,
-                    }),
-            );
-            warning.to_string()
-        };
-        warnings.map(note).collect()
+        let mut warnings = Vec::new();
+        for library in &state.expected {
+            let Some(warning) = mapped.iter().find_map(|mapping| library.check(mapping)) else {
+                continue;
+            };
+            if let Some(program) = state.by_prefix.get(&library.name) {
+                state.changes.push(FileChange {
+                    file: program.file().clone(),
+                    detail: warning.message.lines().next().unwrap_or_default().into(),
+                    rewritten: None,
+                });
+            }
+            warnings.push(warning.to_string());
+        }
+        warnings
     }
 
     /// A hit's stack: a function on each line, innermost first.

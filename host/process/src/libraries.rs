@@ -9,7 +9,6 @@ use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use probebox_debuginfo::Linking;
 use probebox_diagnostic::{Diagnostic, failed, not_found};
 
 use crate::files::{OpenFile, RootDir};
@@ -66,10 +65,8 @@ pub(crate) fn of_command(
         .flat_map(|word| word.split([';', '|', '&', '(', ')']))
         .collect();
     let variable = |name: &str| {
-        let assigned = words
-            .iter()
-            .rev()
-            .find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
+        let prefix = format!("{name}=");
+        let assigned = words.iter().rev().find_map(|it| it.strip_prefix(&prefix));
         let value = assigned.map(str::to_owned).or_else(|| env::var(name).ok());
         let value = value.unwrap_or_default();
         let parts = value.split(':').filter(|part| !part.is_empty());
@@ -149,30 +146,18 @@ impl DynamicLinker<'_> {
             else {
                 continue;
             };
-            let Linking {
-                needed,
-                rpath,
-                runpath,
-            } = linking;
             let expand = |folders: Vec<String>| {
                 let expand =
-                    |it: &String| it.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin);
-                folders
-                    .iter()
-                    .map(expand)
-                    .map(PathBuf::from)
-                    .collect::<Vec<_>>()
+                    |it: String| it.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin);
+                Vec::from_iter(folders.into_iter().map(expand).map(PathBuf::from))
             };
             // An RPATH holds for all that is loaded below it, unless there is a RUNPATH.
-            let (runpath, rpath) = (expand(runpath), [expand(rpath), inherited].concat());
+            let runpath = expand(linking.runpath);
+            let rpath = [expand(linking.rpath), inherited].concat();
             let first = if runpath.is_empty() { &rpath[..] } else { &[] };
             let folders = [first, &self.folders, &runpath].concat();
-            for library in self
-                .preloaded
-                .iter()
-                .cloned()
-                .chain(needed.into_iter().map(PathBuf::from))
-            {
+            let needed = linking.needed.into_iter().map(PathBuf::from);
+            for library in self.preloaded.iter().cloned().chain(needed) {
                 if seen.len() < MAX_LIBRARIES && seen.insert(library.clone()) {
                     let found = self.find(&library, &folders);
                     queue.extend(found.map(|file| (library, file, rpath.clone())));
@@ -186,10 +171,8 @@ impl DynamicLinker<'_> {
             return self.root.open(library).ok();
         }
         let installed = self.installed.iter().filter(|path| path.ends_with(library));
-        let paths = folders
-            .iter()
-            .take(MAX_LIBRARIES)
-            .map(|folder| folder.join(library));
+        let folders = folders.iter().take(MAX_LIBRARIES);
+        let paths = folders.map(|folder| folder.join(library));
         (paths.chain(installed.cloned())).find_map(|path| self.root.open(&path).ok())
     }
 }

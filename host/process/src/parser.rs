@@ -11,8 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use probebox_debuginfo::{
-    Found, FunctionLines, Linking, Member, Placement, Query, Site, SourceLine, SymbolOffset,
-    Target, TypedValue, Unwind, ValueSpec, Variable,
+    Found, Linking, Placement, Query, Site, SourceLine, SymbolOffset, Target, Unwind, ValueSpec,
 };
 use probebox_diagnostic::{DiagnosticKind, invalid, not_found};
 use probebox_probe::ProgramFile;
@@ -27,7 +26,7 @@ pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Sites go by their handles.
 #[derive(Serialize, Deserialize)]
-enum ParserRequest {
+pub(crate) enum ParserRequest {
     Sites(Query),
     ReturnSite(u32),
     Sources(Vec<u32>),
@@ -102,11 +101,8 @@ fn serve(asker: ParserSocket) -> io::Result<()> {
             ParserRequest::SourceText(file) => answer(&asker, target.source_text(&file)),
             ParserRequest::Linking => answer(&asker, Ok(target.libraries())),
             ParserRequest::Frame(offset) => {
-                let frame = (
-                    target.symbolize_offset(offset),
-                    target.unwind_offset(offset),
-                );
-                answer(&asker, Ok(frame))
+                let symbol = target.symbolize_offset(offset);
+                answer(&asker, Ok((symbol, target.unwind_offset(offset))))
             }
         }?;
     }
@@ -143,7 +139,8 @@ impl ParsedProgram {
         self.pid
     }
 
-    fn ask<T: DeserializeOwned>(&self, question: &ParserRequest) -> Result<T> {
+    /// The answer has the type that [`Target`] gives for the same question.
+    pub fn ask<T: DeserializeOwned>(&self, question: &ParserRequest) -> Result<T> {
         let reads_source = match question {
             ParserRequest::Sites(query) | ParserRequest::Lines(query) => query.place.reads_source(),
             other => matches!(other, ParserRequest::SourceText(_)),
@@ -186,10 +183,9 @@ impl ParsedProgram {
 
     pub fn sites(&self, query: &Query) -> Result<Found> {
         let mut found: Found = self.ask(&ParserRequest::Sites(query.clone()))?;
-        found
-            .sites
-            .iter_mut()
-            .try_for_each(|site| self.adopt(site))?;
+        for site in &mut found.sites {
+            self.adopt(site)?;
+        }
         Ok(found)
     }
 
@@ -203,26 +199,6 @@ impl ParsedProgram {
         let mut sources: Vec<_> = self.ask(&ParserRequest::Sources(handles))?;
         sources.resize(sites.len(), None);
         Ok(sources)
-    }
-
-    pub fn variables(&self, site: &Site) -> Result<Vec<Variable>> {
-        self.ask(&ParserRequest::Variables(site.handle))
-    }
-
-    pub fn values(&self, site: &Site, spec: &ValueSpec) -> Result<Vec<TypedValue>> {
-        self.ask(&ParserRequest::Values(site.handle, spec.clone()))
-    }
-
-    pub fn lines(&self, query: &Query) -> Result<Vec<FunctionLines>> {
-        self.ask(&ParserRequest::Lines(query.clone()))
-    }
-
-    pub fn members(&self, type_name: &str) -> Result<Vec<Member>> {
-        self.ask(&ParserRequest::Members(type_name.to_owned()))
-    }
-
-    pub fn source_text(&self, file: &str) -> Result<String> {
-        self.ask(&ParserRequest::SourceText(file.to_owned()))
     }
 
     pub fn linking(&self) -> Result<Linking> {

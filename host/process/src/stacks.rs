@@ -98,10 +98,7 @@ impl Unwinder {
         let locate = |address: u64| {
             let (_, mapping) = thread.space.range(..=address).next_back()?;
             let offset = mapping.offset.wrapping_add(address - mapping.range.start);
-            mapping
-                .range
-                .contains(&address)
-                .then_some((mapping, offset))
+            (address < mapping.range.end).then_some((mapping, offset))
         };
         let Ok(Placement::File { offsets, .. }) = &site.placement else {
             return None;
@@ -181,16 +178,9 @@ impl Unwinder {
             };
             let found = program.and_then(|program| program.frame(offset).ok());
             let (frame, unwind) = found.unwrap_or((None, Unwind::Unknown));
-            let file = || {
-                format!(
-                    "[{}+{offset:#x}]",
-                    mapping.path.file_name().unwrap_or_default().display()
-                )
-            };
-            (
-                one_line(&frame.map_or_else(file, |frame| frame.symbol)),
-                unwind,
-            )
+            let file = mapping.path.file_name().unwrap_or_default().display();
+            let name = frame.map_or_else(|| format!("[{file}+{offset:#x}]"), |frame| frame.symbol);
+            (one_line(&name), unwind)
         })
     }
 }

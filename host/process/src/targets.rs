@@ -10,7 +10,7 @@ use probebox_diagnostic::{DiagnosticKind, not_found};
 use probebox_policy::{Grants, module_of_file};
 
 use crate::Programs;
-use crate::parser::ParsedProgram;
+use crate::parser::{ParsedProgram, ParserRequest};
 
 /// The kernel and the programs, behind the same questions as a [`Target`] answers.
 #[derive(Clone, Copy)]
@@ -62,7 +62,7 @@ impl Targets<'_> {
     /// The lines of a query's functions, and which can be probed.
     pub fn lines(&self, query: &Query) -> Result<Vec<FunctionLines>> {
         match self.program(query.place.module())? {
-            Some(program) => program.lines(query),
+            Some(program) => program.ask(&ParserRequest::Lines(query.clone())),
             None => self.kernel.lines(query),
         }
     }
@@ -70,7 +70,7 @@ impl Targets<'_> {
     /// The text of a file that [`Self::lines`] named for this query.
     pub fn source_text(&self, query: &Query, file: &str) -> Result<String> {
         match self.program(query.place.module())? {
-            Some(program) => program.source_text(file),
+            Some(program) => program.ask(&ParserRequest::SourceText(file.into())),
             None => self.kernel.source_text(file),
         }
     }
@@ -78,7 +78,7 @@ impl Targets<'_> {
     /// The fields of a type, in the module or program that `prefix` names.
     pub fn members(&self, prefix: Option<&str>, type_name: &str) -> Result<Vec<Member>> {
         match self.program(prefix)? {
-            Some(program) => program.members(type_name),
+            Some(program) => program.ask(&ParserRequest::Members(type_name.into())),
             None => self.kernel.members(prefix, type_name),
         }
     }
@@ -100,7 +100,7 @@ impl Targets<'_> {
     /// The parameters and locals that are in scope at a site.
     pub fn variables(&self, site: &Site) -> Result<Vec<Variable>> {
         match self.programs.of(site) {
-            Some(program) => program.variables(site),
+            Some(program) => program.ask(&ParserRequest::Variables(site.handle)),
             None => self.kernel.variables(site),
         }
     }
@@ -108,7 +108,7 @@ impl Targets<'_> {
     /// How to read what `spec` names at a site.
     pub fn values(&self, site: &Site, spec: &ValueSpec) -> Result<Vec<TypedValue>> {
         match self.programs.of(site) {
-            Some(program) => program.values(site, spec),
+            Some(program) => program.ask(&ParserRequest::Values(site.handle, spec.clone())),
             None => self.kernel.values(site, spec),
         }
     }

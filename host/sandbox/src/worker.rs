@@ -87,13 +87,11 @@ fn run(
             Export::Tick => exports.call_tick(&mut *store),
             Export::Finish => exports.call_finish(&mut *store),
         }?;
+        let state = store.data_mut();
         if returned.is_err() || matches!(call, Export::Start | Export::Finish) {
-            store.data_mut().end_lines()?;
+            state.end_lines()?;
         }
-        store
-            .data_mut()
-            .link
-            .send(&WorkerMessage::Returned(returned))?;
-        call = store.data_mut().next_call()?;
+        state.link.send(&WorkerMessage::Returned(returned))?;
+        call = state.next_call()?;
     }
 }

@@ -67,7 +67,7 @@ impl<'a> Flavor<'a> for Metered<'a> {
     }
 }
 
-fn check_action(action: &Action) -> Result<(), Limit> {
+fn check_action(action: &Action) -> Result<()> {
     match action {
         Action::Rows { table, .. } => {
             names([&table.name])?;
@@ -83,16 +83,12 @@ fn check_action(action: &Action) -> Result<(), Limit> {
     }
 }
 
-fn names<'a>(list: impl IntoIterator<Item = &'a String>) -> Result<(), Limit> {
-    list.into_iter().enumerate().try_for_each(|(index, name)| {
-        if index >= MAX_PARTS {
-            Err(Limit::Parts)
-        } else if name.len() > MAX_NAME_BYTES {
-            Err(Limit::NameLength)
-        } else {
-            Ok(())
-        }
-    })
+fn names<'a>(list: impl IntoIterator<Item = &'a String>) -> Result<()> {
+    for (index, name) in list.into_iter().enumerate() {
+        ensure!(index < MAX_PARTS, Limit::Parts);
+        ensure!(name.len() <= MAX_NAME_BYTES, Limit::NameLength);
+    }
+    Ok(())
 }
 
 #[cfg(test)]

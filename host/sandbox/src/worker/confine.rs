@@ -148,14 +148,9 @@ fn limit_resources(terms: &Terms) -> Result<()> {
         (Resource::Nofile, if terms.reads_files { 32 } else { 4 }),
     ];
     for (resource, most) in limits {
-        let most = Some(most.min(process::getrlimit(resource).current.unwrap_or(u64::MAX)));
-        process::setrlimit(
-            resource,
-            Rlimit {
-                current: most,
-                maximum: most,
-            },
-        )?;
+        let current = Some(most.min(process::getrlimit(resource).current.unwrap_or(u64::MAX)));
+        let maximum = current;
+        process::setrlimit(resource, Rlimit { current, maximum })?;
     }
     Ok(())
 }

@@ -29,17 +29,12 @@ pub fn check(component: wasmtime::Result<Component>) -> Result<RecipePre<WorkerS
 
 fn check_world(engine: &Engine, component: &Component) -> Result<(), Failure> {
     let world = component.component_type();
-    if !world
-        .exports(engine)
-        .any(|(name, _)| name.starts_with(LIFECYCLE))
-    {
-        return Err(Failure::OtherWorld(format!(
-            "it does not export `{LIFECYCLE}`"
-        )));
+    let (mut exports, mut imports) = (world.exports(engine), world.imports(engine));
+    if !exports.any(|(name, _)| name.starts_with(LIFECYCLE)) {
+        let why = format!("it does not export `{LIFECYCLE}`");
+        return Err(Failure::OtherWorld(why));
     }
-    match world
-        .imports(engine)
-        .find(|(name, _)| !name.starts_with(PACKAGE) && !name.starts_with(wasi::NAMESPACE))
+    match imports.find(|(name, _)| !name.starts_with(PACKAGE) && !name.starts_with(wasi::NAMESPACE))
     {
         Some((name, _)) => Err(Failure::OtherWorld(format!("it imports `{name}`"))),
         None => Ok(()),

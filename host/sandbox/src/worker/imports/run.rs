@@ -12,11 +12,8 @@ impl Host for WorkerState {
         if let Some(values) = self.parameters.get(&name) {
             return Ok(values.clone());
         }
-        let values = each(certain(ask!(
-            self,
-            Question::Parameter(name.clone()),
-            Values
-        ))?);
+        let question = Question::Parameter(name.clone());
+        let values = each(certain(ask!(self, question, Values))?);
         self.parameters.insert(name, values.clone());
         Ok(values)
     }
@@ -26,7 +23,7 @@ impl Host for WorkerState {
     }
 
     fn now(&mut self) -> Result<u64> {
-        certain(ask!(self, Question::Now, Number))
+        self.number(Question::Now)
     }
 
     fn stop(&mut self) -> Result<()> {

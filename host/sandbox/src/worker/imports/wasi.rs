@@ -72,9 +72,7 @@ pub fn add_to_linker(linker: &mut Linker<WorkerState>, component: &Component) ->
         else {
             continue;
         };
-        let interface = path
-            .split_once('@')
-            .map_or(path, |(interface, _)| interface);
+        let interface = path.split('@').next().unwrap_or(path);
         let mut instance = linker.instance(name)?;
         for (item, export) in items.exports(engine) {
             match export.ty {
@@ -112,20 +110,18 @@ fn define(to: &mut LinkerInstance<WorkerState>, interface: &str, name: &str) -> 
         }),
         ("sockets/tcp-create-socket", "create-tcp-socket")
         | ("sockets/udp-create-socket", "create-udp-socket")
-        | ("sockets/ip-name-lookup", "resolve-addresses") => constant(
-            to,
-            name,
-            Val::Result(Err(Some(Val::Enum("access-denied".into()).into()))),
-        ),
+        | ("sockets/ip-name-lookup", "resolve-addresses") => {
+            let denied = Val::Enum("access-denied".into());
+            constant(to, name, Val::Result(Err(Some(denied.into()))))
+        }
 
         ("io/streams", "output-stream.write" | "output-stream.blocking-write-and-flush") => {
             to.func_wrap(name, write)
         }
-        ("io/streams", "output-stream.check-write") => constant(
-            to,
-            name,
-            Val::Result(Ok(Some(Val::U64(MAX_LINE_BYTES as u64).into()))),
-        ),
+        ("io/streams", "output-stream.check-write") => {
+            let room = Val::U64(MAX_LINE_BYTES as u64);
+            constant(to, name, Val::Result(Ok(Some(room.into()))))
+        }
         ("io/streams", "output-stream.flush" | "output-stream.blocking-flush") => {
             constant(to, name, Val::Result(Ok(None)))
         }
@@ -250,7 +246,7 @@ impl WorkerState {
         })
     }
 
-    fn number(&mut self, question: Question) -> Result<u64> {
+    pub(super) fn number(&mut self, question: Question) -> Result<u64> {
         certain(ask!(self, question, Number))
     }
 
@@ -260,10 +256,8 @@ impl WorkerState {
             Some(state) => state,
             None => self.number(Question::Seed)?,
         };
-        let mut bits = *self
-            .wasi
-            .random
-            .insert(state.wrapping_add(0x9e37_79b9_7f4a_7c15));
+        let mut bits = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        self.wasi.random = Some(bits);
         bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
         Ok(bits ^ (bits >> 31))
