@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::path::Path;
-use std::sync::{Arc, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail};
 use probebox_diagnostic::{DiagnosticKind, not_found};
@@ -12,7 +12,7 @@ use crate::error::did_you_mean;
 use crate::image::Image;
 use crate::symbols::KERNEL;
 use crate::types::{Btf, Node, Peeled, Tag, Type, TypeName, integer_name};
-use crate::{Arch, Site, Target, try_once};
+use crate::{Arch, Site, Target, lock, try_once};
 
 const LIVE_BTF: &str = "/sys/kernel/btf";
 
@@ -54,17 +54,12 @@ impl<'t> TypeSource<'t> {
     }
 
     pub fn btf(&self) -> Result<Option<&'static Btf>> {
-        let loaded = || {
-            self.target
-                .btf
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-        };
-        if let Some(&btf) = loaded().get(&self.name) {
+        if let Some(&btf) = lock(&self.target.btf).get(&self.name) {
             return Ok(btf);
         }
         let btf = self.load_btf()?.map(|btf| &*Box::leak(Box::new(btf)));
-        Ok(*loaded().entry(self.name.clone()).or_insert(btf))
+        let mut loaded = lock(&self.target.btf);
+        Ok(*loaded.entry(self.name.clone()).or_insert(btf))
     }
 
     fn load_btf(&self) -> Result<Option<Btf>> {
@@ -117,11 +112,8 @@ impl<'t> TypeSource<'t> {
         let Some(debug) = self.image()?.debug() else {
             return Ok(Vec::new());
         };
-        Ok(debug
-            .reading(|| debug.named(named(tag), name))?
-            .into_iter()
-            .map(Type::Dwarf)
-            .collect())
+        let found = debug.reading(|| debug.named(named(tag), name))?;
+        Ok(found.into_iter().map(Type::Dwarf).collect())
     }
 
     fn names(&self, tag: Tag) -> Result<Vec<&str>> {
@@ -138,13 +130,10 @@ impl<'t> TypeCatalog<'t> {
     pub fn named(target: &'t Target, module: &str) -> Self {
         let mut names = vec![module, KERNEL];
         names.dedup_by(|one, next| one == next || target.program.is_some());
-        let near = names
-            .into_iter()
-            .map(|name| TypeSource::new(target, name))
-            .collect();
+        let source = |name| TypeSource::new(target, name);
         Self {
             target,
-            near,
+            near: names.into_iter().map(source).collect(),
             others: OnceLock::new(),
             prefers_dwarf: false,
         }
@@ -182,11 +171,8 @@ impl<'t> TypeCatalog<'t> {
 
     fn definition(&self, tag: Tag, name: &str) -> Result<Option<Type<'_>>> {
         for source in &self.near {
-            if let Some(found) = self.only(
-                source.definitions(tag, name, self.prefers_dwarf)?,
-                tag,
-                name,
-            )? {
+            let found = source.definitions(tag, name, self.prefers_dwarf)?;
+            if let Some(found) = self.only(found, tag, name)? {
                 return Ok(Some(found));
             }
         }
@@ -205,32 +191,20 @@ impl<'t> TypeCatalog<'t> {
                 .collect()
         });
         // Trouble with an unrelated module is no reason to fail here.
-        self.only(
-            others
-                .iter()
-                .flat_map(|source| {
-                    source
-                        .definitions(tag, name, self.prefers_dwarf)
-                        .unwrap_or_default()
-                })
-                .collect(),
-            tag,
-            name,
-        )
+        let found = (others.iter()).flat_map(|it| it.definitions(tag, name, self.prefers_dwarf));
+        self.only(found.flatten().collect(), tag, name)
     }
 
     /// One of a name's definitions, if they agree. BTF repeats a type when only what it points to differs.
     fn only<'a>(&self, mut found: Vec<Type<'a>>, tag: Tag, name: &str) -> Result<Option<Type<'a>>> {
         if found.len() > 1 {
-            let mut layouts = found
-                .iter()
-                .map(|ty| self.layout(ty))
-                .collect::<Result<Vec<_>>>()?;
+            let layouts = found.iter().map(|ty| self.layout(ty));
+            let mut layouts = layouts.collect::<Result<Vec<_>>>()?;
             layouts.dedup();
             if layouts.len() > 1 {
+                let prefix = tag.prefix();
                 bail!(not_found(format!(
-                    "several different types are called `{}{name}`",
-                    tag.prefix()
+                    "several different types are called `{prefix}{name}`"
                 )));
             }
         }
@@ -238,10 +212,8 @@ impl<'t> TypeCatalog<'t> {
     }
 
     fn layout<'a>(&self, ty: &Type<'a>) -> Result<impl PartialEq + use<'a, 't>> {
-        let members = ty
-            .members()?
-            .into_iter()
-            .map(|member| (member.name, member.field.bit_offset));
+        let members = ty.members()?.into_iter();
+        let members = members.map(|member| (member.name, member.field.bit_offset));
         Ok((ty.size(self.word())?, members.collect::<Vec<_>>()))
     }
 
@@ -313,17 +285,12 @@ impl<'t> TypeCatalog<'t> {
                 }
             }
         }
-        match found {
-            Some(base) => Ok((0..wanted.pointers).fold(base, |ty, _| ty.pointer())),
-            None => bail!(
-                not_found(format!(
-                    "there is no type `{}{}`",
-                    wanted.tag.prefix(),
-                    wanted.name
-                ))
-                .helps(self.suggest(tags, &wanted.name)?)
-            ),
-        }
+        let Some(base) = found else {
+            let (prefix, name) = (wanted.tag.prefix(), &wanted.name);
+            let help = self.suggest(tags, name)?;
+            bail!(not_found(format!("there is no type `{prefix}{name}`")).helps(help));
+        };
+        Ok((0..wanted.pointers).fold(base, |ty, _| ty.pointer()))
     }
 
     fn suggest(&self, tags: &[Tag], name: &str) -> Result<Option<String>> {

@@ -174,13 +174,9 @@ impl Elf {
             self.contents.release(packed.data);
         }
         if self.is_module() {
+            let base = self.sections[index].range.start;
             for (offset, relocation) in section.relocations() {
-                self.relocate(
-                    data.to_mut(),
-                    self.sections[index].range.start,
-                    offset,
-                    &relocation,
-                )?;
+                self.relocate(data.to_mut(), base, offset, &relocation)?;
             }
         }
         Ok(match data {
@@ -248,12 +244,8 @@ impl Elf {
     /// The file's own bytes from an image address to the end of its section.
     pub fn bytes_at(&self, address: u64) -> Option<&'static [u8]> {
         let index = self.index_at(address)?;
-        let data = self
-            .object
-            .section_by_index(SectionIndex(index))
-            .ok()?
-            .data()
-            .ok()?;
+        let section = self.object.section_by_index(SectionIndex(index)).ok()?;
+        let data = section.data().ok()?;
         data.get((address - self.sections[index].range.start) as usize..)
             .filter(|rest| !rest.is_empty())
     }
@@ -280,19 +272,12 @@ impl Elf {
         let size = usize::from(self.arch.word_size());
         let mut pointers: Vec<u64> = bytes.chunks_exact(size).map(little_endian).collect();
         // A position-independent kernel fills its pointers in as it boots.
-        for (pointer, at) in pointers
-            .iter_mut()
-            .zip(range.step_by(size))
-            .filter(|(pointer, _)| **pointer == 0)
-        {
+        let slots = pointers.iter_mut().zip(range.step_by(size));
+        for (pointer, at) in slots.filter(|(pointer, _)| **pointer == 0) {
             let dynamic = try_once(&self.dynamic, || {
-                let rows = self
-                    .section(".rela.dyn")?
-                    .unwrap_or_default()
-                    .chunks_exact(24);
-                let mut rows: Vec<_> = rows
-                    .map(|row| (little_endian(&row[..8]), little_endian(&row[16..])))
-                    .collect();
+                let table = self.section(".rela.dyn")?.unwrap_or_default();
+                let row = |row: &[u8]| (little_endian(&row[..8]), little_endian(&row[16..]));
+                let mut rows: Vec<_> = table.chunks_exact(24).map(row).collect();
                 rows.sort();
                 Ok(rows)
             })?;
@@ -306,14 +291,8 @@ impl Elf {
     /// A value from a module's `.modinfo`.
     pub fn modinfo(&self, key: &str) -> Option<&'static str> {
         let entries = self.section(".modinfo").ok()??.split(|byte| *byte == 0);
-        entries
-            .filter_map(|entry| {
-                str::from_utf8(entry)
-                    .ok()?
-                    .strip_prefix(key)?
-                    .strip_prefix('=')
-            })
-            .next()
+        let mut texts = entries.filter_map(|entry| str::from_utf8(entry).ok());
+        texts.find_map(|text| text.strip_prefix(key)?.strip_prefix('='))
     }
 }
 

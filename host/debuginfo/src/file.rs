@@ -54,40 +54,30 @@ impl TrustedOwners {
 impl FileBytes {
     /// Reads a regular file, unpacking it if its name ends in `.xz`, `.zst` or `.gz`.
     pub fn read(path: &Path, owners: TrustedOwners) -> Result<Self> {
-        let (mut file, metadata) = open_regular(path)?;
+        let (file, metadata) = open_regular(path)?;
         owners.check(&metadata)?;
-        let stamp = stamp(&metadata);
-        let copied = |bytes: Vec<u8>| Self {
-            bytes: bytes.leak(),
-            map: None,
-            stamp,
-        };
         let size = metadata.len();
         let buffered = std::io::BufReader::new(&file);
-        match path.extension().and_then(|extension| extension.to_str()) {
-            Some("xz") => return Ok(copied(unpack_xz(buffered, size)?)),
-            Some("gz") => {
-                return Ok(copied(unpack(
-                    flate2::read::GzDecoder::new(buffered),
-                    size,
-                )?));
+        let bytes = match path.extension().and_then(|extension| extension.to_str()) {
+            Some("xz") => unpack_xz(buffered, size)?,
+            Some("gz") => unpack(flate2::read::GzDecoder::new(buffered), size)?,
+            Some("zst") => unpack(ruzstd::decoding::StreamingDecoder::new(buffered)?, size)?,
+            _ if metadata.writable_only_by_root_or(own_uid()) => return Self::map(&file),
+            _ => {
+                ensure!(
+                    size <= MAX_COPY,
+                    "another user can write it, and it is too large to copy"
+                );
+                let mut bytes = Vec::with_capacity(size as usize);
+                file.take(size).read_to_end(&mut bytes)?;
+                bytes
             }
-            Some("zst") => {
-                let decoder = ruzstd::decoding::StreamingDecoder::new(buffered)?;
-                return Ok(copied(unpack(decoder, size)?));
-            }
-            _ => {}
-        }
-        if !metadata.writable_only_by_root_or(own_uid()) {
-            ensure!(
-                size <= MAX_COPY,
-                "another user can write it, and it is too large to copy"
-            );
-            let mut bytes = Vec::with_capacity(size as usize);
-            file.by_ref().take(size).read_to_end(&mut bytes)?;
-            return Ok(copied(bytes));
-        }
-        Self::map(&file)
+        };
+        Ok(Self {
+            bytes: bytes.leak(),
+            map: None,
+            stamp: stamp(&metadata),
+        })
     }
 
     /// For a file that only root and this user can write, or a process that exists to read it.

@@ -102,27 +102,17 @@ impl Kallsyms {
         traceable: &[&str],
     ) -> (Vec<Section>, Symbols) {
         let mut symbols = Symbols::default();
-        for (at, line) in self
-            .lines
-            .iter()
-            .filter(|line| line.module == module)
-            .enumerate()
-        {
+        // Calls pass there whether or not the function has a local entry.
+        let has_local_entry = arch == Arch::Ppc64le && !self.hidden;
+        let lines = self.lines.iter().filter(|line| line.module == module);
+        for (position, line) in (1..).zip(lines) {
+            let stand_in = position * HIDDEN_STEP;
             let symbol = Symbol {
                 name: line.name,
-                address: if self.hidden {
-                    (at as u64 + 1) * HIDDEN_STEP
-                } else {
-                    line.address
-                },
+                address: if self.hidden { stand_in } else { line.address },
                 size: 0,
                 section: SectionId(0),
-                // Calls pass there whether or not the function has a local entry.
-                entry_offset: if arch == Arch::Ppc64le && !self.hidden {
-                    8
-                } else {
-                    0
-                },
+                entry_offset: if has_local_entry { 8 } else { 0 },
                 global: line.letter.is_ascii_uppercase(),
                 typed: true,
                 thumb: false,
@@ -157,14 +147,10 @@ impl Kallsyms {
         }
         starts.insert(0, ("", 0));
         starts.sort_by_key(|(_, address)| *address);
-        let ends = starts
-            .iter()
-            .skip(1)
-            .map(|(_, address)| *address)
-            .chain([u64::MAX]);
+        let ends = starts[1..].iter().map(|(_, address)| *address);
         let sections: Vec<_> = starts
             .iter()
-            .zip(ends)
+            .zip(ends.chain([u64::MAX]))
             .map(|(&(name, start), end)| Section {
                 name,
                 range: start..end,
@@ -192,25 +178,12 @@ impl Kallsyms {
 /// Finds, without addresses, the aliases that users meet: the wrappers of a system call that has no
 /// arguments are one function, so they are listed side by side, and ftrace knows only one of them.
 fn join_system_calls(functions: &mut [Symbol], traceable: &[&str]) {
-    let call = |name: &'static str| {
-        name.strip_prefix("__")?
-            .split_once("_sys_")
-            .map(|(_, call)| call)
-    };
-    let traceable: HashSet<_> = traceable
-        .iter()
-        .filter(|name| name.contains("_sys_"))
-        .collect();
-    for run in functions
-        .chunk_by_mut(|one, next| call(one.name).is_some() && call(one.name) == call(next.name))
-    {
-        if run.len() > 1
-            && run
-                .iter()
-                .filter(|symbol| traceable.contains(&symbol.name))
-                .count()
-                == 1
-        {
+    let call = |symbol: &Symbol| Some(symbol.name.strip_prefix("__")?.split_once("_sys_")?.1);
+    let calls = traceable.iter().filter(|name| name.contains("_sys_"));
+    let traceable: HashSet<_> = calls.collect();
+    let is_traceable = |symbol: &&Symbol| traceable.contains(&symbol.name);
+    for run in functions.chunk_by_mut(|one, next| call(one).is_some() && call(one) == call(next)) {
+        if run.len() > 1 && run.iter().filter(is_traceable).count() == 1 {
             let address = run[0].address;
             run.iter_mut().for_each(|symbol| symbol.address = address);
         }

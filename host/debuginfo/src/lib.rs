@@ -7,7 +7,7 @@
 //!
 //! 1. Plain data and syntax: `address`, `arch`, `options`, `error`, `name_index`, `demangle`, `x86`, `place`, `placement`.
 //! 2. Files and the running kernel: `file`, `elf`, `symbols`, `kallsyms`, `live`, `locate`.
-//! 3. DebugInfo formats: `dwarf`, and `types` from DWARF or BTF.
+//! 3. Debug formats: `dwarf`, and `types` from DWARF or BTF.
 //! 4. One kernel, module or program: `image`, a `site` in it, and for a `program` where a uprobe goes.
 //! 5. All of them together: `target`, the `catalog` of its types, and where a `kprobe` goes.
 //! 6. The questions, which are methods of [`Target`]: `values` at a site, and `find` for sites.
@@ -41,6 +41,10 @@ mod target;
 mod types;
 mod values;
 mod x86;
+
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use anyhow::Result;
 
 pub use arch::Arch;
 pub use dwarf::SourceLine;
@@ -82,15 +86,17 @@ serde_as_text!(ValueSpec);
 
 /// Fills a cell on first use. It never blocks: a thread that waited here could be the one that
 /// rayon has given the filling work to.
-fn try_once<T>(
-    cell: &std::sync::OnceLock<T>,
-    fill: impl FnOnce() -> anyhow::Result<T>,
-) -> anyhow::Result<&T> {
+fn try_once<T>(cell: &OnceLock<T>, fill: impl FnOnce() -> Result<T>) -> Result<&T> {
     if let Some(value) = cell.get() {
         return Ok(value);
     }
     let value = fill()?;
     Ok(cell.get_or_init(|| value))
+}
+
+/// Locks a table that a panic elsewhere leaves fit for use.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Property tests try the same cases every time.

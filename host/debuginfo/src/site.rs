@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::dwarf::{DebugInfo, Die, DieId};
 use crate::image::Image;
 use crate::symbols::Symbol;
-use crate::{Placement, SiteKind, Skip};
+use crate::{Placement, SiteKind, Skip, SkipReason};
 
 /// One point in the code that a place stands for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,6 +48,12 @@ impl Site {
     /// Whether it takes a uprobe.
     pub fn is_in_program(&self) -> bool {
         self.module.starts_with('/')
+    }
+
+    /// The skip that stands for a function of which an image has no known code.
+    pub(crate) fn no_instance(function: &str, image: &Image, why: &str) -> Self {
+        let skip = Err(Skip::new(SkipReason::NoInstance, why));
+        Self::without_code(function.into(), image.name.clone(), SiteKind::Entry, skip)
     }
 
     pub(crate) fn without_code(

@@ -184,23 +184,16 @@ pub(crate) struct Symbols {
 impl Symbols {
     pub fn from_elf(file: &Elf) -> Result<Self> {
         let mut symbols = Self::default();
-        symbols
-            .read(file)
-            .with_context(|| format!("cannot use the symbols of {}", file.path.display()))?;
+        let mut read = || {
+            symbols.add(file, &file.object, false)?;
+            mini_debug_info(file)?.map_or(Ok(()), |inner| symbols.add(file, &inner, true))
+        };
+        read().with_context(|| format!("cannot use the symbols of {}", file.path.display()))?;
         symbols.sort();
         Ok(symbols)
     }
 
-    fn read(&mut self, file: &Elf) -> Result<()> {
-        self.add(file, &file.object)?;
-        if let Some(inner) = mini_debug_info(file)? {
-            self.add(file, &inner)?;
-        }
-        Ok(())
-    }
-
-    fn add(&mut self, file: &Elf, owner: &object::File<'static>) -> Result<()> {
-        let nested = !std::ptr::eq(owner, &file.object);
+    fn add(&mut self, file: &Elf, owner: &object::File<'static>, nested: bool) -> Result<()> {
         match owner {
             object::File::Elf32(owner) => self.add_table(file, owner, nested),
             object::File::Elf64(owner) => self.add_table(file, owner, nested),
@@ -225,12 +218,7 @@ impl Symbols {
         let names = owner.section_by_index(table.string_section());
         let names = names.and_then(|names| names.data()).map_err(damaged)?;
         // The owner may be a nested file, whose sections have other numbers.
-        let by_name: HashMap<_, _> = file
-            .sections
-            .iter()
-            .enumerate()
-            .map(|(at, section)| (section.name, at))
-            .collect();
+        let by_name: HashMap<_, _> = file.sections.iter().map(|it| it.name).zip(0..).collect();
         // Room that is never touched costs nothing, and growing a list copies it.
         self.functions.reserve(table.len());
         self.data.reserve(table.len());
@@ -320,10 +308,7 @@ impl Symbols {
     }
 
     pub fn label(&self, name: &str) -> Option<u64> {
-        self.labels
-            .iter()
-            .find(|symbol| symbol.name == name)
-            .map(|symbol| symbol.address)
+        Some(self.labels.iter().find(|it| it.name == name)?.address)
     }
 
     /// What lies between two labels.

@@ -7,7 +7,9 @@
 use std::ops::Range;
 
 use anyhow::{Result, bail};
-use gimli::{DwAt, DwForm, DwTag, Encoding, Reader as _, constants as dw};
+use gimli::{
+    AttributeSpecification, DwAt, DwForm, DwTag, Reader as _, UnitHeader, constants as dw,
+};
 
 use super::{DwarfReader, Named};
 use crate::elf::little_endian;
@@ -107,7 +109,11 @@ pub(super) struct AbbrevPlans {
 }
 
 impl AbbrevPlans {
-    pub fn compile(&mut self, mut input: DwarfReader, encoding: Encoding) -> Result<()> {
+    pub fn compile(
+        &mut self,
+        mut input: DwarfReader,
+        unit: &UnitHeader<DwarfReader>,
+    ) -> Result<()> {
         self.by_code.clear();
         self.steps.clear();
         let mut specs = Vec::new();
@@ -122,27 +128,26 @@ impl AbbrevPlans {
             specs.clear();
             loop {
                 let (name, form) = (DwAt(short(&mut input)?), DwForm(short(&mut input)?));
-                match form {
+                let constant = match form {
                     dw::DW_FORM_null => break,
-                    dw::DW_FORM_implicit_const => {
-                        specs.push((name, form, input.read_sleb128()? as u64))
-                    }
-                    _ => specs.push((name, form, 0)),
-                }
+                    dw::DW_FORM_implicit_const => Some(input.read_sleb128()?),
+                    _ => None,
+                };
+                specs.push(AttributeSpecification::new(name, form, constant));
             }
-            let role = role(tag, |wanted| specs.iter().any(|(name, ..)| *name == wanted));
+            let role = role(tag, |wanted| specs.iter().any(|it| it.name() == wanted));
             let first = self.steps.len();
             let (mut skip, mut attributes_read) = (0, 0);
-            for &(name, form, constant) in &specs {
-                let (attribute, size) = (attribute(role, name), fixed_size(form, encoding));
+            for spec in &specs {
+                let (attribute, size) = (attribute(role, spec.name()), spec.size(unit));
                 match size {
-                    Some(size) if attribute == Attribute::Unwanted => skip += usize::from(size),
+                    Some(size) if attribute == Attribute::Unwanted => skip += size,
                     _ => {
                         self.steps.push(PlanStep {
                             skip: std::mem::take(&mut skip),
-                            form,
-                            size,
-                            constant,
+                            form: spec.form(),
+                            size: size.map(|size| size as u8),
+                            constant: spec.implicit_const_value().unwrap_or(0) as u64,
                             attribute,
                         });
                         attributes_read |= 1 << attribute as u16;
@@ -250,36 +255,6 @@ fn attribute(role: DieRole, name: DwAt) -> Attribute {
         (DieRole::Unit, dw::DW_AT_rnglists_base) => Attribute::RangeBase,
         _ => Attribute::Unwanted,
     }
-}
-
-fn fixed_size(form: DwForm, encoding: Encoding) -> Option<u8> {
-    Some(match form {
-        dw::DW_FORM_flag_present | dw::DW_FORM_implicit_const => 0,
-        dw::DW_FORM_data1
-        | dw::DW_FORM_flag
-        | dw::DW_FORM_ref1
-        | dw::DW_FORM_strx1
-        | dw::DW_FORM_addrx1 => 1,
-        dw::DW_FORM_data2 | dw::DW_FORM_ref2 | dw::DW_FORM_strx2 | dw::DW_FORM_addrx2 => 2,
-        dw::DW_FORM_strx3 | dw::DW_FORM_addrx3 => 3,
-        dw::DW_FORM_data4
-        | dw::DW_FORM_ref4
-        | dw::DW_FORM_ref_sup4
-        | dw::DW_FORM_strx4
-        | dw::DW_FORM_addrx4 => 4,
-        dw::DW_FORM_data8 | dw::DW_FORM_ref8 | dw::DW_FORM_ref_sup8 | dw::DW_FORM_ref_sig8 => 8,
-        dw::DW_FORM_data16 => 16,
-        dw::DW_FORM_addr => encoding.address_size,
-        dw::DW_FORM_ref_addr if encoding.version == 2 => encoding.address_size,
-        dw::DW_FORM_ref_addr
-        | dw::DW_FORM_sec_offset
-        | dw::DW_FORM_strp
-        | dw::DW_FORM_line_strp
-        | dw::DW_FORM_strp_sup
-        | dw::DW_FORM_GNU_ref_alt
-        | dw::DW_FORM_GNU_strp_alt => encoding.format.word_size(),
-        _ => return None,
-    })
 }
 
 fn read_variable(input: &mut DwarfReader, form: DwForm) -> gimli::Result<u64> {

@@ -67,13 +67,9 @@ impl<'a> Die<'a> {
 
     /// The entry that an attribute of this very entry refers to, in whichever unit or file.
     pub fn reference(self, name: DwAt) -> Result<Option<Self>> {
-        match self
-            .attr(name)?
-            .and_then(|value| self.debug.referent(self.unit, value))
-        {
-            Some(id) => self.debug.die(id).map(Some),
-            None => Ok(None),
-        }
+        let value = self.attr(name)?;
+        let id = value.and_then(|value| self.debug.referent(self.unit, value));
+        id.map(|id| self.debug.die(id)).transpose()
     }
 
     /// The abstract entry or the declaration that this one completes.

@@ -42,11 +42,8 @@ impl DebugInfo {
             return Ok(None);
         };
         let definition = self.die(id)?;
-        Ok(definition
-            .instances()?
-            .iter()
-            .all(|instance| instance.inlined)
-            .then_some(definition))
+        let has_body = definition.instances()?.iter().any(|it| !it.inlined);
+        Ok((!has_body).then_some(definition))
     }
 }
 
@@ -102,11 +99,7 @@ impl<'a> Die<'a> {
     fn instance(self) -> Result<Option<FunctionInstance<'a>>> {
         let ranges = self.ranges()?;
         let address = |value| self.unit().attr_address(value);
-        let low = self
-            .attr(dw::DW_AT_low_pc)?
-            .map(address)
-            .transpose()?
-            .flatten();
+        let low = self.attr(dw::DW_AT_low_pc)?.map_or(Ok(None), address)?;
         let start = low.or(ranges.first().map(|range| range.start));
         let entry = match self.attr(dw::DW_AT_entry_pc)? {
             Some(value) => address(value)?.or_else(|| start?.checked_add(value.udata_value()?)),
@@ -126,11 +119,8 @@ impl<'a> Die<'a> {
         let mut path = vec![self];
         let mut die = self;
         while die.id() != target {
-            match die
-                .children()?
-                .into_iter()
-                .rfind(|child| child.id() <= target)
-            {
+            let children = die.children()?;
+            match children.into_iter().rfind(|child| child.id() <= target) {
                 Some(child) if path.len() < MAX_DEPTH => die = child,
                 _ => bail!("entry {:#x} is not within its function", target.0),
             }
@@ -219,12 +209,9 @@ impl<'a> FunctionInstance<'a> {
         {
             return Ok(false);
         }
-        let caller = self
-            .die
-            .number(dw::DW_AT_call_file)?
-            .map(|index| self.die.file(index))
-            .transpose()?;
-        if caller.flatten() != definition.source()?.map(|source| source.file) {
+        if self.die.file_named_by(dw::DW_AT_call_file)?
+            != definition.source()?.map(|source| source.file)
+        {
             return Ok(false);
         }
         for scope in body.path_to(self.die.id())?.into_iter().rev().skip(1) {

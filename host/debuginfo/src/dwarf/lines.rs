@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use gimli::{Section as _, constants as dw};
@@ -64,10 +65,13 @@ impl<'a> Die<'a> {
             .filter(|_| file.directory_index() != 0);
         let folder = folder.map(|folder| unit.attr_string(folder)).transpose()?;
         let name = unit.attr_string(file.path_name())?.to_string_lossy();
-        Ok(Some(self.tidy(
-            &folder.map_or("".into(), |folder| folder.to_string_lossy()),
-            &name,
-        )))
+        let folder = folder.map_or("".into(), |folder| folder.to_string_lossy());
+        Ok(Some(self.tidy(&folder, &name)))
+    }
+
+    /// The file whose index is in an attribute of this very entry.
+    pub(super) fn file_named_by(self, name: gimli::DwAt) -> Result<Option<String>> {
+        self.number(name)?.map_or(Ok(None), |at| self.file(at))
     }
 
     /// The file that was compiled to make the unit.
@@ -76,24 +80,19 @@ impl<'a> Die<'a> {
     }
 
     /// The folder that the compiler ran in. dwz's shared units have none, so the first unit's stands in.
-    pub fn build_folder(self) -> std::path::PathBuf {
+    pub fn build_folder(self) -> PathBuf {
         let of_first_unit = || {
             let mut units = self.debug.index().ok()?.0.units.iter();
             units.find_map(|unit| self.debug.die(unit.start).ok()?.unit().comp_dir)
         };
-        let folder = self
-            .unit()
-            .comp_dir
-            .or_else(|| *self.debug.build_folder.get_or_init(of_first_unit));
-        folder
-            .map(|folder| folder.to_string_lossy().into_owned())
-            .unwrap_or_default()
-            .into()
+        let own = self.unit().comp_dir;
+        let folder = own.or_else(|| *self.debug.build_folder.get_or_init(of_first_unit));
+        folder.map_or_else(PathBuf::new, |it| it.to_string_lossy().into_owned().into())
     }
 
     fn tidy(self, folder: &str, name: &str) -> String {
-        let path = std::path::Path::new(folder).join(name);
-        let mut tidy = std::path::PathBuf::new();
+        let path = Path::new(folder).join(name);
+        let mut tidy = PathBuf::new();
         for part in path.strip_prefix(self.build_folder()).unwrap_or(&path) {
             if part == ".." && tidy.file_name().is_some() {
                 tidy.pop();
@@ -115,11 +114,8 @@ impl<'a> Die<'a> {
             return Ok(None);
         };
         let line = at_line.number(dw::DW_AT_decl_line)?.unwrap_or(0) as u32;
-        let file = in_file
-            .number(dw::DW_AT_decl_file)?
-            .map(|index| in_file.file(index))
-            .transpose()?;
-        Ok(file.flatten().map(|file| SourceLine { file, line }))
+        let file = in_file.file_named_by(dw::DW_AT_decl_file)?;
+        Ok(file.map(|file| SourceLine { file, line }))
     }
 
     /// The unit's line table as it is listed, without the code that the linker dropped and left at 0.
@@ -210,10 +206,8 @@ impl<'a> Die<'a> {
         let Some(SourceLine { file, line }) = self.source()? else {
             return Ok(None);
         };
-        let later = self
-            .declared()?
-            .iter()
-            .filter(|other| other.line > line && !other.is_local && other.file == file);
+        let all = self.declared()?.iter();
+        let later = all.filter(|other| other.line > line && !other.is_local && other.file == file);
         let limit = later.map(|other| other.line).min().unwrap_or(u32::MAX);
         Ok(Some(Extent {
             file,
@@ -265,7 +259,7 @@ impl FunctionInstance<'_> {
 
 impl DebugInfo {
     /// The folders that the compiler ran in.
-    pub fn build_folders(&self) -> Result<Vec<std::path::PathBuf>> {
+    pub fn build_folders(&self) -> Result<Vec<PathBuf>> {
         let mut found = std::collections::BTreeSet::new();
         for unit in self.index()?.0.units {
             found.insert(self.die(unit.start)?.build_folder());
@@ -276,11 +270,8 @@ impl DebugInfo {
     /// The functions that are written in the matching files; with a line, those that it may be part of.
     pub fn definitions_in(&self, pattern: &str, line: Option<u32>) -> Result<Vec<DieId>> {
         let glob = Glob::new(pattern)?;
-        let name = pattern
-            .rsplit('/')
-            .next()
-            .filter(|name| Glob::new(name).is_ok_and(|name| name.exact().is_some()));
-        let units = self.units_that_may_use(name)?;
+        let is_literal = |name: &&str| Glob::new(name).is_ok_and(|name| name.exact().is_some());
+        let units = self.units_that_may_use(pattern.rsplit('/').next().filter(is_literal))?;
         let declared = units
             .par_iter()
             .map(|unit| self.die(*unit)?.declared())
@@ -290,19 +281,12 @@ impl DebugInfo {
         for function in declared.into_iter().flatten() {
             by_file.entry(&function.file).or_default().push(function);
         }
+        by_file.retain(|file, _| glob.matches_path(file));
         let mut found = Vec::new();
-        for (_, functions) in by_file
-            .into_iter()
-            .filter(|(file, _)| glob.matches_path(file))
-        {
-            let nearest = line.map(|line| {
-                functions
-                    .iter()
-                    .filter(|function| !function.is_local)
-                    .map(|function| function.line)
-                    .filter(|first| *first <= line)
-                    .max()
-            });
+        for functions in by_file.into_values() {
+            let outer = functions.iter().filter(|function| !function.is_local);
+            let firsts = outer.map(|function| function.line);
+            let nearest = line.map(|line| firsts.filter(|first| *first <= line).max());
             let wanted = functions.iter().filter(|function| {
                 nearest.is_none_or(|nearest| (nearest..=line).contains(&Some(function.line)))
             });
@@ -319,13 +303,8 @@ impl DebugInfo {
             let needles = name.map(|name| needles(part, name));
             let end = parts.get(at + 1).map_or(u32::MAX, |next| next.base);
             let tables = part.dwarf.debug_line.reader().slice();
-            for unit in self
-                .index()?
-                .0
-                .units
-                .iter()
-                .filter(|unit| (part.base..end).contains(&unit.start.0))
-            {
+            let units = self.index()?.0.units.iter();
+            for unit in units.filter(|unit| (part.base..end).contains(&unit.start.0)) {
                 let Some(header) = tables.get(unit.lines as usize..).and_then(table_header) else {
                     continue;
                 };

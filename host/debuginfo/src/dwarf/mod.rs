@@ -96,30 +96,23 @@ impl Sections {
     fn load(file: &Arc<Elf>, locator: &Locator) -> Result<Self> {
         let load = |file: &Elf| {
             gimli::Dwarf::load(|id| {
-                anyhow::Ok(DwarfReader::new(
-                    file.section(id.name())?.unwrap_or_default(),
-                    gimli::LittleEndian,
-                ))
+                let bytes = file.section(id.name())?.unwrap_or_default();
+                anyhow::Ok(DwarfReader::new(bytes, gimli::LittleEndian))
             })
         };
-        let mut main = load(file)?;
-        let mut files = Vec::new();
+        let part = |file, dwarf| DwarfFile {
+            file,
+            dwarf,
+            base: 0,
+            strings: 0,
+        };
+        let (mut main, mut parts) = (load(file)?, Vec::new());
         if let Some(shared) = locator.shared_file(file)? {
             let dwarf = Arc::new(load(&shared)?);
             main.sup = Some(dwarf.clone());
-            files.push((Arc::new(shared), dwarf));
+            parts.push(part(Arc::new(shared), dwarf));
         }
-        files.insert(0, (file.clone(), Arc::new(main)));
-
-        let mut parts: Vec<_> = files
-            .into_iter()
-            .map(|(file, dwarf)| DwarfFile {
-                file,
-                dwarf,
-                base: 0,
-                strings: 0,
-            })
-            .collect();
+        parts.insert(0, part(file.clone(), Arc::new(main)));
         let mut next = 0;
         for part in &mut parts {
             part.base = next as u32;
@@ -185,17 +178,14 @@ impl DebugInfo {
 
     /// Runs `read`, and names this file in any error other than `NotFound` and `Invalid`.
     pub fn reading<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
-        read().map_err(|error| match error {
-            _ if DiagnosticKind::NotFound.is(&error)
-                || DiagnosticKind::Invalid.is(&error)
-                || error.is::<InFile>() =>
-            {
-                error
+        read().map_err(|error| {
+            let in_file = InFile(self.file.path.clone());
+            match DiagnosticKind::of(&error) {
+                DiagnosticKind::NotFound | DiagnosticKind::Invalid => error,
+                _ if error.is::<InFile>() => error,
+                _ if error.is::<gimli::Error>() => damaged(format!("{error:#}")).context(in_file),
+                _ => error.context(in_file),
             }
-            _ if error.is::<gimli::Error>() => {
-                damaged(format!("{error:#}")).context(InFile(self.file.path.clone()))
-            }
-            _ => error.context(InFile(self.file.path.clone())),
         })
     }
 
@@ -219,10 +209,8 @@ impl DebugInfo {
 
     fn index(&self) -> Result<&(DwarfIndex, Vec<OnceLock<Box<Unit>>>)> {
         try_once(&self.index, || {
-            let slot = self
-                .cache
-                .as_ref()
-                .and_then(|folder| cache::CacheFile::new(folder, &self.file));
+            let folder = self.cache.as_ref();
+            let slot = folder.and_then(|folder| cache::CacheFile::new(folder, &self.file));
             let index = match slot.as_ref().and_then(cache::CacheFile::load) {
                 Some(index) => index,
                 None => {
@@ -239,22 +227,15 @@ impl DebugInfo {
 
     pub fn die(&self, id: DieId) -> Result<Die<'_>> {
         let (index, units) = self.index()?;
-        let at = index
-            .units
-            .partition_point(|unit| unit.start <= id)
-            .checked_sub(1)
-            .context("an entry is in no unit")?;
+        let after = index.units.partition_point(|unit| unit.start <= id);
+        let at = after.checked_sub(1).context("an entry is in no unit")?;
         let start = index.units[at].start.0;
         let unit = try_once(&units[at], || {
-            let part = self
-                .sections()?
-                .parts
-                .iter()
-                .rfind(|part| part.base <= start)
-                .context("a unit is in no file")?;
-            let header = part
-                .dwarf
-                .unit_header(gimli::DebugInfoOffset((start - part.base) as usize))?;
+            let mut parts = self.sections()?.parts.iter();
+            let part = parts.rfind(|part| part.base <= start);
+            let part = part.context("a unit is in no file")?;
+            let offset = gimli::DebugInfoOffset((start - part.base) as usize);
+            let header = part.dwarf.unit_header(offset)?;
             let (dwarf, inner) = (part.dwarf.clone(), part.dwarf.unit(header)?);
             Ok(Box::new(Unit {
                 id: DieId(start),
@@ -289,10 +270,8 @@ impl DebugInfo {
     ///
     /// A type that many units repeat is given once, so more than one means that the name is ambiguous.
     pub fn named(&self, kind: Named, name: &str) -> Result<Vec<Die<'_>>> {
-        self.ids(kind, name)?
-            .into_iter()
-            .map(|id| self.die(id))
-            .collect()
+        let ids = self.ids(kind, name)?;
+        ids.into_iter().map(|id| self.die(id)).collect()
     }
 
     fn ids(&self, kind: Named, name: &str) -> Result<Vec<DieId>> {

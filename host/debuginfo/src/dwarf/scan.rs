@@ -4,12 +4,13 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashSet;
-use gimli::{Reader as _, Section as _, UnitHeader, constants as dw};
+use gimli::{DebugStrOffsetsBase, Reader as _, Section as _, UnitHeader, constants as dw};
 use rayon::prelude::*;
 
 use super::abbreviations::{AbbrevPlans, Attribute, DieRole, RawAttribute, ScannedDie};
 use super::index::{CodeRange, IndexBuilder, InstanceRow, NameRow, StringId, UnitStart};
 use super::{DieId, DwarfFile, DwarfReader, Named, Sections};
+use crate::lock;
 
 /// Small enough to share the work evenly and to keep little mapped at a time.
 const BATCH_BYTES: usize = 4 << 20;
@@ -41,8 +42,7 @@ pub(super) fn scan(sections: &Sections) -> Result<IndexBuilder> {
             .try_for_each(|batch| -> Result<()> {
                 let worker = &workers
                     [rayon::current_thread_index().map_or(0, |index| index + 1) % workers.len()];
-                let mut worker = worker.lock().unwrap_or_else(PoisonError::into_inner);
-                let batch = batch?;
+                let (mut worker, batch) = (lock(worker), batch?);
                 for header in &batch {
                     worker
                         .unit(sections, part, header)
@@ -90,7 +90,7 @@ impl Scanner {
     ) -> Result<()> {
         let mut abbreviations = *part.dwarf.debug_abbrev.reader();
         abbreviations.skip(header.debug_abbrev_offset().0)?;
-        self.plans.compile(abbreviations, header.encoding())?;
+        self.plans.compile(abbreviations, header)?;
         let length = header.length_including_self();
         let mut input = header.range_from(header.root_offset()..)?;
         let mut unit = UnitScan {
@@ -102,13 +102,10 @@ impl Scanner {
             root: ScannedDie::new(),
         };
         let has_root = self.plans.read(&mut input, &mut unit.root)?;
-        let lines = unit
-            .root
-            .get(Attribute::LineTable)
-            .map_or(u32::MAX, |raw| raw.value as u32);
+        let lines = unit.root.get(Attribute::LineTable);
         self.tables.units.push(UnitStart {
             start: DieId(unit.start),
-            lines,
+            lines: lines.map_or(u32::MAX, |raw| raw.value as u32),
         });
         if !has_root || unit.root.role != DieRole::Unit {
             return Ok(());
@@ -147,10 +144,7 @@ impl Scanner {
             if descend && entry.role == DieRole::Function {
                 function = function.min(depth);
             } else if !descend {
-                if let Some(DieId(sibling)) = entry
-                    .get(Attribute::Sibling)
-                    .and_then(|raw| unit.reference(raw))
-                {
+                if let Some(DieId(sibling)) = unit.reference(entry.get(Attribute::Sibling)) {
                     let position = unit.start + (length - input.len()) as u32;
                     ensure!(
                         sibling >= position,
@@ -169,34 +163,23 @@ impl Scanner {
 
     /// Notes a function or an inlined copy. True if it may have code, and so inlined copies within.
     fn function(&mut self, unit: &UnitScan, entry: &ScannedDie, die: DieId) -> Result<bool> {
-        if let Some(origin) = entry
-            .get(Attribute::Origin)
-            .and_then(|raw| unit.reference(raw))
-        {
+        if let Some(origin) = unit.reference(entry.get(Attribute::Origin)) {
             self.tables.instances.push(InstanceRow { origin, die });
         } else if let Some(raw) = entry.get(Attribute::Name) {
-            self.tables
-                .names
-                .push(unit.name(unit.text(raw)?, Named::Function, die)?);
+            let name = unit.name(unit.text(raw)?, Named::Function, die)?;
+            self.tables.names.push(name);
         }
         let mut add = |start: u64, size: u64| {
-            self.tables.code.push(CodeRange {
-                start,
-                size: size as u32,
-                die,
-            })
+            let size = size as u32;
+            self.tables.code.push(CodeRange { start, size, die });
         };
         if let (Some(low), Some(high)) = (entry.get(Attribute::LowPc), entry.get(Attribute::HighPc))
         {
             let start = unit.address(low)?;
-            add(
-                start,
-                if high.form == dw::DW_FORM_addr {
-                    high.value.wrapping_sub(start)
-                } else {
-                    high.value
-                },
-            );
+            match high.form {
+                dw::DW_FORM_addr => add(start, high.value.wrapping_sub(start)),
+                _ => add(start, high.value),
+            }
         } else if let Some(raw) = entry.get(Attribute::Ranges) {
             let mut ranges = unit.ranges(raw)?;
             // A function has a few parts. The limit keeps shared lists from multiplying the work.
@@ -211,13 +194,9 @@ impl Scanner {
     }
 
     fn variable(&mut self, unit: &UnitScan, entry: &ScannedDie, die: DieId) -> Result<()> {
-        if let Some(raw) = entry.get(Attribute::Name) {
-            self.tables
-                .names
-                .push(unit.name(unit.text(raw)?, Named::Variable, die)?);
-        } else if let Some(origin) = entry
-            .get(Attribute::Origin)
-            .and_then(|raw| unit.reference(raw))
+        let mut name = entry.get(Attribute::Name);
+        if name.is_none()
+            && let Some(origin) = unit.reference(entry.get(Attribute::Origin))
         {
             // The name is on a declaration. In this unit it is quick to get; elsewhere it needs the index.
             let offset = gimli::UnitOffset(origin.0.wrapping_sub(unit.start) as usize);
@@ -228,11 +207,11 @@ impl Scanner {
             let mut declaration = ScannedDie::new();
             self.plans
                 .read(&mut unit.header.range_from(offset..)?, &mut declaration)?;
-            if let Some(raw) = declaration.get(Attribute::Name) {
-                self.tables
-                    .names
-                    .push(unit.name(unit.text(raw)?, Named::Variable, die)?);
-            }
+            name = declaration.get(Attribute::Name);
+        }
+        if let Some(raw) = name {
+            let name = unit.name(unit.text(raw)?, Named::Variable, die)?;
+            self.tables.names.push(name);
         }
         Ok(())
     }
@@ -276,7 +255,8 @@ struct UnitScan<'a> {
 }
 
 impl UnitScan<'_> {
-    fn reference(&self, raw: RawAttribute) -> Option<DieId> {
+    fn reference(&self, raw: Option<RawAttribute>) -> Option<DieId> {
+        let raw = raw?;
         let base = match raw.form {
             dw::DW_FORM_ref_addr => self.part.base,
             dw::DW_FORM_GNU_ref_alt | dw::DW_FORM_ref_sup4 | dw::DW_FORM_ref_sup8 => {
@@ -295,23 +275,15 @@ impl UnitScan<'_> {
                 u64::from(self.start) + self.header.length_including_self() as u64 - raw.value
             }
             dw::DW_FORM_GNU_strp_alt | dw::DW_FORM_strp_sup => {
-                u64::from(
-                    self.sections
-                        .parts
-                        .get(1)
-                        .context("a name is in a shared file that is not named")?
-                        .strings,
-                ) + raw.value
+                let shared = self.sections.parts.get(1);
+                let shared = shared.context("a name is in a shared file that is not named")?;
+                u64::from(shared.strings) + raw.value
             }
             _ => {
-                let base =
-                    gimli::DebugStrOffsetsBase(self.root.number(Attribute::StringBase) as usize);
+                let base = DebugStrOffsetsBase(self.root.number(Attribute::StringBase) as usize);
                 let index = gimli::DebugStrOffsetsIndex(raw.value as u32 as usize);
-                let offset = self.part.dwarf.debug_str_offsets.get_str_offset(
-                    self.header.format(),
-                    base,
-                    index,
-                )?;
+                let offsets = &self.part.dwarf.debug_str_offsets;
+                let offset = offsets.get_str_offset(self.header.format(), base, index)?;
                 u64::from(self.part.strings) + offset.0 as u64
             }
         };
@@ -331,11 +303,8 @@ impl UnitScan<'_> {
             return Ok(raw.value);
         }
         let index = gimli::DebugAddrIndex(raw.value as u32 as usize);
-        Ok(self.part.dwarf.debug_addr.get_address(
-            self.header.address_size(),
-            self.address_base(),
-            index,
-        )?)
+        let (table, size) = (&self.part.dwarf.debug_addr, self.header.address_size());
+        Ok(table.get_address(size, self.address_base(), index)?)
     }
 
     fn ranges(&self, raw: RawAttribute) -> Result<gimli::RngListIter<DwarfReader>> {
@@ -343,22 +312,12 @@ impl UnitScan<'_> {
         let mut offset = gimli::RangeListsOffset(raw.value as usize);
         if raw.form == dw::DW_FORM_rnglistx {
             let base = gimli::DebugRngListsBase(self.root.number(Attribute::RangeBase) as usize);
-            offset = dwarf.ranges.get_offset(
-                encoding,
-                base,
-                gimli::DebugRngListsIndex(raw.value as u32 as usize),
-            )?;
+            let index = gimli::DebugRngListsIndex(raw.value as u32 as usize);
+            offset = dwarf.ranges.get_offset(encoding, base, index)?;
         }
-        let low = self
-            .root
-            .get(Attribute::LowPc)
-            .map_or(Ok(0), |raw| self.address(raw))?;
-        Ok(dwarf.ranges.ranges(
-            offset,
-            encoding,
-            low,
-            &dwarf.debug_addr,
-            self.address_base(),
-        )?)
+        let low = self.root.get(Attribute::LowPc);
+        let low = low.map_or(Ok(0), |raw| self.address(raw))?;
+        let (addresses, base) = (&dwarf.debug_addr, self.address_base());
+        Ok((dwarf.ranges).ranges(offset, encoding, low, addresses, base)?)
     }
 }

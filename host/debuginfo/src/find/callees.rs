@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
-use super::filter::SiteFilter;
+use super::filter::{SiteFilter, need_debug};
 use crate::demangle::is_mangled;
 use crate::dwarf::{DebugInfo, Die};
 use crate::image::Image;
@@ -14,9 +14,9 @@ use crate::symbols::Symbol;
 use crate::{Found, Site, Target};
 
 /// What a call leads to.
-enum Callee {
+enum Callee<'a> {
     /// A function of the same image.
-    At(u64),
+    Own(&'a Symbol),
     /// A global function that is defined in another unit, perhaps of another image.
     Named(&'static str),
 }
@@ -32,29 +32,15 @@ impl Target {
         if depth == 0 {
             return Ok(());
         }
-        let mut images: Vec<_> = found
-            .sites
-            .iter()
-            .filter_map(|site| Some(site.code.as_ref()?.image.clone()))
-            .collect();
+        need_debug(&found.sites, "finding callees")?;
+        let codes = found.sites.iter().filter_map(|site| site.code.as_ref());
+        let mut images: Vec<_> = codes.map(|code| code.image.clone()).collect();
         images.dedup_by(|one, next| Arc::ptr_eq(one, next));
-        if let Some(image) = images
-            .first()
-            .filter(|_| !images.iter().any(|image| image.debug().is_some()))
-        {
-            image.need_debug("finding callees")?;
-        }
         images.extend(self.images()?);
         let mut globals = HashMap::default();
         for image in images.iter().rev() {
-            globals.extend(
-                image
-                    .symbols
-                    .functions
-                    .iter()
-                    .filter(|symbol| symbol.global)
-                    .map(|symbol| (symbol.shown(), (image, symbol))),
-            );
+            let exported = image.symbols.functions.iter().filter(|it| it.global);
+            globals.extend(exported.map(|symbol| (symbol.shown(), (image, symbol))));
         }
 
         let key = |site: &Site| (site.module.clone(), site.code.as_ref().map(|code| code.pc));
@@ -74,21 +60,17 @@ impl Target {
                     continue;
                 };
                 for callee in debug.reading(|| callees(debug, code))? {
-                    let callee: Option<(_, &Symbol)> = match callee {
-                        Callee::At(address) => code
-                            .image
-                            .symbols
-                            .containing(address)
-                            .map(|symbol| (&code.image, symbol)),
+                    let callee = match callee {
+                        Callee::Own(symbol) => Some((&code.image, symbol)),
                         Callee::Named(name) => globals.get(name).copied(),
                     };
-                    if let Some((image, symbol)) = callee.filter(|(image, symbol)| {
-                        seen.insert((image.name.clone(), Some(symbol.entry())))
-                    }) {
-                        found.sites.extend(
-                            Some(self.entry_site(image, symbol)?)
-                                .filter(|site| !filter.excludes(site)),
-                        );
+                    if let Some((image, symbol)) = callee
+                        && seen.insert((image.name.clone(), Some(symbol.entry())))
+                    {
+                        let site = self.entry_site(image, symbol)?;
+                        found
+                            .sites
+                            .extend((!filter.excludes(&site)).then_some(site));
                     }
                 }
             }
@@ -97,7 +79,7 @@ impl Target {
     }
 }
 
-fn callees(debug: &DebugInfo, code: &Code) -> Result<Vec<Callee>> {
+fn callees<'a>(debug: &DebugInfo, code: &'a Code) -> Result<Vec<Callee<'a>>> {
     let mut found = Vec::new();
     for callee in code.instance(debug)?.map_or(Ok(Vec::new()), Die::callees)? {
         // A call to a clone names the clone; any other names the definition, or a declaration.
@@ -105,41 +87,27 @@ fn callees(debug: &DebugInfo, code: &Code) -> Result<Vec<Callee>> {
             Some(range) => vec![range.start],
             None => bodies(&code.image, callee)?,
         };
-        let bodies: Vec<_> = bodies
-            .into_iter()
-            .filter(|address| code.image.symbols.containing(*address).is_some())
-            .collect();
+        let symbol = |address| code.image.symbols.containing(address);
+        let bodies: Vec<_> = bodies.into_iter().filter_map(symbol).collect();
         if bodies.is_empty() {
             // The compiler calls `memcpy` by the name `__builtin_memcpy`.
             let mangled = callee.linkage_name()?.filter(|name| is_mangled(name));
-            found.extend(
-                mangled
-                    .or(callee.name()?)
-                    .map(|name| Callee::Named(name.trim_start_matches("__builtin_"))),
-            );
+            let name = mangled.or(callee.name()?);
+            found.extend(name.map(|name| Callee::Named(name.trim_start_matches("__builtin_"))));
         }
-        found.extend(bodies.into_iter().map(Callee::At));
+        found.extend(bodies.into_iter().map(Callee::Own));
     }
     Ok(found)
 }
 
 /// The function's own body or, if it has none, its clones and tails.
 fn bodies(image: &Image, definition: Die) -> Result<Vec<u64>> {
-    let bodies: Vec<_> = definition
-        .instances()?
-        .iter()
-        .filter(|instance| !instance.inlined)
-        .map(|instance| instance.entry)
-        .collect();
-    let is_own = |address: &&u64| {
-        image
-            .symbols
-            .containing(**address)
-            .is_some_and(|symbol| symbol.suffix().is_empty())
+    let bodies = definition.instances()?.into_iter().filter(|it| !it.inlined);
+    let entries: Vec<_> = bodies.map(|body| body.entry).collect();
+    let is_own = |entry: &u64| {
+        let symbol = image.symbols.containing(*entry);
+        symbol.is_some_and(|symbol| symbol.suffix().is_empty())
     };
-    Ok(bodies
-        .iter()
-        .find(is_own)
-        .map(|own| vec![*own])
-        .unwrap_or(bodies))
+    let own = entries.iter().copied().find(is_own);
+    Ok(own.map_or(entries, |own| vec![own]))
 }

@@ -7,6 +7,7 @@ use probebox_diagnostic::invalid;
 use probebox_glob::Glob;
 use rayon::prelude::*;
 
+use super::filter::is_in;
 use super::statements::points;
 use super::{Names, Search, copies};
 use crate::demangle::{Parts, is_mangled};
@@ -15,7 +16,7 @@ use crate::image::{Image, Origin};
 use crate::program::thunks;
 use crate::site::Code;
 use crate::symbols::Symbol;
-use crate::{Site, SiteKind, Skip, SkipReason};
+use crate::{Site, SiteKind};
 
 /// How far past its symbol a function's DWARF may start.
 const MAX_PADDING: u64 = 16;
@@ -26,8 +27,9 @@ impl Search<'_> {
         let mut parts = Vec::new();
         for symbol in self.symbols(image) {
             match symbol.kind() {
-                _ if self.name.is(symbol) => sites.push(self.target.entry_site(image, symbol)?),
-                SiteKind::Entry | SiteKind::Clone => {
+                kind if self.name.is(symbol)
+                    || matches!(kind, SiteKind::Entry | SiteKind::Clone) =>
+                {
                     sites.push(self.target.entry_site(image, symbol)?)
                 }
                 SiteKind::Part => parts.push(symbol),
@@ -63,10 +65,7 @@ impl Search<'_> {
             let mut site = self.target.entry_site(image, part)?;
             let own_definition = |debug: &DebugInfo, code: &Code| {
                 let definition = code.body(debug)?.map(Die::definition).transpose()?;
-                let names = definition
-                    .map(|it| self.names_of(it))
-                    .transpose()?
-                    .flatten();
+                let names = definition.map_or(Ok(None), |it| self.names_of(it))?;
                 let is_own = names.is_some_and(|names| names.function == part.source_name());
                 Ok(definition.filter(|_| is_own).map(Die::id))
             };
@@ -167,11 +166,8 @@ impl Search<'_> {
         names.retain(|name| self.name.matches(name));
         names.sort_unstable();
         names.dedup();
-        Ok(names
-            .iter()
-            .map(|name| debug.definitions(name))
-            .collect::<Result<Vec<_>>>()?
-            .concat())
+        let found = names.iter().map(|name| debug.definitions(name));
+        Ok(found.collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// The entries that the DWARF of one definition knows: its inlined copies, and bodies under any symbol.
@@ -237,24 +233,11 @@ impl Search<'_> {
             };
             for id in debug.reading(|| self.definitions(debug))? {
                 let source = debug.reading(|| debug.die(id)?.source())?;
-                if file.as_ref().is_none_or(|file| {
-                    source
-                        .as_ref()
-                        .is_some_and(|source| file.matches_path(&source.file))
-                }) {
-                    let at = source
-                        .map(|source| format!(" at {}:{}", source.file, source.line))
-                        .unwrap_or_default();
-                    let skip = Skip::new(
-                        SkipReason::NoInstance,
-                        format!("it is defined{at}, but none of its code was kept"),
-                    );
-                    return Ok(Some(Site::without_code(
-                        name.to_owned(),
-                        image.name.clone(),
-                        SiteKind::Entry,
-                        Err(skip),
-                    )));
+                if file.as_ref().is_none_or(|file| is_in(&source, file)) {
+                    let at =
+                        source.map_or(String::new(), |it| format!(" at {}:{}", it.file, it.line));
+                    let why = format!("it is defined{at}, but none of its code was kept");
+                    return Ok(Some(Site::no_instance(name, image, &why)));
                 }
             }
         }
@@ -277,20 +260,13 @@ impl Search<'_> {
             return Ok(Vec::new());
         };
         if offset != 0 && matches!(image.origin, Origin::HiddenKallsyms) {
-            bail!(
-                invalid(format!(
-                    "`{place}` cannot be checked: kernel addresses are hidden"
-                ))
-                .help("install the kernel's debug package")
-            );
+            let what = format!("`{place}` cannot be checked: kernel addresses are hidden");
+            bail!(invalid(what).help("install the kernel's debug package"));
         }
         if offset >= longest && self.name.exact().is_some() {
-            bail!(
-                invalid(format!(
-                    "`{place}` is past the end of the function, which has {longest} bytes"
-                ))
-                .help("give a smaller offset")
-            );
+            let what =
+                format!("`{place}` is past the end of the function, which has {longest} bytes");
+            bail!(invalid(what).help("give a smaller offset"));
         }
         let site = |symbol: &Symbol| {
             let function = symbol.function();
@@ -299,10 +275,8 @@ impl Search<'_> {
                 .site(code, symbol, SiteKind::Offset, (&function, &[]), None)
         };
         let fits = |symbol: &&Symbol| {
-            symbol
-                .address
-                .checked_add(offset)
-                .is_some_and(|pc| symbol.range().contains(&pc))
+            let pc = symbol.address.checked_add(offset);
+            pc.is_some_and(|pc| symbol.range().contains(&pc))
         };
         symbols.into_iter().filter(fits).map(site).collect()
     }

@@ -1,7 +1,7 @@
 //! What a search could not see, and why it found nothing.
 
 use anyhow::Result;
-use probebox_diagnostic::not_found;
+use probebox_diagnostic::{Diagnostic, not_found};
 
 use super::Search;
 use crate::Site;
@@ -18,11 +18,8 @@ impl Search<'_> {
         let mut notes = Vec::new();
         let wants_copies = (self.query.inlines || self.name.exact().is_some())
             && matches!(self.place.point, Point::Entry | Point::Return);
-        for image in self
-            .images
-            .iter()
-            .filter(|image| sites.iter().any(|site| site.module == image.name))
-        {
+        let has_site = |image: &Image| sites.iter().any(|site| site.module == image.name);
+        for image in self.images.iter().filter(|image| has_site(image)) {
             let name = &image.name;
             notes.extend(image.refused.iter().cloned());
             if wants_copies && let Some(missing) = self.missing_debug_info(image, sites)? {
@@ -57,38 +54,24 @@ impl Search<'_> {
         Ok(None)
     }
 
-    pub(super) fn explain_nothing(&self, wants_lines: bool) -> Result<anyhow::Error> {
+    pub(super) fn explain_nothing(&self, wants_lines: bool) -> Result<Diagnostic> {
         if wants_lines && let Some(error) = self.explain_no_line()? {
             return Ok(error);
         }
         if let Some(program) = &self.target.program {
             return Ok(self.explain_no_function(&program.image));
         }
-        let pattern = self.place.function.as_deref().unwrap_or("*");
         let scope = match (&self.place.module, self.target.is_live()) {
             (Some(module), _) => module,
             (None, true) => "the kernel or its loaded modules",
             (None, false) => "the kernel",
         };
         let Some(name) = self.name.exact() else {
-            let file = self
-                .place
-                .file
-                .as_ref()
-                .map(|file| format!("@{file}"))
-                .unwrap_or_default();
-            return Ok(
-                not_found(format!("no function in {scope} matches `{pattern}{file}`"))
-                    .help(self.hint())
-                    .into(),
-            );
+            let what = format!("no function in {scope} matches `{}`", self.wanted());
+            return Ok(not_found(what).help(self.hint()));
         };
-        let mut names: Vec<_> = self
-            .images
-            .iter()
-            .flat_map(|image| &image.symbols.functions)
-            .map(Symbol::base)
-            .collect();
+        let symbols = self.images.iter().flat_map(|it| &it.symbols.functions);
+        let mut names: Vec<_> = symbols.map(Symbol::base).collect();
         for image in &self.images {
             if let Some(debug) = image.debug() {
                 names.extend(debug.reading(|| debug.names(Named::Function))?);
@@ -96,42 +79,35 @@ impl Search<'_> {
         }
         if let Some(file) = self.place.file.as_ref().filter(|_| names.contains(&name)) {
             return Ok(not_found(format!("no function `{name}` is in `{file}`"))
-                .help(format!("`probebox funcs {name}` lists its files"))
-                .into());
+                .help(format!("`probebox funcs {name}` lists its files")));
         }
-        if let Some(live) = self
-            .target
-            .live
-            .as_ref()
-            .filter(|_| self.place.module.is_none())
-        {
-            names.extend(
-                live.module_symbols()?
-                    .lines
-                    .iter()
-                    .filter(|line| line.is_function())
-                    .map(|line| line.name),
-            );
+        if let (Some(live), None) = (&self.target.live, &self.place.module) {
+            let lines = live.module_symbols()?.lines.iter();
+            names.extend(lines.filter(|it| it.is_function()).map(|it| it.name));
         }
         let refused = clauses(self.images.iter().flat_map(|image| &image.refused));
         // A system call's function has a prefix for the architecture.
         let call = ["__x64_", "__arm64_"].map(|prefix| format!("{prefix}{name}"));
         let call = call.iter().find(|call| names.contains(&call.as_str()));
         let help = call.map(|call| format!("did you mean `{call}`?"));
-        let help = help
-            .or_else(|| did_you_mean(name, names))
-            .unwrap_or_else(
-                || match self.images.iter().any(|image| image.debug().is_some()) {
-                    true => self.hint().into(),
-                    false => "if it is always inlined, it cannot be seen without the debug package"
-                        .to_owned(),
-                },
-            );
-        Ok(
-            not_found(format!("there is no function `{name}` in {scope}{refused}"))
-                .help(help)
-                .into(),
-        )
+        let otherwise = match self.has_debug() {
+            true => self.hint(),
+            false => "if it is always inlined, it cannot be seen without the debug package",
+        };
+        let help = help.or_else(|| did_you_mean(name, names));
+        let error = not_found(format!("there is no function `{name}` in {scope}{refused}"));
+        Ok(error.help(help.as_deref().unwrap_or(otherwise)))
+    }
+
+    pub(super) fn has_debug(&self) -> bool {
+        self.images.iter().any(|image| image.debug().is_some())
+    }
+
+    /// The place's `FUNC` or `FUNC@FILE`.
+    pub(super) fn wanted(&self) -> String {
+        let function = self.place.function.as_deref().unwrap_or("*");
+        let file = self.place.file.as_ref();
+        file.map_or(function.into(), |file| format!("{function}@{file}"))
     }
 
     fn hint(&self) -> &'static str {

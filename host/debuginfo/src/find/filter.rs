@@ -1,14 +1,15 @@
 //! Keeps the sites that a query's file, section, names and types select.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use probebox_diagnostic::invalid;
 use probebox_glob::Glob;
 use rayon::prelude::*;
 
 use super::Search;
+use crate::locate::canonical_name;
 use crate::place::Point;
 use crate::symbols::KERNEL;
-use crate::{Query, Site, SiteKind, Target};
+use crate::{Query, Site, SiteKind, SourceLine, Target};
 
 /// Queries come from recipes, so the work that one can ask for is bounded.
 const MAX_PATTERNS: usize = 1000;
@@ -25,10 +26,9 @@ pub(super) struct SiteFilter<'a> {
 impl<'a> SiteFilter<'a> {
     pub fn new(query: &'a Query) -> Result<Self> {
         if query.exclude.len().max(query.taking.len()) > MAX_PATTERNS {
-            return Err(invalid(format!(
+            bail!(invalid(format!(
                 "a query may have at most {MAX_PATTERNS} exclusions or types"
-            ))
-            .into());
+            )));
         }
         let regex = |text: &str| {
             let built = regex::bytes::RegexBuilder::new(text)
@@ -42,12 +42,9 @@ impl<'a> SiteFilter<'a> {
                 ))
             })
         };
+        let exclude = query.exclude.iter().map(|pattern| Glob::new(pattern));
         Ok(Self {
-            exclude: query
-                .exclude
-                .iter()
-                .map(|pattern| Glob::new(pattern))
-                .collect::<Result<_, _>>()?,
+            exclude: exclude.collect::<Result<_, _>>()?,
             section: query.section.as_deref().map(Glob::new).transpose()?,
             file: query.file.as_deref().map(Glob::new).transpose()?,
             regex: query.regex.as_deref().map(regex).transpose()?,
@@ -60,40 +57,24 @@ impl<'a> SiteFilter<'a> {
     }
 
     pub fn apply(&self, target: &Target, mut sites: Vec<Site>) -> Result<Vec<Site>> {
-        sites.retain(|site| {
-            !self.excludes(site)
-                && self
-                    .section
-                    .as_ref()
-                    .is_none_or(|section| section.matches(&site.section))
-                && self
-                    .regex
-                    .as_ref()
-                    .is_none_or(|regex| names(site).any(|name| regex.is_match(name.as_bytes())))
-        });
+        sites.retain(|site| !self.excludes(site));
+        if let Some(section) = &self.section {
+            sites.retain(|site| section.matches(&site.section));
+        }
+        if let Some(regex) = &self.regex {
+            sites.retain(|site| names(site).any(|name| regex.is_match(name.as_bytes())));
+        }
         if let Some(file) = &self.file {
             need_debug(&sites, "selecting by source file")?;
             let sources = target.sources(&sites.iter().collect::<Vec<_>>())?;
-            keep(
-                &mut sites,
-                sources.iter().map(|source| {
-                    source
-                        .as_ref()
-                        .is_some_and(|source| file.matches_path(&source.file))
-                }),
-            );
+            keep(&mut sites, sources.iter().map(|source| is_in(source, file)));
         }
         if !self.taking.is_empty() {
+            let takes = |site: &Site| target.takes(site, self.taking);
             // The first look-up loads the types, which the rest can then share.
-            sites
-                .first()
-                .map(|site| target.takes(site, self.taking))
-                .transpose()?;
-            let takes = sites
-                .par_iter()
-                .map(|site| target.takes(site, self.taking))
-                .collect::<Result<Vec<_>>>()?;
-            keep(&mut sites, takes);
+            sites.first().map(takes).transpose()?;
+            let verdicts = sites.par_iter().map(takes).collect::<Result<Vec<_>>>()?;
+            keep(&mut sites, verdicts);
         }
         Ok(sites)
     }
@@ -113,21 +94,22 @@ fn names(site: &Site) -> impl Iterator<Item = &str> {
         .chain(own)
 }
 
+pub(super) fn is_in(source: &Option<SourceLine>, file: &Glob) -> bool {
+    (source.as_ref()).is_some_and(|source| file.matches_path(&source.file))
+}
+
 fn keep(sites: &mut Vec<Site>, verdicts: impl IntoIterator<Item = bool>) {
     let mut verdicts = verdicts.into_iter();
     sites.retain(|_| verdicts.next() == Some(true));
 }
 
 /// Fails if none of the sites has debug info. Some may lack it, as an out-of-tree module's do.
-fn need_debug(sites: &[Site], what: &str) -> Result<()> {
-    let mut images = sites
-        .iter()
-        .filter_map(|site| Some(&site.code.as_ref()?.image));
-    if !images.clone().any(|image| image.debug().is_some()) {
-        images
-            .next()
-            .map(|image| image.need_debug(what))
-            .transpose()?;
+pub(super) fn need_debug(sites: &[Site], what: &str) -> Result<()> {
+    let mut codes = sites.iter().filter_map(|site| site.code.as_ref());
+    if codes.clone().all(|code| code.image.debug().is_none())
+        && let Some(code) = codes.next()
+    {
+        code.image.need_debug(what)?;
     }
     Ok(())
 }
@@ -135,20 +117,13 @@ fn need_debug(sites: &[Site], what: &str) -> Result<()> {
 impl Search<'_> {
     /// Applies the place's own `@FILE`, and the prefix of a module that is built into the kernel.
     pub(super) fn narrow(&self, sites: &mut Vec<Site>, notes: &mut Vec<String>) -> Result<()> {
-        if let Some(file) = self
-            .place
-            .file
-            .as_ref()
-            .filter(|_| !matches!(self.place.point, Point::Line(_)))
+        if let Some(file) = &self.place.file
+            && !matches!(self.place.point, Point::Line(_))
         {
             need_debug(sites, &format!("`@{file}`"))?;
             let file = Glob::new(file)?;
             let sources = self.target.sources(&sites.iter().collect::<Vec<_>>())?;
-            let written = sources.iter().map(|source| {
-                source
-                    .as_ref()
-                    .is_some_and(|source| file.matches_path(&source.file))
-            });
+            let written = sources.iter().map(|source| is_in(source, &file));
             let units = self.target.unit_files(sites)?;
             let scores: Vec<_> = written
                 .zip(&units)
@@ -159,37 +134,25 @@ impl Search<'_> {
             keep(sites, scores.iter().map(|score| *score == best));
         }
 
-        let module = self
-            .place
-            .module
-            .as_deref()
-            .filter(|module| *module != KERNEL && self.images[0].is_kernel());
-        let Some(path) = module.and_then(|module| {
-            self.target
-                .locator
-                .built_in(&crate::locate::canonical_name(module))
-        }) else {
+        let module = self.place.module.as_deref();
+        let module = module.filter(|module| *module != KERNEL && self.images[0].is_kernel());
+        let built_in = |module| self.target.locator.built_in(&canonical_name(module));
+        let Some(path) = module.and_then(built_in) else {
             return Ok(());
         };
         if self.name.exact().is_some() && sites.len() <= 1 {
             return Ok(());
         }
-        if self.images[0].debug().is_none() {
+        let Some(debug) = self.images[0].debug() else {
             notes.push(format!("{path} is built in, and without debug info its functions cannot be told from the rest of the kernel"));
             return Ok(());
-        }
+        };
         // A module is one file of its own name, or else is taken to be its whole folder.
         let units = self.target.unit_files(sites)?;
         let own = format!("{path}.c");
-        let debug = self.images[0].need_debug(&path)?;
-        let is_one_file = !debug
-            .reading(|| debug.definitions_in(&own, None))?
-            .is_empty();
-        let folder = Glob::new(if is_one_file {
-            &own
-        } else {
-            path.rsplit_once('/').map_or(&path, |(folder, _)| folder)
-        })?;
+        let defined = debug.reading(|| debug.definitions_in(&own, None))?;
+        let folder = path.rsplit_once('/').map_or(&*path, |(folder, _)| folder);
+        let folder = Glob::new(if defined.is_empty() { folder } else { &own })?;
         let inside: Vec<_> = units.iter().map(|unit| folder.matches_path(unit)).collect();
         if self.name.exact().is_none() || inside.contains(&true) {
             keep(sites, inside);

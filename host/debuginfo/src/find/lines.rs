@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use probebox_diagnostic::{invalid, not_found};
+use probebox_diagnostic::{Diagnostic, invalid, not_found};
 use probebox_glob::Glob;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -48,7 +48,7 @@ impl Target {
         let search = Search::new(self, query, place)?;
         let found = search.lines()?;
         if found.is_empty() {
-            return Err(search.explain_nothing(true)?);
+            bail!(search.explain_nothing(true)?);
         }
         Ok(found)
     }
@@ -69,10 +69,8 @@ impl Search<'_> {
             if self.names_of(definition)?.is_none() {
                 return Ok(None);
             }
-            definition
-                .extent()?
-                .map(|extent| each(definition, extent))
-                .transpose()
+            let extent = definition.extent()?;
+            extent.map(|extent| each(definition, extent)).transpose()
         };
         debug.reading(|| {
             self.line_definitions(debug)?
@@ -99,26 +97,21 @@ impl Search<'_> {
         let found = self.each_definition(image, |definition, extent| {
             let mut wanted = BTreeSet::new();
             if let Some(pattern) = &pattern {
-                let text = self
-                    .target
-                    .source_in(&extent.file, &definition.build_folder())?;
-                let lines = (1..extent.lines.end)
-                    .zip(text.lines())
-                    .skip_while(|(line, _)| *line < extent.lines.start);
-                wanted.extend(
-                    lines
-                        .filter(|(_, text)| pattern.matches(&without_spaces(text)))
-                        .map(|(line, _)| line),
-                );
+                let folder = definition.build_folder();
+                let source = self.target.source_in(&extent.file, &folder)?;
+                for (line, text) in (1..extent.lines.end).zip(source.lines()) {
+                    if line >= extent.lines.start && pattern.matches(&without_spaces(text)) {
+                        wanted.insert(line);
+                    }
+                }
             }
             match self.place.point {
                 Point::RelativeLine(line) => wanted.extend(extent.lines.start.checked_add(line)),
                 Point::Line(line) => wanted.extend([line]),
                 _ => {}
             }
-            Ok(self
-                .statements(image, definition, &extent, |line| wanted.contains(&line))?
-                .0)
+            let is_wanted = |line| wanted.contains(&line);
+            Ok(self.statements(image, definition, &extent, is_wanted)?.0)
         })?;
         let mut sites = Vec::from_iter(found.into_iter().flatten());
         sites.sort_by_cached_key(|site| site.code.as_ref().map(|code| code.pc));
@@ -145,40 +138,25 @@ impl Search<'_> {
             let copy = instance.inlined.then(|| instance.die.id());
             let passes = Statements::new(image, &instance, extent)?;
             last = passes.lines().fold(last, u32::max);
-            // The declaration stands for the entry, which a split-off tail is not.
-            let entries = || match instance.inlined {
-                true => copies::entries(image, definition, &instance),
-                false => Ok(Ok(Vec::from_iter(
-                    (!entered.is_fragment()).then(|| entered.entry()),
-                ))),
-            };
             // Each is a line, an address, and why it is not to be probed there.
             let mut points = Vec::new();
             let later = passes.lines().filter(|line| *line != first);
-            for line in [first]
-                .into_iter()
-                .chain(later)
-                .filter(|line| wanted(*line))
-            {
-                let starts = if line == first {
-                    entries()?
-                } else {
-                    passes.starts(line)?
+            for line in [first].into_iter().chain(later).filter(|it| wanted(*it)) {
+                // The declaration stands for the entry, which a split-off tail is not.
+                let starts = match line == first {
+                    true if instance.inlined => copies::entries(image, definition, &instance)?,
+                    true if entered.is_fragment() => continue,
+                    true => Ok(vec![entered.entry()]),
+                    false => passes.starts(line)?,
                 };
-                points.extend(
-                    statements::points(starts)
-                        .into_iter()
-                        .map(|(pc, why)| (line, pc, why)),
-                );
+                let starts = statements::points(starts).into_iter();
+                points.extend(starts.map(|(pc, why)| (line, pc, why)));
             }
             if !instance.inlined {
                 let lines = BTreeSet::from_iter(points.iter().map(|(line, ..)| *line));
                 for thunk in undescribed_thunks(image, definition.debug, entered)? {
-                    points.extend(
-                        lines
-                            .iter()
-                            .map(|&line| (line, thunk, (line != first).then_some(IN_THUNK))),
-                    );
+                    let point = |&line| (line, thunk, (line != first).then_some(IN_THUNK));
+                    points.extend(lines.iter().map(point));
                 }
             }
             for (line, pc, objection) in points {
@@ -202,11 +180,7 @@ impl Search<'_> {
                 Ok((extent, sites, last))
             })?;
             let (mut sites, mut extents) = (Vec::new(), foldhash::HashMap::default());
-            let key = |site: &Site| {
-                site.code
-                    .as_ref()
-                    .map(|code| (code.pc, code.die, code.line))
-            };
+            let key = |site: &Site| site.code.as_ref().map(|it| (it.pc, it.die, it.line));
             for (extent, own, last) in &found {
                 extents.extend(own.iter().map(|site| (key(site), (extent, *last))));
                 sites.extend(own.iter().cloned());
@@ -215,13 +189,8 @@ impl Search<'_> {
             for site in sites {
                 let (extent, last) = extents[&key(&site)];
                 let (file, first) = (extent.file.clone(), extent.lines.start);
-                let lines = merged.entry((
-                    !image.is_kernel(),
-                    image.name.clone(),
-                    file.clone(),
-                    first,
-                    site.function.clone(),
-                ));
+                let owner = (!image.is_kernel(), &image.name);
+                let lines = merged.entry((owner, file.clone(), first, site.function.clone()));
                 let lines = lines.or_insert_with(|| FunctionLines {
                     function: site.function,
                     module: site.module,
@@ -231,11 +200,9 @@ impl Search<'_> {
                     probeable: Vec::new(),
                 });
                 lines.last = lines.last.max(last);
-                lines.probeable.extend(
-                    site.code
-                        .and_then(|code| code.line)
-                        .filter(|_| site.placement.is_ok()),
-                );
+                if site.placement.is_ok() {
+                    lines.probeable.extend(site.code.and_then(|code| code.line));
+                }
             }
         }
         let mut found: Vec<_> = merged.into_values().collect();
@@ -247,22 +214,17 @@ impl Search<'_> {
     }
 
     /// Why a place has no lines, or not the one asked for; `None` if it is the function that is unknown.
-    pub(super) fn explain_no_line(&self) -> Result<Option<anyhow::Error>> {
+    pub(super) fn explain_no_line(&self) -> Result<Option<Diagnostic>> {
         let place = &self.query.place;
         let has_symbol = |image: &Image| {
-            image
-                .symbols
-                .functions
-                .iter()
-                .any(|symbol| self.name.is_source_of(symbol))
+            let mut functions = image.symbols.functions.iter();
+            functions.any(|symbol| self.name.is_source_of(symbol))
         };
-        let has_any_debug = self.images.iter().any(|image| image.debug().is_some());
-        for image in self
-            .images
-            .iter()
-            .filter(|image| !has_any_debug || self.place.function.is_some() && has_symbol(image))
-        {
-            image.need_debug(&format!("`{place}`"))?;
+        let has_debug = self.has_debug();
+        for image in &self.images {
+            if !has_debug || self.place.function.is_some() && has_symbol(image) {
+                image.need_debug(&format!("`{place}`"))?;
+            }
         }
         let error = match (self.lines()?.first(), &self.place.point) {
             (Some(_), Point::Pattern(_)) => {
@@ -275,22 +237,17 @@ impl Search<'_> {
                     Point::Line(line) => (line, 0),
                     _ => return Ok(None),
                 };
-                let (before, after) = lines
-                    .probeable
-                    .split_at(lines.probeable.partition_point(|line| *line < wanted));
-                let near: Vec<_> = before
-                    .last()
-                    .into_iter()
-                    .chain(after.first())
-                    .map(|line| (line - base).to_string())
-                    .collect();
+                let all = &lines.probeable;
+                let (before, after) = all.split_at(all.partition_point(|line| *line < wanted));
+                let near = before.last().into_iter().chain(after.first());
+                let near: Vec<_> = near.map(|line| (line - base).to_string()).collect();
                 let help = match near.is_empty() {
                     true => format!("no line of {} can be probed", lines.function),
                     false => format!("the nearest in {}: {}", lines.function, near.join(" and ")),
                 };
+                let file = &lines.file;
                 not_found(format!(
-                    "no statement starts at `{place}` ({}:{wanted})",
-                    lines.file
+                    "no statement starts at `{place}` ({file}:{wanted})"
                 ))
                 .help(help)
             }
@@ -312,7 +269,7 @@ impl Search<'_> {
             }
             (None, _) => return Ok(None),
         };
-        Ok(Some(error.into()))
+        Ok(Some(error))
     }
 }
 

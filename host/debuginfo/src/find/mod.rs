@@ -49,22 +49,19 @@ impl Target {
     /// Every site of a place, whether or not it can be probed. Finding none is a `NotFound` error.
     pub fn sites(&self, query: &Query) -> Result<Found> {
         let filter = SiteFilter::new(query)?;
-        let mut found = match &query.place.what {
+        let (place, mut notes) = (&query.place, Vec::new());
+        let sites = match &place.what {
             PlaceKind::Tracepoint { group, name } => self.tracepoint_sites(group, name)?,
             PlaceKind::Marker { provider, name, .. } => self.marker_sites(provider, name)?,
-            PlaceKind::Code(place) => Search::new(self, query, place)?.run()?,
+            PlaceKind::Code(place) => Search::new(self, query, place)?.run(&mut notes)?,
         };
-        let matched = found.sites.len();
-        found.sites = filter.apply(self, found.sites)?;
-        if found.sites.is_empty() {
-            bail!(
-                not_found(format!(
-                    "the filters leave none of the {matched} sites of `{}`",
-                    query.place
-                ))
-                .help("loosen or remove a filter")
-            );
+        let matched = sites.len();
+        let sites = filter.apply(self, sites)?;
+        if sites.is_empty() {
+            let what = format!("the filters leave none of the {matched} sites of `{place}`");
+            bail!(not_found(what).help("loosen or remove a filter"));
         }
+        let mut found = Found { sites, notes };
         self.add_callees(&mut found, query.callees, &filter)?;
         self.add_replacements(&mut found)?;
 
@@ -76,35 +73,21 @@ impl Target {
                 .is_none_or(|code| seen.insert((site.module.clone(), code.pc, name)))
         });
         if query.at_return || query.place.is_return() {
-            found.sites = found
-                .sites
-                .iter()
-                .map(|site| self.return_site(site))
-                .collect::<Result<_>>()?;
+            for site in &mut found.sites {
+                *site = self.return_site(site)?;
+            }
         }
         Ok(found)
     }
 
-    fn tracepoint_sites(&self, group: &str, name: &str) -> Result<Found> {
+    fn tracepoint_sites(&self, group: &str, name: &str) -> Result<Vec<Site>> {
         let site = |(group, name, module): (String, String, String)| {
             let function = format!("{group}:{name}");
-            Site::without_code(
-                function,
-                module,
-                SiteKind::Tracepoint,
-                Ok(Placement::Tracepoint { group, name }),
-            )
+            let placement = Ok(Placement::Tracepoint { group, name });
+            Site::without_code(function, module, SiteKind::Tracepoint, placement)
         };
-        let sites: Vec<_> = self
-            .tracepoints(group, name)?
-            .into_iter()
-            .map(site)
-            .collect();
-
-        Ok(Found {
-            sites,
-            notes: Vec::new(),
-        })
+        let found = self.tracepoints(group, name)?;
+        Ok(found.into_iter().map(site).collect())
     }
 
     /// The site at the start of a symbol, under that symbol's name.
@@ -185,18 +168,16 @@ fn other_names(image: &Image, symbol: &Symbol, function: &str) -> Vec<String> {
 impl<'a> Search<'a> {
     fn new(target: &'a Target, query: &'a Query, place: &CodePlace) -> Result<Self> {
         if query.at_return && !matches!(place.point, Point::Entry | Point::Return) {
-            bail!(
-                invalid(format!(
-                    "`{}` is inside a function, so it has no return",
-                    query.place
-                ))
-                .help("name the function alone")
+            let what = format!(
+                "`{}` is inside a function, so it has no return",
+                query.place
             );
+            bail!(invalid(what).help("name the function alone"));
         }
-        let place = match &target.program {
-            Some(program) => program::with_version(program, place),
-            None => place.clone(),
-        };
+        let mut place = place.clone();
+        if let Some(program) = &target.program {
+            program::join_version(program, &mut place);
+        }
         let name = place.function.as_deref().unwrap_or("*");
         let mut search = Self {
             target,
@@ -273,15 +254,12 @@ impl<'a> Search<'a> {
             });
         }
         let is_quick = modules.iter().all(|name| target.is_open(name));
-        images.extend(
-            shared_out(&modules, is_quick)
-                .map(|name| open(name))
-                .collect::<Result<Vec<_>>>()?,
-        );
+        let modules = shared_out(&modules, is_quick).map(|name| open(name));
+        images.extend(modules.collect::<Result<Vec<_>>>()?);
         Ok(images)
     }
 
-    fn run(&self) -> Result<Found> {
+    fn run(&self, notes: &mut Vec<String>) -> Result<Vec<Site>> {
         let in_image = |image| match &self.place.point {
             Point::Entry | Point::Return => self.entries(image),
             Point::Offset(offset) => self.offsets(image, *offset),
@@ -297,15 +275,14 @@ impl<'a> Search<'a> {
                 all.append(&mut more);
                 Ok(all)
             })?;
-        let mut notes = Vec::new();
-        self.narrow(&mut sites, &mut notes)?;
+        self.narrow(&mut sites, notes)?;
         if sites.is_empty() && matches!(self.place.point, Point::Entry | Point::Return) {
             sites.extend(self.without_code()?);
         }
         if sites.is_empty() {
-            return Err(self.explain_nothing(self.place.point.is_line())?);
+            bail!(self.explain_nothing(self.place.point.is_line())?);
         }
         notes.extend(self.caveats(&sites)?);
-        Ok(Found { sites, notes })
+        Ok(sites)
     }
 }

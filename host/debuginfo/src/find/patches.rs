@@ -44,19 +44,12 @@ fn replacement<'a>(patch: &'a Image, old: &str) -> Result<Option<&'a Symbol>> {
     let mut listed = Vec::new();
     if let Some(file) = patch.binary() {
         let name = format!("{old}\0");
-        for section in file
-            .loaded_sections()
-            .filter(|section| section.name.starts_with(".data"))
-        {
-            for pair in file
-                .pointers(section.range.clone())?
-                .unwrap_or_default()
-                .windows(2)
-            {
-                if file
-                    .bytes_at(pair[0])
-                    .is_some_and(|text| text.starts_with(name.as_bytes()))
-                {
+        let is_name = |text: &[u8]| text.starts_with(name.as_bytes());
+        let sections = file.loaded_sections();
+        for section in sections.filter(|section| section.name.starts_with(".data")) {
+            let pointers = file.pointers(section.range.clone())?.unwrap_or_default();
+            for pair in pointers.windows(2) {
+                if file.bytes_at(pair[0]).is_some_and(is_name) {
                     listed.extend(patch.symbols.starting_at(pair[1]).first());
                 }
             }
@@ -64,14 +57,8 @@ fn replacement<'a>(patch: &'a Image, old: &str) -> Result<Option<&'a Symbol>> {
     }
     // Without it there are the two conventions: generated patches keep the name, and written ones prefix it.
     let named = |wanted: &dyn Fn(&str) -> bool| {
-        only(
-            patch
-                .symbols
-                .functions
-                .iter()
-                .filter(|symbol| wanted(symbol.name))
-                .collect(),
-        )
+        let functions = patch.symbols.functions.iter();
+        only(functions.filter(|symbol| wanted(symbol.name)).collect())
     };
     let prefixed = format!("_{old}");
     Ok(only(listed)

@@ -55,18 +55,12 @@ impl NamePattern {
             }
             escaped.push(c);
         }
-        Ok(Self {
-            hints: if is_wild {
-                NameHints::default()
-            } else {
-                NameHints::of(&compact)
-            },
-            glob: match is_wild {
-                true => Glob::new(&escaped)?,
-                false => Glob::literal(&compact),
-            },
-            text: text.to_owned(),
-        })
+        let (glob, hints) = match is_wild {
+            true => (Glob::new(&escaped)?, NameHints::default()),
+            false => (Glob::literal(&compact), NameHints::of(&compact)),
+        };
+        let text = text.to_owned();
+        Ok(Self { glob, text, hints })
     }
 
     /// The name, if it has no wildcard.

@@ -1,7 +1,7 @@
 //! What only a program has: markers, symbol versions, IFUNCs and names in namespaces.
 
 use anyhow::{Result, bail};
-use probebox_diagnostic::{invalid, not_found};
+use probebox_diagnostic::{Diagnostic, invalid, not_found};
 use probebox_glob::Glob;
 
 use super::Search;
@@ -11,10 +11,11 @@ use crate::image::Image;
 use crate::place::{CodePlace, Point, is_source_file};
 use crate::program::Program;
 use crate::site::Code;
-use crate::{Found, Site, SiteKind, Skip, SkipReason, Target};
+use crate::symbols::Symbol;
+use crate::{Site, SiteKind, Target};
 
 impl Target {
-    pub(super) fn marker_sites(&self, provider: &str, name: &str) -> Result<Found> {
+    pub(super) fn marker_sites(&self, provider: &str, name: &str) -> Result<Vec<Site>> {
         let Some(program @ Program { image, .. }) = &self.program else {
             bail!(
                 invalid("only a program has USDT markers")
@@ -60,41 +61,30 @@ impl Target {
         }
         if sites.is_empty() {
             let path = &image.name;
-            bail!(
-                not_found(format!(
-                    "no marker in {path} matches `usdt:{provider}:{name}`"
-                ))
-                .help(format!("list them with `probebox funcs '{path}:usdt:*:*'`"))
-            );
+            let what = format!("no marker in {path} matches `usdt:{provider}:{name}`");
+            let help = format!("list them with `probebox funcs '{path}:usdt:*:*'`");
+            bail!(not_found(what).help(help));
         }
-        Ok(Found {
-            sites,
-            notes: Vec::new(),
-        })
+        Ok(sites)
     }
 }
 
-/// The place, with what follows `@` as part of the name if it is a version rather than a file.
-pub(super) fn with_version(program: &Program, place: &CodePlace) -> CodePlace {
+/// Makes what follows a place's `@` part of its name, if that is a version rather than a file.
+pub(super) fn join_version(program: &Program, place: &mut CodePlace) {
     let image = &program.image;
     let (Some(function), Some(after)) = (&place.function, &place.file) else {
-        return place.clone();
+        return;
     };
     let mut versions = image.symbols.functions.iter().chain(&program.unresolved);
     let is_version = after.starts_with('@')
         || !is_source_file(after) && image.debug().is_none()
         || versions.any(|it| Parts::of(it.name).version.trim_start_matches('@') == after);
-    if !is_version {
-        return place.clone();
-    }
-    CodePlace {
-        module: place.module.clone(),
-        function: Some(format!("{function}@{after}")),
-        file: None,
-        point: match &place.point {
-            Point::Line(line) => Point::RelativeLine(*line),
-            point => point.clone(),
-        },
+    if is_version {
+        place.function = Some(format!("{function}@{after}"));
+        place.file = None;
+        if let Point::Line(line) = place.point {
+            place.point = Point::RelativeLine(line);
+        }
     }
 }
 
@@ -104,43 +94,26 @@ impl Search<'_> {
         let Some(program @ Program { image, .. }) = &self.target.program else {
             return Vec::new();
         };
-        let mut wanted: Vec<_> = program
-            .unresolved
-            .iter()
-            .filter(|it| self.name.is(it))
-            .collect();
+        let unresolved = program.unresolved.iter();
+        let mut wanted: Vec<_> = unresolved.filter(|it| self.name.is(it)).collect();
         wanted.dedup_by_key(|symbol| symbol.address);
         let why = "it is an IFUNC, and the code that it chooses is not certain to be in this file, \
                    as the vDSO's is not; name an implementation, for which the debug package has the symbols";
-        let site = |symbol: &crate::symbols::Symbol| {
-            let skip = Err(Skip::new(SkipReason::NoInstance, why));
-            Site::without_code(
-                symbol.function().into(),
-                image.name.clone(),
-                SiteKind::Entry,
-                skip,
-            )
-        };
+        let site = |symbol: &Symbol| Site::no_instance(&symbol.function(), image, why);
         wanted.into_iter().map(site).collect()
     }
 
-    pub(super) fn explain_no_function(&self, image: &Image) -> anyhow::Error {
-        let (path, wanted) = (&image.name, self.place.function.as_deref().unwrap_or("*"));
-        let file = self.place.file.as_ref().map(|file| format!("@{file}"));
-        let refused = clauses(&image.refused);
-        let help = self.suggestion(image, wanted).filter(|_| file.is_none());
+    pub(super) fn explain_no_function(&self, image: &Image) -> Diagnostic {
+        let (path, wanted, refused) = (&image.name, self.wanted(), clauses(&image.refused));
+        let help = (self.suggestion(image, &wanted)).filter(|_| self.place.file.is_none());
         let help = help.unwrap_or_else(|| match image.debug() {
             Some(_) => format!("`probebox funcs '{path}:*'` lists its functions"),
             None => "if it is static or inlined, install the debug package; \
                      if it is a library's, name the library"
                 .into(),
         });
-        let file = file.unwrap_or_default();
-        not_found(format!(
-            "there is no function `{wanted}{file}` in {path}{refused}"
-        ))
-        .help(help)
-        .into()
+        let what = format!("there is no function `{wanted}` in {path}{refused}");
+        not_found(what).help(help)
     }
 
     /// The same name in a namespace, with other parameters or in another version; or else a near one.

@@ -7,7 +7,7 @@ use probebox_diagnostic::not_found;
 use rayon::prelude::*;
 use rustix::process::{Gid, Uid};
 
-use crate::dwarf::Die;
+use crate::dwarf::{DebugInfo, Die};
 use crate::site::Code;
 use crate::{Site, SiteKind, SourceLine, Target};
 
@@ -52,11 +52,9 @@ impl Target {
             root.join(format!("usr/src/linux-source-{}", series.join("."))),
         ]);
         folders.extend(build_folder.strip_prefix("/").map(|inner| root.join(inner)));
-        folders.extend(
-            self.locator
-                .module_folders()
-                .flat_map(|folder| [folder.join("source"), folder.join("build")]),
-        );
+        for folder in self.locator.module_folders() {
+            folders.extend([folder.join("source"), folder.join("build")]);
+        }
         if self.program.is_some() {
             folders.truncate(1);
         }
@@ -82,21 +80,17 @@ impl Target {
 }
 
 /// Asks about the body or inlined copy of each site that has DWARF.
-fn each_instance<T: Send>(
-    sites: &[&Site],
+fn each_instance<'a, T: Send>(
+    sites: &[&'a Site],
     ask: impl Fn(&Site, &Code, Die) -> Result<Option<T>> + Sync,
 ) -> Result<Vec<Option<T>>> {
-    for code in sites.iter().filter_map(|site| site.code.as_ref()) {
-        code.image
-            .debug()
-            .map(|debug| debug.prepare())
-            .transpose()?;
-    }
-    let one = |site: &&Site| {
-        let Some(code) = &site.code else {
-            return Ok(None);
-        };
-        let Some(debug) = code.image.debug() else {
+    let debug_of = |site: &&'a Site| site.code.as_ref()?.image.debug();
+    sites
+        .iter()
+        .filter_map(debug_of)
+        .try_for_each(DebugInfo::prepare)?;
+    let one = |site: &&'a Site| {
+        let (Some(code), Some(debug)) = (&site.code, debug_of(site)) else {
             return Ok(None);
         };
         debug.reading(|| match code.instance(debug)? {
@@ -109,7 +103,7 @@ fn each_instance<T: Send>(
     sites.par_iter().map(one).collect()
 }
 
-/// DebugInfo info can name any path, so its files are not read with root's rights.
+/// Debug info can name any path, so its files are not read with root's rights.
 pub fn as_user<T: Send>(ids: Option<(u32, u32)>, read: impl FnOnce() -> T + Send) -> Result<T> {
     let Some((user, group)) = ids else {
         return Ok(read());

@@ -81,6 +81,18 @@ impl<'a> Statements<'a> {
             .as_ref()
     }
 
+    /// The last statement that starts at a step.
+    fn last_at(&self, paths: &ControlFlow, step: usize) -> Option<LineRow> {
+        self.marks_at.get(&paths.steps[step].pc)?.last().copied()
+    }
+
+    /// The statements that may be the last to start before a step.
+    fn last_before(&self, paths: &ControlFlow, step: usize) -> Vec<LineRow> {
+        let last_at = |step| self.last_at(paths, step);
+        let found = paths.preceding(step, |step| last_at(step).is_some());
+        found.into_iter().filter_map(last_at).collect()
+    }
+
     /// Whether a row is of one of these lines.
     pub fn is_marked(&self, row: &LineRow) -> bool {
         self.marks
@@ -124,12 +136,8 @@ impl<'a> Statements<'a> {
         let Some(paths) = may_be.then(|| self.paths()).flatten() else {
             return Ok(false);
         };
-        for (at, step) in paths
-            .steps
-            .iter()
-            .enumerate()
-            .filter(|(_, it)| it.work == Operation::Packed)
-        {
+        let steps = paths.steps.iter().enumerate();
+        for (at, step) in steps.filter(|(_, it)| it.work == Operation::Packed) {
             if self.row_of(step.pc, line)?.is_some() && paths.loop_around(at).is_some() {
                 // Vectors that the source itself uses leave no second copy for the odd passes.
                 return Ok(self.marks[&line].iter().any(|row| {
@@ -146,29 +154,18 @@ impl<'a> Statements<'a> {
     fn is_before_loop(&self, mark: &LineRow) -> bool {
         let here = &self.marks_at[&mark.address];
         let is_head = |line: u32| line > mark.line && here.iter().any(|row| row.line == line);
-        let Some(paths) = here
-            .iter()
-            .any(|row| is_head(row.line))
-            .then(|| self.paths())
-            .flatten()
-        else {
+        let has_head = here.iter().any(|row| is_head(row.line));
+        let Some(paths) = has_head.then(|| self.paths()).flatten() else {
             return false;
         };
         let Some(top) = paths.at(mark.address) else {
             return false;
         };
         // The head of a loop is the last statement before it goes round, and its body follows it.
-        let last_at = |step: usize| self.marks_at.get(&paths.steps[step].pc)?.last();
-        let closes = |&step: &usize| {
-            last_at(step).is_some_and(|last| {
-                is_head(last.line) && here.last().is_some_and(|body| body.line > last.line)
-            })
+        let closes = |last: &LineRow| {
+            is_head(last.line) && here.last().is_some_and(|body| body.line > last.line)
         };
-        paths.loop_around(top) == Some(top)
-            && paths
-                .preceding(top, |step| last_at(step).is_some())
-                .iter()
-                .any(closes)
+        paths.loop_around(top) == Some(top) && self.last_before(paths, top).iter().any(closes)
     }
 
     /// Further marks of the line's first statement are its duplicates, unless it is a macro: all the
@@ -213,12 +210,7 @@ impl<'a> Statements<'a> {
     /// Whether a pass that begins at one start can jump to another, as when copies share their rest.
     fn jumps_between(&self, paths: &ControlFlow, starts: &[u64], line: u32) -> bool {
         let starts: Vec<_> = starts.iter().filter_map(|pc| paths.at(*pc)).collect();
-        let leaves_line = |step: usize| {
-            let marks = self.marks_at.get(&paths.steps[step].pc);
-            marks
-                .and_then(|rows| rows.last())
-                .is_some_and(|row| row.line != line)
-        };
+        let leaves_line = |step| (self.last_at(paths, step)).is_some_and(|row| row.line != line);
         starts.iter().any(|&start| {
             let reached = paths.reached(start, leaves_line);
             let is_jumped_to = |&other: &usize| {
@@ -240,9 +232,8 @@ impl<'a> Statements<'a> {
         {
             return Some(vec![*row]);
         }
-        let last_at = |step: usize| self.marks_at.get(&paths.steps[step].pc)?.last().copied();
-        let found = paths.preceding(paths.at(mark.address)?, |step| last_at(step).is_some());
-        (!found.is_empty()).then(|| found.into_iter().filter_map(last_at).collect())
+        let found = self.last_before(paths, paths.at(mark.address)?);
+        (!found.is_empty()).then_some(found)
     }
 
     /// Where each return to a line is marked, a pass begins at the first mark on its way.
@@ -274,23 +265,13 @@ impl<'a> Statements<'a> {
             step.work == Operation::Store
         })?;
         // One assignment can take several stores, so they show only that the line may be repeated.
-        let is_repeated = |mark: &usize| !firsts.contains(mark);
-        let starts = match calls.len() {
+        let later_stores = || with_marks(&stores).into_iter().skip(1).flatten();
+        let starts: Option<Vec<_>> = match calls.len() {
             2.. => with_marks(&calls).into_iter().collect(),
-            0 if with_marks(&stores)
-                .iter()
-                .skip(1)
-                .flatten()
-                .any(is_repeated) =>
-            {
-                None
-            }
+            0 if later_stores().any(|mark| !firsts.contains(&mark)) => None,
             _ => without_early_parts(paths, &firsts),
         };
-        Ok(
-            starts
-                .map(|steps: Vec<_>| steps.into_iter().map(|step| paths.steps[step].pc).collect()),
-        )
+        Ok(starts.map(|steps| steps.into_iter().map(|step| paths.steps[step].pc).collect()))
     }
 
     /// The first step of a kind that the line takes straight after a mark, and all that are like it, as in
@@ -304,19 +285,15 @@ impl<'a> Statements<'a> {
     ) -> Result<Vec<usize>> {
         let identity = |step: usize| {
             let step = &paths.steps[step];
-            let is_wanted = self.is_optimised && is_of_kind(step);
-            let row = is_wanted
-                .then(|| self.row_of(step.pc, line))
-                .transpose()?
-                .flatten();
+            if !self.is_optimised || !is_of_kind(step) {
+                return Ok(None);
+            }
+            let row = self.row_of(step.pc, line)?;
             anyhow::Ok(row.map(|row| (row.column, step.meaning())))
         };
         let straight = (mark..paths.steps.len()).take_while(|step| is_straight(paths, *step));
-        let Some(first) = straight
-            .map(identity)
-            .find_map(Result::transpose)
-            .transpose()?
-        else {
+        let first = straight.map(identity).find_map(Result::transpose);
+        let Some(first) = first.transpose()? else {
             return Ok(Vec::new());
         };
         let like_it = |step| {

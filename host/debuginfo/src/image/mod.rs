@@ -155,11 +155,8 @@ impl Image {
 
     /// A section of the binary or else of its debug file, unpacked and relocated.
     pub fn section(&self, name: &str) -> Result<Option<SectionData>> {
-        for file in self
-            .binary()
-            .into_iter()
-            .chain(self.debug.as_ref().map(DebugInfo::file))
-        {
+        let debug_file = self.debug().map(DebugInfo::file);
+        for file in self.binary().into_iter().chain(debug_file) {
             if let (Some(index), Some(data)) = (file.index_of(name), file.section(name)?) {
                 let address = file.sections[index].range.start;
                 return Ok(Some(SectionData {
@@ -208,11 +205,8 @@ impl Image {
 
     /// How many of this image's symbols the kernel would find under a name.
     pub fn count(&self, name: &str) -> usize {
-        self.installed
-            .as_ref()
-            .unwrap_or(&self.symbols)
-            .named(name)
-            .count()
+        let symbols = self.installed.as_ref().unwrap_or(&self.symbols);
+        symbols.named(name).count()
     }
 
     /// Whether an address in a section is freed once the kernel or the module has started.

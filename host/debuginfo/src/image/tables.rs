@@ -30,11 +30,7 @@ impl KernelTables {
         if let Some(file) = image.binary() {
             let reader = TableReader { image, file };
             tables.ftrace = reader.ftrace_sites()?;
-            listed = reader.pointers(
-                "__start_kprobe_blacklist",
-                "__stop_kprobe_blacklist",
-                "_kprobe_blacklist",
-            )?;
+            listed = file.pointers(reader.table("kprobe_blacklist", "_kprobe_blacklist"))?;
             tables.reserved = reader.reserved()?;
             tables.alternatives = reader.alternatives()?;
         }
@@ -45,18 +41,11 @@ impl KernelTables {
         }
         let listed = listed.unwrap_or_else(|| {
             // Each entry of the table is a variable named for its function, and so needs no debugfs.
-            let marked = image
-                .symbols
-                .data
-                .iter()
-                .filter_map(|symbol| symbol.name.strip_prefix("_kbl_addr_"));
+            let data = image.symbols.data.iter();
+            let marked = data.filter_map(|symbol| symbol.name.strip_prefix("_kbl_addr_"));
             let mut found = addresses(image, &marked.collect::<Vec<_>>());
-            found.extend(addresses(
-                image,
-                &live
-                    .and_then(|live| live.blacklist(&image.name))
-                    .unwrap_or_default(),
-            ));
+            let names = live.and_then(|live| live.blacklist(&image.name));
+            found.extend(addresses(image, &names.unwrap_or_default()));
             found
         });
         tables.blacklist = listed
@@ -121,12 +110,12 @@ fn addresses(image: &Image, names: &[&str]) -> Vec<u64> {
 
 /// Whole stretches of code in which the kernel allows no probe.
 fn forbidden_text(arch: Arch, image: &Image) -> Vec<Range<u64>> {
+    let sections = |names: [&'static str; 2]| {
+        let named = (image.sections.iter()).filter(move |section| names.contains(&section.name));
+        named.map(|section| section.range.clone())
+    };
     if !image.is_kernel() {
-        let sections = image
-            .sections
-            .iter()
-            .filter(|section| [".kprobes.text", ".noinstr.text"].contains(&section.name));
-        return sections.map(|section| section.range.clone()).collect();
+        return sections([".kprobes.text", ".noinstr.text"]).collect();
     }
     let own: &[&str] = match arch {
         Arch::X86_64 => &["entry"],
@@ -141,17 +130,10 @@ fn forbidden_text(arch: Arch, image: &Image) -> Vec<Range<u64>> {
             &format!("__{name}_text_end"),
         )
     };
-    let mut ranges: Vec<_> = ["kprobes", "noinstr"]
-        .iter()
-        .chain(own)
-        .filter_map(between)
-        .collect();
+    let names = ["kprobes", "noinstr"].iter().chain(own);
+    let mut ranges: Vec<_> = names.filter_map(between).collect();
     ranges.extend(symbols.between("_stext", "__head_end"));
-    let outside = image
-        .sections
-        .iter()
-        .filter(|section| [".head.text", ".rodata.text"].contains(&section.name));
-    ranges.extend(outside.map(|section| section.range.clone()));
+    ranges.extend(sections([".head.text", ".rodata.text"]));
     ranges
 }
 
@@ -164,22 +146,20 @@ struct TableReader<'a> {
 impl TableReader<'_> {
     /// Empty if the image has no such table.
     fn range(&self, start: &str, end: &str, section: &str) -> Range<u64> {
-        let own = || {
-            self.file
-                .sections
-                .iter()
-                .find(|found| found.name == section)
-                .map(|found| found.range.clone())
-        };
-        self.image
-            .symbols
-            .between(start, end)
-            .or_else(own)
+        let own = self.file.sections.iter().find(|it| it.name == section);
+        let labelled = self.image.symbols.between(start, end);
+        labelled
+            .or(own.map(|it| it.range.clone()))
             .unwrap_or_default()
     }
 
-    fn pointers(&self, start: &str, end: &str, section: &str) -> Result<Option<Vec<u64>>> {
-        self.file.pointers(self.range(start, end, section))
+    /// The same, for a table with the usual labels.
+    fn table(&self, name: &str, section: &str) -> Range<u64> {
+        self.range(
+            &format!("__start_{name}"),
+            &format!("__stop_{name}"),
+            section,
+        )
     }
 
     fn ftrace_sites(&self) -> Result<Option<Vec<u64>>> {
@@ -189,7 +169,7 @@ impl TableReader<'_> {
         } else {
             "__mcount_loc"
         };
-        let sites = self.pointers("__start_mcount_loc", "__stop_mcount_loc", section)?;
+        let sites = self.file.pointers(self.table("mcount_loc", section))?;
         // A module without sites is all notrace, if the kernel has ftrace; a kernel without any has not.
         let Some(mut sites) = sites.filter(|sites| !sites.is_empty() || !self.image.is_kernel())
         else {
@@ -200,10 +180,8 @@ impl TableReader<'_> {
             if is_arm64 && section != "__mcount_loc" {
                 // The table has the first of two no-ops, and newer kernels put two more before the function.
                 if !starts_function(*site) && starts_function(site.wrapping_add(8)) {
-                    let has_landing_pad = self
-                        .file
-                        .bytes_at(*site + 8)
-                        .is_some_and(|code| code.starts_with(&BTI_C));
+                    let code = self.file.bytes_at(*site + 8);
+                    let has_landing_pad = code.is_some_and(|code| code.starts_with(&BTI_C));
                     *site += if has_landing_pad { 12 } else { 8 };
                 }
                 *site = site.wrapping_add(4);
@@ -219,12 +197,8 @@ impl TableReader<'_> {
     /// A row's size depends on the kernel's version: it is the first that makes every row point at code.
     fn relative(&self, range: Range<u64>, sizes: &[usize]) -> Result<Vec<(u64, &'static [u8])>> {
         let bytes = self.file.table(range.clone())?.unwrap_or_default();
-        let code: Vec<_> = self
-            .image
-            .sections
-            .iter()
-            .filter(|section| section.executable)
-            .collect();
+        let sections = self.image.sections.iter();
+        let code: Vec<_> = sections.filter(|section| section.executable).collect();
         let rows = |size: usize| {
             let rows = bytes.chunks_exact(size).zip((range.start..).step_by(size));
             rows.map(|(row, at)| {
@@ -235,53 +209,28 @@ impl TableReader<'_> {
             })
             .collect()
         };
-        Ok(sizes
-            .iter()
-            .filter(|size| bytes.len() % **size == 0)
-            .find_map(|size| rows(*size))
-            .unwrap_or_default())
+        let mut sizes = sizes.iter().copied().filter(|size| bytes.len() % size == 0);
+        Ok(sizes.find_map(rows).unwrap_or_default())
     }
 
     fn reserved(&self) -> Result<Vec<(u64, &'static str)>> {
         const JUMP: &str = "a static branch, which the kernel rewrites";
-        let jumps = self.range(
-            "__start___jump_table",
-            "__stop___jump_table",
-            "__jump_table",
-        );
-        let mut found: Vec<_> = self
-            .relative(jumps.clone(), &[16])?
-            .iter()
-            .map(|(address, _)| (*address, JUMP))
-            .collect();
+        let rows = |name, section, sizes: &[usize], what: &'static str| {
+            let rows = self.relative(self.table(name, section), sizes)?;
+            anyhow::Ok(rows.into_iter().map(move |(address, _)| (address, what)))
+        };
+        let mut found: Vec<_> = rows("__jump_table", "__jump_table", &[16], JUMP)?.collect();
         if found.is_empty() {
             // arm, and older kernels, have rows of three pointers.
-            found.extend(
-                self.file
-                    .pointers(jumps)?
-                    .unwrap_or_default()
-                    .iter()
-                    .step_by(3)
-                    .map(|address| (*address, JUMP)),
-            );
+            let table = self.table("__jump_table", "__jump_table");
+            let pointers = self.file.pointers(table)?.unwrap_or_default();
+            found.extend(pointers.iter().step_by(3).map(|address| (*address, JUMP)));
         }
-        let calls = self.range(
-            "__start_static_call_sites",
-            "__stop_static_call_sites",
-            ".static_call_sites",
-        );
-        found.extend(
-            self.relative(calls, &[8])?
-                .iter()
-                .map(|(address, _)| (*address, "a static call, which the kernel rewrites")),
-        );
+        let what = "a static call, which the kernel rewrites";
+        found.extend(rows("static_call_sites", ".static_call_sites", &[8], what)?);
         if self.file.arch == Arch::Arm64 {
-            let fixups = self.range("__start___ex_table", "__stop___ex_table", "__ex_table");
-            found.extend(
-                self.relative(fixups, &[12, 8])?
-                    .iter()
-                    .map(|(address, _)| (*address, "an access that is expected to fault")),
-            );
+            let what = "an access that is expected to fault";
+            found.extend(rows("__ex_table", "__ex_table", &[12, 8], what)?);
         }
         Ok(found)
     }
@@ -290,19 +239,11 @@ impl TableReader<'_> {
         if self.file.arch != Arch::X86_64 {
             return Ok(Vec::new());
         }
-        let rows = self.relative(
-            self.range(
-                "__alt_instructions",
-                "__alt_instructions_end",
-                ".altinstructions",
-            ),
-            &[12, 13, 14],
-        )?;
+        let (start, end) = ("__alt_instructions", "__alt_instructions_end");
+        let rows = self.relative(self.range(start, end, ".altinstructions"), &[12, 13, 14])?;
         let length = |row: &[u8]| u64::from(row[if row.len() == 14 { 12 } else { 10 }]);
-        Ok(rows
-            .into_iter()
-            .map(|(address, row)| address..address + length(row))
-            .collect())
+        let code = |(address, row)| address..address + length(row);
+        Ok(rows.into_iter().map(code).collect())
     }
 }
 

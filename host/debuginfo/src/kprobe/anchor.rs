@@ -103,27 +103,21 @@ impl Target {
                 .and_then(|(name, address)| Some((name, pc.checked_sub(address)?))),
             _ => self.module_anchor(image, symbol, pc),
         };
-        Ok(
-            match (anchor, self.runtime_address(image, symbol.section, pc)) {
-                (Some((anchor, offset)), _) => {
-                    let module = (!image.is_kernel()).then(|| image.name.clone());
-                    Ok(Placement::Code {
-                        module,
-                        anchor: anchor.to_owned(),
-                        offset,
-                        entry,
-                    })
-                }
-                (None, Some(address)) => Ok(Placement::Address(address.0)),
-                (None, None) => Err(Skip::new(
-                    SkipReason::Ambiguous,
-                    format!(
-                        "several symbols are named {}, and no address or unique neighbour is known for this one",
-                        symbol.name
-                    ),
-                )),
-            },
-        )
+        if let Some((anchor, offset)) = anchor {
+            return Ok(Ok(Placement::Code {
+                module: (!image.is_kernel()).then(|| image.name.clone()),
+                anchor: anchor.to_owned(),
+                offset,
+                entry,
+            }));
+        }
+        let why = format!(
+            "several symbols are named {}, and no address or unique neighbour is known for this one",
+            symbol.name
+        );
+        let address = self.runtime_address(image, symbol.section, pc);
+        let placement = address.map(|address| Placement::Address(address.0));
+        Ok(placement.ok_or(Skip::new(SkipReason::Ambiguous, why)))
     }
 
     /// The function itself if its name is unique in the module, or else the nearest one before it that is.
@@ -134,22 +128,15 @@ impl Target {
         pc: u64,
     ) -> Option<(&'static str, u64)> {
         let is_unique = |other: &&Symbol| image.count(other.name) == 1;
-        let before = image
-            .symbols
-            .up_to(symbol.address)
-            .iter()
-            .rev()
-            .take_while(|other| other.section == symbol.section);
+        let before = image.symbols.up_to(symbol.address).iter().rev();
+        let before = before.take_while(|other| other.section == symbol.section);
         if let Some(anchor) = [symbol].into_iter().chain(before).find(is_unique) {
             return Some((anchor.name, pc - anchor.address));
         }
         // The distance between two sections is known only once the module is loaded.
         let address = self.runtime_address(image, symbol.section, pc)?;
-        let kept = image
-            .symbols
-            .functions
-            .iter()
-            .filter(|other| !image.is_freed(other.section, other.address));
+        let functions = image.symbols.functions.iter();
+        let kept = functions.filter(|other| !image.is_freed(other.section, other.address));
         let distances = kept.filter(is_unique).filter_map(|other| {
             let start = self.runtime_address(image, other.section, other.address)?;
             Some((other.name, address.0.checked_sub(start.0)?))

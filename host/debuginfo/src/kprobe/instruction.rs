@@ -20,21 +20,15 @@ pub(super) fn objection(
     symbol: &Symbol,
     pc: u64,
 ) -> Option<String> {
-    if let Ok(at) = tables
-        .reserved
-        .binary_search_by_key(&pc, |(address, _)| *address)
-    {
+    if let Ok(at) = tables.reserved.binary_search_by_key(&pc, |it| it.0) {
         return Some(format!("it is {}", tables.reserved[at].1));
     }
     let offset = (pc - symbol.address) as usize;
     let code = image
         .bytes_at(symbol.address)
         .filter(|code| code.len() > offset);
-    let is_ftrace_site = code.is_some()
-        && tables
-            .ftrace
-            .as_ref()
-            .is_some_and(|sites| sites.binary_search(&pc).is_ok());
+    let sites = tables.ftrace.as_deref().unwrap_or_default();
+    let is_ftrace_site = code.is_some() && sites.binary_search(&pc).is_ok();
     let why = match arch {
         Arch::X86_64 if tables.is_inside_alternative(pc) => {
             "it is inside code that the kernel replaces at boot"

@@ -35,13 +35,9 @@ impl Target {
             );
         }
         if let Some(patched) = self.patches_of(image, symbol).next() {
-            return skip(
-                SkipReason::Livepatched,
-                &format!(
-                    "the live patch {} replaces {}",
-                    patched.patch, patched.function
-                ),
-            );
+            let (patch, function) = (&patched.patch, &patched.function);
+            let why = format!("the live patch {patch} replaces {function}");
+            return skip(SkipReason::Livepatched, &why);
         }
 
         let tables = self.tables(image)?;
@@ -62,13 +58,9 @@ impl Target {
             && parent.is_none_or(lacks_site)
             && !self.has_config("KPROBE_EVENTS_ON_NOTRACE")
         {
-            return skip(
-                SkipReason::Notrace,
-                &format!(
-                    "{} has no ftrace site, so the kernel refuses probes in it",
-                    symbol.name
-                ),
-            );
+            let name = symbol.name;
+            let why = format!("{name} has no ftrace site, so the kernel refuses probes in it");
+            return skip(SkipReason::Notrace, &why);
         }
         let objection = match pc == symbol.entry() && !lacks_site(symbol) {
             true => None,

@@ -22,9 +22,10 @@ use symbolizer::Symbolizer;
 
 const KALLSYMS: &str = "/proc/kallsyms";
 
+#[derive(Default)]
 pub(crate) struct LiveKernel {
     tracefs: Option<PathBuf>,
-    remember: Remember,
+    remember: Option<Remember>,
     kallsyms: OnceLock<Result<Kallsyms>>,
     module_symbols: OnceLock<Result<Kallsyms>>,
     symbolizer: Mutex<Symbolizer>,
@@ -49,16 +50,13 @@ impl LiveKernel {
     pub fn new(options: &TargetOptions) -> Self {
         Self {
             tracefs: options.tracefs.clone(),
-            remember: options.remember.unwrap_or(|_, read| read()),
-            kallsyms: OnceLock::new(),
-            module_symbols: OnceLock::new(),
-            symbolizer: Mutex::default(),
-            text_start: OnceLock::new(),
-            traceable: OnceLock::new(),
-            blacklist: OnceLock::new(),
-            offset_returns: OnceLock::new(),
-            patches: OnceLock::new(),
+            remember: options.remember,
+            ..Self::default()
         }
+    }
+
+    fn remembered(&self, name: &str, read: &dyn Fn() -> Result<String>) -> Result<String> {
+        (self.remember).map_or_else(read, |remember| remember(name, read))
     }
 
     /// The symbols of the kernel and its modules.
@@ -88,7 +86,7 @@ impl LiveKernel {
             let lines = text.lines().filter(|line| wanted(line) && matters(line));
             Ok(lines.flat_map(|line| [line, "\n"]).collect())
         };
-        let listed = cell.get_or_init(|| (self.remember)(name, &read).map(Kallsyms::parse));
+        let listed = cell.get_or_init(|| self.remembered(name, &read).map(Kallsyms::parse));
         listed.as_ref().map_err(|error| anyhow!("{error:#}"))
     }
 
@@ -99,15 +97,9 @@ impl LiveKernel {
     /// The run-time address of `_stext`. It is near the top of kallsyms, which is slow to read whole.
     pub fn text_start(&self) -> Option<RuntimeAddress> {
         *self.text_start.get_or_init(|| {
-            let mut lines = BufReader::new(fs::File::open(KALLSYMS).ok()?)
-                .lines()
-                .map_while(Result::ok);
-            parse_address(
-                lines
-                    .find(|line| line.ends_with(" _stext"))?
-                    .split(' ')
-                    .next()?,
-            )
+            let lines = BufReader::new(fs::File::open(KALLSYMS).ok()?).lines();
+            let line = (lines.map_while(Result::ok)).find(|line| line.ends_with(" _stext"))?;
+            parse_address(line.split(' ').next()?)
         })
     }
 
@@ -146,20 +138,16 @@ impl LiveKernel {
     pub fn traceable(&self, module: &str) -> Option<Vec<&str>> {
         const LIST: &str = "available_filter_functions";
         let path = self.tracefs.as_ref()?.join(LIST);
-        let read = || (self.remember)(LIST, &|| read_text(&path)).ok();
-        Some(names_of(
-            module,
-            self.traceable.get_or_init(read).as_ref()?.lines(),
-        ))
+        let read = || self.remembered(LIST, &|| read_text(&path)).ok();
+        let lines = self.traceable.get_or_init(read).as_ref()?.lines();
+        Some(names_of(module, lines))
     }
 
     pub fn blacklist(&self, module: &str) -> Option<Vec<&str>> {
         let read = || read_text(Path::new("/sys/kernel/debug/kprobes/blacklist")).ok();
         let lines = self.blacklist.get_or_init(read).as_ref()?.lines();
-        Some(names_of(
-            module,
-            lines.filter_map(|line| Some(line.split_once('\t')?.1)),
-        ))
+        let names = lines.filter_map(|line| Some(line.split_once('\t')?.1));
+        Some(names_of(module, names))
     }
 
     /// Whether a return probe may be written as a symbol plus an offset.
@@ -190,12 +178,10 @@ impl LiveKernel {
                         if let Some((function, position)) = entry.split_once(',')
                             && let Ok(position) = position.parse()
                         {
-                            let (patch, module, function) =
-                                (patch.clone(), module.clone(), function.to_owned());
                             found.push(Patched {
-                                patch,
-                                module,
-                                function,
+                                patch: patch.clone(),
+                                module: module.clone(),
+                                function: function.to_owned(),
                                 position,
                             });
                         }

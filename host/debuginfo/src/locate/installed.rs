@@ -51,11 +51,8 @@ impl Locator {
             let mut folders: Vec<_> = self.module_folders().collect();
             folders.reverse();
             while let Some(folder) = folders.pop() {
-                let mut entries: Vec<_> = std::fs::read_dir(&folder)
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .collect();
+                let entries = std::fs::read_dir(&folder).into_iter().flatten();
+                let mut entries: Vec<_> = entries.flatten().collect();
                 entries.sort_by_key(|entry| entry.file_name());
                 for entry in entries {
                     if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
@@ -75,19 +72,13 @@ impl Locator {
         let path = text
             .lines()
             .find(|path| module_name(path).is_some_and(|found| found == name))?;
-        Some(
-            path.trim_start_matches("kernel/")
-                .trim_end_matches(".ko")
-                .to_owned(),
-        )
+        let path = path.trim_start_matches("kernel/").trim_end_matches(".ko");
+        Some(path.to_owned())
     }
 
     fn module_list(&self, name: &str) -> Option<(PathBuf, String)> {
-        self.module_folders().find_map(|folder| {
-            read_text(&folder.join(name))
-                .ok()
-                .map(|text| (folder, text))
-        })
+        let read = |folder: PathBuf| read_text(&folder.join(name)).ok().map(|it| (folder, it));
+        self.module_folders().find_map(read)
     }
 
     /// A text file that comes with the kernel: `config` or `System.map`.
@@ -103,18 +94,11 @@ impl Locator {
 
 /// The release of the one kernel that is installed under `root`.
 pub(crate) fn only_release(root: &Path) -> Result<String> {
-    let mut releases: Vec<_> = MODULE_FOLDERS
-        .iter()
-        .flat_map(|folder| names_in(&root.join(folder)))
-        .collect();
-    for name in ["boot", "usr/lib/debug/boot"]
-        .iter()
-        .flat_map(|folder| names_in(&root.join(folder)))
-    {
-        releases.extend(
-            name.strip_prefix("vmlinux-")
-                .map(|rest| unpacked_name(rest).to_owned()),
-        );
+    let names = |folder: &&str| names_in(&root.join(folder));
+    let mut releases: Vec<_> = MODULE_FOLDERS.iter().flat_map(names).collect();
+    for name in ["boot", "usr/lib/debug/boot"].iter().flat_map(names) {
+        let release = name.strip_prefix("vmlinux-").map(unpacked_name);
+        releases.extend(release.map(str::to_owned));
     }
     releases.sort();
     releases.dedup();
@@ -137,11 +121,8 @@ pub(crate) fn only_release(root: &Path) -> Result<String> {
 
 /// The name under which the kernel knows the module in a file.
 pub(crate) fn module_name(path: &str) -> Option<String> {
-    Some(
-        unpacked_name(path.rsplit('/').next()?)
-            .strip_suffix(".ko")?
-            .replace('-', "_"),
-    )
+    let name = unpacked_name(path.rsplit('/').next()?).strip_suffix(".ko")?;
+    Some(name.replace('-', "_"))
 }
 
 /// A module's name, from any of its spellings.

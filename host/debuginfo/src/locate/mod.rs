@@ -129,11 +129,8 @@ impl Locator {
         check: impl Fn(&Elf) -> Option<String>,
     ) -> Result<FileSearch> {
         if let Some((folder, rest)) = id.and_then(|id| id.split_at_checked(2)) {
-            paths.insert(
-                0,
-                self.root
-                    .join(format!("usr/lib/debug/.build-id/{folder}/{rest}.debug")),
-            );
+            let path = format!("usr/lib/debug/.build-id/{folder}/{rest}.debug");
+            paths.insert(0, self.root.join(path));
         }
         let check = |file: &Elf| {
             id.and_then(|id| other_build(file, id))
@@ -164,21 +161,13 @@ impl Locator {
             format!("usr/lib/debug/boot/vmlinux-{release}.debug"),
         ];
         for folder in MODULE_FOLDERS.iter().rev() {
-            names.extend(
-                ["vmlinux", "vmlinux.debug", "build/vmlinux"]
-                    .map(|name| format!("{folder}/{release}/{name}")),
-            );
+            let files = ["vmlinux", "vmlinux.debug", "build/vmlinux"];
+            names.extend(files.map(|name| format!("{folder}/{release}/{name}")));
         }
-        names.extend(
-            [""].iter()
-                .chain(&PACKED)
-                .map(|end| format!("boot/vmlinux-{release}{end}")),
-        );
-        self.search(
-            id,
-            names.iter().map(|name| self.root.join(name)).collect(),
-            check,
-        )
+        let ends = [""].iter().chain(&PACKED);
+        names.extend(ends.map(|end| format!("boot/vmlinux-{release}{end}")));
+        let paths = names.iter().map(|name| self.root.join(name));
+        self.search(id, paths.collect(), check)
     }
 
     /// The binary itself if it has DWARF, or else its debug file; and why others are not used.
@@ -196,22 +185,18 @@ impl Locator {
 
     /// The separate debug file of a stripped binary.
     fn debug_file(&self, binary: &Elf, module: Option<&str>) -> Result<FileSearch> {
-        let link = binary
-            .object
-            .gnu_debuglink()
-            .map_err(damaged)
-            .with_context(|| format!("cannot use {}", binary.path.display()))?;
+        let own_path = binary.path.display();
+        let link = binary.object.gnu_debuglink().map_err(damaged);
+        let link = link.with_context(|| format!("cannot use {own_path}"))?;
         let mut paths = Vec::new();
         let folder = binary.path.parent().unwrap_or(Path::new(""));
         if let Some(name) =
             link.and_then(|(name, _)| Path::new(str::from_utf8(name).ok()?).file_name())
         {
             paths.extend([folder.join(name), folder.join(".debug").join(name)]);
-            paths.extend(
-                folder
-                    .strip_prefix(&self.root)
-                    .map(|inner| self.root.join("usr/lib/debug").join(inner).join(name)),
-            );
+            if let Ok(inner) = folder.strip_prefix(&self.root) {
+                paths.push(self.root.join("usr/lib/debug").join(inner).join(name));
+            }
         }
         for path in module.iter().flat_map(|name| self.mirrors(name)) {
             let packed = PACKED.map(|end| format!("{}{end}", path.display()).into());
@@ -225,17 +210,10 @@ impl Locator {
             } else if binary.build_id.is_none()
                 && link.map(|(_, sum)| sum) != Some(crc32fast::hash(file.contents.bytes))
             {
-                Some(format!(
-                    "no build ID or checksum ties it to {}",
-                    binary.path.display()
-                ))
+                Some(format!("no build ID or checksum ties it to {own_path}"))
             } else {
-                (!binary.loaded_sections().eq(file.loaded_sections())).then(|| {
-                    format!(
-                        "its sections differ from those of {}",
-                        binary.path.display()
-                    )
-                })
+                (!binary.loaded_sections().eq(file.loaded_sections()))
+                    .then(|| format!("its sections differ from those of {own_path}"))
             }
         })
     }
@@ -277,14 +255,12 @@ impl Locator {
             paths.insert(0, self.root.join(inner));
         }
         let search = self.search(Some(&hex::encode(id)), paths, |_| None)?;
+        let name = name.escape_debug();
         match (search.found, search.refused.first()) {
-            (None, Some(why)) => bail!("it needs {}, and {why}", name.escape_debug()),
+            (None, Some(why)) => bail!("it needs {name}, and {why}"),
             (None, None) => bail!(
-                failed(format!(
-                    "it needs {}, which is missing",
-                    name.escape_debug()
-                ))
-                .help("install the whole debug package")
+                failed(format!("it needs {name}, which is missing"))
+                    .help("install the whole debug package")
             ),
             (found, _) => Ok(found),
         }

@@ -14,18 +14,15 @@ pub(super) struct Crossing {
     pub to: u64,
 }
 
-/// By where they lead. Ordinary calls, which lead to a function's start, are left out.
-pub(super) struct Crossings(Vec<Crossing>);
-
-impl Crossings {
-    pub fn leading_into(&self, code: &Range<u64>) -> &[Crossing] {
-        let at = |address| self.0.partition_point(|it| it.to < address);
-        &self.0[at(code.start)..at(code.end)]
-    }
-}
-
 impl Program {
-    pub(super) fn crossings(&self) -> Result<&Crossings> {
+    pub(super) fn crossings_into(&self, code: &Range<u64>) -> Result<&[Crossing]> {
+        let all = self.crossings()?;
+        let at = |address| all.partition_point(|it| it.to < address);
+        Ok(&all[at(code.start)..at(code.end)])
+    }
+
+    /// By where they lead. Ordinary calls, which lead to a function's start, are left out.
+    fn crossings(&self) -> Result<&Vec<Crossing>> {
         try_once(&self.crossings, || {
             let mut ranges = self.image.code_with_frames()?;
             ranges.extend(self.image.symbols.functions.iter().map(|it| it.range()));
@@ -49,7 +46,7 @@ impl Program {
             };
             let mut found: Vec<_> = ranges.par_iter().flat_map_iter(leaving).collect();
             found.sort_unstable_by_key(|it| it.to);
-            Ok(Crossings(found))
+            Ok(found)
         })
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use foldhash::HashSet;
 use iced_x86::{Mnemonic, OpKind, Register};
+use probebox_diagnostic::unavailable;
 
 use super::disassembly::Disassembly;
 use super::linking::Binding;
@@ -30,23 +31,9 @@ pub(super) struct Exits {
     pub are_shared: bool,
 }
 
-/// Why the exits are not known. It travels as an error, to end the walk.
-#[derive(Debug)]
-struct Doubt(String);
-
-impl std::fmt::Display for Doubt {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-fn doubt(why: impl Into<String>) -> anyhow::Error {
-    anyhow::Error::msg(Doubt(why.into()))
-}
-
 impl Exits {
-    /// Those of the function at `start`, or why they are not known.
-    pub fn of(program: &Program, start: u64) -> Result<Result<Self, String>> {
+    /// Those of the function at `start`. An `Unavailable` error says why they are not known.
+    pub fn of(program: &Program, start: u64) -> Result<Self> {
         let walk = ExitSearch {
             program,
             image: &program.image,
@@ -57,10 +44,7 @@ impl Exits {
             with_hidden_paths: HashSet::default(),
             exits: BTreeSet::new(),
         };
-        match walk.run() {
-            Ok(exits) => Ok(Ok(exits)),
-            Err(error) => Ok(Err(error.downcast::<Doubt>()?.0)),
-        }
+        walk.run()
     }
 }
 
@@ -111,17 +95,15 @@ impl ExitSearch<'_> {
 
     fn step(&mut self, pc: u64, part: usize) -> Result<()> {
         let flow = &self.parts[part].flow;
-        let step = *flow.steps.get(&pc).ok_or_else(|| doubt(UNCLEAR))?;
+        let step = *flow.steps.get(&pc).ok_or_else(|| unavailable(UNCLEAR))?;
         match step.effect {
             Effect::Return => {
                 let instruction = flow.step_at(pc).and(self.program.instruction(pc));
                 if instruction.is_none_or(|it| self.program.objection(&it).is_some()) {
-                    return Err(doubt(UNCLEAR));
+                    bail!(unavailable(UNCLEAR));
                 }
                 // It goes to an address that the function has pushed.
-                if self.has_frame(pc)? {
-                    return Err(doubt(POINTER));
-                }
+                ensure!(!self.has_frame(pc)?, unavailable(POINTER));
                 self.exits.insert(pc);
             }
             Effect::IndirectJump => match self.program.binding(pc) {
@@ -129,11 +111,11 @@ impl ExitSearch<'_> {
                 None if self.is_switch(flow, pc)? => {
                     self.with_hidden_paths.insert(self.parts[part].body);
                 }
-                None => return Err(doubt(POINTER)),
+                None => bail!(unavailable(POINTER)),
             },
             // A call within a function is a retpoline, whose return is really a jump.
             Effect::Call(Some(to)) if flow.code.contains(&to) && to != flow.code.start => {
-                return Err(doubt(POINTER));
+                bail!(unavailable(POINTER));
             }
             // A call that ends a function never returns.
             Effect::Call(_) if flow.steps.range(pc + 1..).all(|(_, it)| it.is_padding) => {}
@@ -163,14 +145,14 @@ impl ExitSearch<'_> {
                 break;
             }
         }
-        Err(doubt(UNCLEAR))
+        bail!(unavailable(UNCLEAR))
     }
 
     fn go(&mut self, to: u64, from: usize) -> Result<()> {
         let part = if self.parts[from].flow.code.contains(&to) {
             from
         } else if to == self.start {
-            return Err(doubt(CYCLE));
+            bail!(unavailable(CYCLE));
         } else if let Some(binding) = self.program.stub(to) {
             return self.follow_binding(binding, from);
         } else {
@@ -185,16 +167,14 @@ impl ExitSearch<'_> {
             Binding::Own(choices) => choices,
             Binding::Imported(name) => {
                 let name = demangle::plain(name);
-                return Err(doubt(format!(
+                bail!(unavailable(format!(
                     "it may leave by a jump to `{name}`, which returns in another file"
                 )));
             }
-            Binding::Unknown => return Err(doubt(POINTER)),
+            Binding::Unknown => bail!(unavailable(POINTER)),
         };
         for to in choices {
-            if to == self.start {
-                return Err(doubt(CYCLE));
-            }
+            ensure!(to != self.start, unavailable(CYCLE));
             let part = self.part_at(to, Some(self.parts[from].body))?;
             self.pending.push((to, part));
         }
@@ -208,16 +188,13 @@ impl ExitSearch<'_> {
             return Ok(known);
         }
         let code = extent(self.image, address)?.filter(|_| self.parts.len() < MAX_PARTS);
-        let (code, index) = (code.ok_or_else(|| doubt(UNCLEAR))?, self.parts.len());
+        let (code, index) = (code.ok_or_else(|| unavailable(UNCLEAR))?, self.parts.len());
         let body = match from {
             Some(body) if self.is_fragment(&code, body)? => body,
             _ => index,
         };
-        if self
-            .image
-            .frame_rules(code.start)?
-            .is_some_and(|it| it.has_handlers)
-        {
+        let rules = self.image.frame_rules(code.start)?;
+        if rules.is_some_and(|rules| rules.has_handlers) {
             self.with_hidden_paths.insert(body);
         }
         self.parts.push(Fragment {
@@ -231,9 +208,7 @@ impl ExitSearch<'_> {
     /// Takes every instruction of a part to run.
     fn open(&mut self, index: usize) -> Result<()> {
         let part = &mut self.parts[index];
-        if !part.flow.is_whole {
-            return Err(doubt(UNCLEAR));
-        }
+        ensure!(part.flow.is_whole, unavailable(UNCLEAR));
         part.is_open = true;
         let steps = part.flow.steps.iter().filter(|(_, step)| !step.is_padding);
         self.pending.extend(steps.map(|(&pc, _)| (pc, index)));
@@ -326,8 +301,12 @@ impl ExitSearch<'_> {
         if has_inner_function || !self.exits.iter().all(is_own) {
             return Ok(true);
         }
-        let crossings = self.program.crossings()?;
-        let mut inward = own.iter().flat_map(|code| crossings.leading_into(code));
-        Ok(inward.any(|it| it.to != self.start && !is_own(&it.from)))
+        for code in &own {
+            let mut inward = self.program.crossings_into(code)?.iter();
+            if inward.any(|it| it.to != self.start && !is_own(&it.from)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }

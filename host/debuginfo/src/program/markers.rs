@@ -54,13 +54,8 @@ fn read(binary: &Elf) -> Result<Vec<Marker>> {
     let notes = section(".note.stapsdt").map(|it| it.notes(endian, file.data()));
     let base = section(".stapsdt.base").map(|it| it.sh_addr(endian));
     let mut markers = Vec::new();
-    for note in notes
-        .transpose()
-        .map_err(damaged)?
-        .flatten()
-        .into_iter()
-        .flatten()
-    {
+    let notes = notes.transpose().map_err(damaged)?.flatten();
+    for note in notes.into_iter().flatten() {
         let note = note.map_err(damaged)?;
         if note.name() == b"stapsdt" && note.n_type(endian) == NT_STAPSDT {
             let marker = parse(note.desc(), base).ok_or_else(|| damaged("a note is malformed"))?;

@@ -46,7 +46,7 @@ pub(crate) struct Program {
     pub has_mangled_names: bool,
     got: OnceLock<Vec<linking::GotEntry>>,
     relocations: OnceLock<HashMap<u64, linking::Relocation>>,
-    crossings: OnceLock<crossings::Crossings>,
+    crossings: OnceLock<Vec<crossings::Crossing>>,
     markers: OnceLock<Vec<markers::Marker>>,
     /// By their start, the functions that have had a site past their entry.
     disassemblies: Mutex<HashMap<u64, Arc<disassembly::Disassembly>>>,

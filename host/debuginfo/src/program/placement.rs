@@ -1,6 +1,6 @@
 //! Whether a uprobe may replace an instruction, and where in the file that is.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Result;
 use iced_x86::{EncodingKind, Mnemonic, OpKind, Register};
@@ -8,7 +8,7 @@ use iced_x86::{EncodingKind, Mnemonic, OpKind, Register};
 use super::disassembly::Disassembly;
 use super::{Program, extent};
 use crate::x86::{self, Effect, Instruction};
-use crate::{Placement, SiteKind, Skip, SkipReason};
+use crate::{Placement, SiteKind, Skip, SkipReason, lock};
 
 const NO_CODE: &str = "no process maps code there";
 const MIDDLE: &str =
@@ -34,12 +34,9 @@ impl Program {
 
     pub(super) fn place(&self, pc: Result<u64, &'static str>) -> Result<Placement, Skip> {
         let offset = pc.and_then(|pc| self.file_offset(pc).ok_or(NO_CODE));
+        let offset = offset.map_err(|why| Skip::new(SkipReason::Instruction, why))?;
         Ok(Placement::File {
-            offsets: vec![
-                offset
-                    .map_err(|why| Skip::new(SkipReason::Instruction, why))?
-                    .0,
-            ],
+            offsets: vec![offset.0],
             semaphore: None,
             entry: None,
         })
@@ -84,14 +81,9 @@ impl Program {
         else {
             return Ok(Err(MIDDLE));
         };
-        let disassemblies = || {
-            self.disassemblies
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-        };
-        let known = disassemblies().get(&code.start).cloned();
+        let known = lock(&self.disassemblies).get(&code.start).cloned();
         let flow = known.unwrap_or_else(|| Arc::new(Disassembly::new(self, code)));
-        disassemblies().insert(flow.code.start, flow.clone());
+        lock(&self.disassemblies).insert(flow.code.start, flow.clone());
         Ok(match flow.step_at(pc) {
             None => Err(MIDDLE),
             Some(step) if !step.reached && kind == SiteKind::Offset => Err(UNREACHED),

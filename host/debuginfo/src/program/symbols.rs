@@ -149,22 +149,19 @@ pub(super) fn resolve_indirect(program: &Program) -> Result<(Symbols, Vec<Symbol
             let code = extent(image, address)?.filter(|code| code.start == address);
             bodies.push(code.zip(section_at(binary, address, true)));
         }
-        let bodies: Vec<_> = bodies
-            .into_iter()
-            .collect::<Option<_>>()
-            .unwrap_or_default();
+        let bodies: Vec<_> = Option::from_iter(bodies).unwrap_or_default();
         if bodies.is_empty() {
             unresolved.extend(indirect.clone());
         }
         for (code, section) in bodies {
-            symbols
-                .functions
-                .extend(indirect.clone().map(|name| Symbol {
-                    address: code.start,
-                    size: code.end - code.start,
-                    section,
-                    ..*name
-                }));
+            let (address, size) = (code.start, code.end - code.start);
+            let moved = |name: &Symbol| Symbol {
+                address,
+                size,
+                section,
+                ..*name
+            };
+            symbols.functions.extend(indirect.clone().map(moved));
         }
     }
     symbols.functions.extend(program.copies_in_thunks());

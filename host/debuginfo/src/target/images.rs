@@ -1,21 +1,21 @@
 //! Opens the kernel and its modules, each on first use.
 
-use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use probebox_diagnostic::{failed, invalid, not_found};
 use rayon::prelude::*;
 
-use crate::Target;
 use crate::dwarf::Cached;
 use crate::elf::Elf;
 use crate::error::{clauses, did_you_mean};
 use crate::image::Image;
 use crate::kallsyms::Kallsyms;
+use crate::live::LiveKernel;
 use crate::locate::{Locator, canonical_name, module_name, other_build};
 use crate::symbols::KERNEL;
+use crate::{Target, lock};
 
 impl Target {
     /// The kernel, then the loaded modules and those given as files.
@@ -41,14 +41,14 @@ impl Target {
         } else {
             canonical_name(module)
         };
-        if let Some(image) = self.opened().get(&key) {
+        if let Some(image) = lock(&self.images).get(&key) {
             return Ok(image.clone());
         }
         let image = if is_path {
             let file = Arc::new(self.locator.open(Path::new(module))?);
             let image = self.given_module(&name_of_module(&file)?, file)?;
             // Later look-ups by name, as for a site's types, must find this file too.
-            self.opened()
+            lock(&self.images)
                 .entry(image.name.clone())
                 .or_insert_with(|| image.clone());
             image
@@ -57,7 +57,7 @@ impl Target {
         } else {
             self.open_module(&key)?
         };
-        Ok(self.opened().entry(key).or_insert(image).clone())
+        Ok(lock(&self.images).entry(key).or_insert(image).clone())
     }
 
     /// Whether a loaded module is sure to have no copy of a function. It is not opened to find out.
@@ -71,36 +71,30 @@ impl Target {
         if self.is_open(module) {
             return false;
         }
-        let mut indexes = self.indexes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut indexes = lock(&self.indexes);
         let index = indexes.entry(module.to_owned()).or_insert_with(load);
         index.is_some_and(|index| index.lacks(function))
     }
 
     pub(crate) fn is_open(&self, module: &str) -> bool {
-        self.opened().contains_key(module)
-    }
-
-    pub(super) fn opened(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Image>>> {
-        self.images.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.images).contains_key(module)
     }
 
     fn file_image(&self, name: &str, file: Arc<Elf>, refused: Vec<String>) -> Result<Image> {
-        let (path, arch) = (file.path.display(), file.arch);
+        let (path, arch, own) = (file.path.display(), file.arch, self.arch);
         ensure!(
-            arch == self.arch,
-            failed(format!(
-                "{path} is for {arch}, and the kernel for {}",
-                self.arch
-            ))
-            .help("pass its machine's files with --root")
+            arch == own,
+            failed(format!("{path} is for {arch}, and the kernel for {own}"))
+                .help("pass its machine's files with --root")
         );
-        Image::from_file(
-            name,
-            file,
-            &self.locator,
-            self.options.cache_dir.clone(),
-            refused,
-        )
+        let cache = self.options.cache_dir.clone();
+        Image::from_file(name, file, &self.locator, cache, refused)
+    }
+
+    /// From the running kernel's kallsyms, for want of a file.
+    fn live_image(&self, name: &str, live: &LiveKernel, refused: Vec<String>) -> Result<Image> {
+        let list = live.kallsyms()?;
+        Ok(Image::from_list(name, self.arch, list, Some(live), refused))
     }
 
     fn open_kernel(&self) -> Result<Image> {
@@ -122,13 +116,8 @@ impl Target {
             let map = maps
                 .find(|map| map.lines.len() > 1)
                 .ok_or_else(|| no_kernel(&self.locator, &self.refused))?;
-            return Ok(Image::from_list(
-                KERNEL,
-                self.arch,
-                &map,
-                None,
-                self.refused.clone(),
-            ));
+            let refused = self.refused.clone();
+            return Ok(Image::from_list(KERNEL, self.arch, &map, None, refused));
         };
         let id = live.build_id(KERNEL);
         let search = self.locator.kernel(id.as_deref(), |file| match id {
@@ -137,13 +126,7 @@ impl Target {
         })?;
         match search.found {
             Some(file) => self.file_image(KERNEL, Arc::new(file), search.refused),
-            None => Ok(Image::from_list(
-                KERNEL,
-                self.arch,
-                live.kallsyms()?,
-                Some(live),
-                search.refused,
-            )),
+            None => self.live_image(KERNEL, live, search.refused),
         }
     }
 
@@ -156,23 +139,12 @@ impl Target {
         let search = self.locator.module_file(name, id.as_deref())?;
         let image = match (search.found, loaded) {
             (Some(file), _) => self.file_image(name, Arc::new(file), search.refused)?,
-            (None, Some(live)) => Image::from_list(
-                name,
-                self.arch,
-                live.kallsyms()?,
-                Some(live),
-                search.refused,
-            ),
+            (None, Some(live)) => self.live_image(name, live, search.refused)?,
             (None, None) if self.locator.built_in(name).is_some() => return self.image(None),
             (None, None) => {
                 let searched = self.searched_modules();
-                let names = self
-                    .locator
-                    .modules()
-                    .keys()
-                    .chain(&searched)
-                    .map(String::as_str)
-                    .chain([KERNEL]);
+                let modules = self.locator.modules().keys().chain(&searched);
+                let names = modules.map(String::as_str).chain([KERNEL]);
                 let help = did_you_mean(name, names).unwrap_or_else(|| {
                     format!("if it is not installed, give the path of its file; a tracepoint is tracepoint:{name}:NAME")
                 });
@@ -186,27 +158,19 @@ impl Target {
     }
 
     fn given_module(&self, name: &str, file: Arc<Elf>) -> Result<Arc<Image>> {
-        if let Some(other) = release_of_module(&file).filter(|release| {
-            self.options.tracefs.is_some() && self.is_live() && *release != self.release()
-        }) {
-            bail!(
-                failed(format!(
-                    "{} is built for kernel {}, not the running one",
-                    file.path.display(),
-                    other.escape_debug()
-                ))
-                .help("pass that kernel's files with --root")
-            );
+        let path = file.path.display();
+        let is_arming = self.options.tracefs.is_some() && self.is_live();
+        if let Some(other) =
+            release_of_module(&file).filter(|it| is_arming && *it != self.release())
+        {
+            let other = other.escape_debug();
+            let what = format!("{path} is built for kernel {other}, not the running one");
+            bail!(failed(what).help("pass that kernel's files with --root"));
         }
         let loaded = self.live.as_ref().and_then(|live| live.build_id(name));
         if let Some(why) = loaded.and_then(|id| other_build(&file, &id)) {
-            bail!(
-                failed(format!(
-                    "{} is not the loaded {name}: {why}",
-                    file.path.display()
-                ))
-                .help("pass the file that was loaded")
-            );
+            let what = format!("{path} is not the loaded {name}: {why}");
+            bail!(failed(what).help("pass the file that was loaded"));
         }
         self.file_image(name, file, Vec::new()).map(Arc::new)
     }

@@ -7,6 +7,7 @@ mod program;
 pub use program::Unwind;
 
 use std::collections::BTreeMap;
+use std::iter::once;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -23,7 +24,7 @@ use crate::locate::{Locator, canonical_name};
 use crate::program::Program;
 use crate::symbols::KERNEL;
 use crate::types::Btf;
-use crate::{Arch, SymbolOffset, TargetOptions};
+use crate::{Arch, SymbolOffset, TargetOptions, lock};
 
 /// A kernel with its modules, or one program. Its files are opened as questions need them.
 pub struct Target {
@@ -78,14 +79,9 @@ impl Target {
     pub fn modules(&self) -> Result<Vec<String>> {
         let mut names = self.searched_modules();
         if !self.is_live() {
-            names.extend(
-                self.locator
-                    .modules()
-                    .keys()
-                    .filter(|name| !self.given.contains_key(*name))
-                    .cloned(),
-            );
+            names.extend(self.locator.modules().keys().cloned());
             names.sort();
+            names.dedup();
         }
         Ok(names)
     }
@@ -122,20 +118,15 @@ impl Target {
 
     /// The names and build IDs of the kernel and of each module used so far.
     pub fn build_ids(&self) -> Vec<(String, String)> {
-        let images = self.opened();
-        let files = images
-            .values()
-            .map(|image| (image.name.as_str(), image.binary()));
-        let known = [(KERNEL, self.kernel_file.as_deref())]
-            .into_iter()
-            .chain(files)
-            .filter_map(|(name, file)| {
-                let id = file
-                    .and_then(|file| file.build_id.clone())
-                    .or_else(|| self.live.as_ref()?.build_id(name))?;
-                Some((name.to_owned(), id))
-            });
-        known.collect::<BTreeMap<_, _>>().into_iter().collect()
+        let images = lock(&self.images);
+        let files = images.values().map(|it| (it.name.as_str(), it.binary()));
+        let mut known = BTreeMap::new();
+        for (name, file) in once((KERNEL, self.kernel_file.as_deref())).chain(files) {
+            let own = file.and_then(|file| file.build_id.clone());
+            let id = own.or_else(|| self.live.as_ref()?.build_id(name));
+            known.extend(id.map(|id| (name.to_owned(), id)));
+        }
+        known.into_iter().collect()
     }
 
     /// The function of the running kernel that holds an address. `None` while addresses are hidden.
@@ -149,11 +140,9 @@ impl Target {
     pub(crate) fn has_config(&self, option: &str) -> bool {
         let options = self.config.get_or_init(|| {
             let text = self.locator.boot_files("config").next().unwrap_or_default();
-            text.lines()
-                .filter_map(|line| {
-                    Some(line.strip_prefix("CONFIG_")?.strip_suffix("=y")?.to_owned())
-                })
-                .collect()
+            let set = text.lines().filter_map(|line| line.strip_suffix("=y"));
+            let names = set.filter_map(|line| line.strip_prefix("CONFIG_"));
+            names.map(str::to_owned).collect()
         });
         options.contains(option)
     }

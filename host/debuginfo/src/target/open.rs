@@ -107,13 +107,8 @@ fn offline_release(
 
 /// The release in a kernel's banner, `Linux version RELEASE ...`.
 fn release_in(file: &Elf) -> Option<String> {
-    let banner = file
-        .find_symbol("linux_banner")
-        .and_then(|address| file.bytes_at(address));
-    let word = banner.and_then(|text| {
-        text.strip_prefix(b"Linux version ")?
-            .split(|byte| !byte.is_ascii_graphic())
-            .next()
-    });
-    word.map(|word| String::from_utf8_lossy(word).into_owned())
+    let banner = file.bytes_at(file.find_symbol("linux_banner")?)?;
+    let rest = banner.strip_prefix(b"Linux version ")?;
+    let word = rest.split(|byte| !byte.is_ascii_graphic()).next()?;
+    Some(String::from_utf8_lossy(word).into_owned())
 }

@@ -41,7 +41,7 @@ pub enum Unwind {
 impl Target {
     /// The program or library in `file`, whose resolved `path` is every site's module.
     ///
-    /// DebugInfo files and source text come only from `open`, which is given absolute paths. The files
+    /// Debug files and source text come only from `open`, which is given absolute paths. The files
     /// are mapped, so one that is cut short meanwhile ends the process.
     pub fn program(path: &str, file: File, open: Opener) -> Result<Self> {
         let locator = Arc::new(Locator::through(open));
@@ -60,11 +60,8 @@ impl Target {
                 bytes.get(18..20).is_none_or(|it| it == [62, 0]),
                 not_x86_64()
             );
-            Program::new(
-                path,
-                Elf::parse(Path::new(path), contents)?.into(),
-                &locator,
-            )
+            let binary = Elf::parse(Path::new(path), contents)?;
+            Program::new(path, binary.into(), &locator)
         };
         let program = read().with_context(|| format!("cannot probe {path}"))?;
         Ok(Self {
