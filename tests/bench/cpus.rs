@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{BufWriter, Seek, Write};
 
+use probebox_probe::RawValue;
 use probebox_tracefs::testing::read_files;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -70,6 +71,7 @@ fn cost(files: &[File], is_tally: bool) -> f64 {
         |batch| {
             for hit in batch.iter() {
                 assert!(hit.stamp_ns >= latest, "the hits are out of order");
+                assert!(matches!(hit.value(0), Some(RawValue::Int(..16))));
                 (hits, latest) = (hits + u64::from(hit.count), hit.stamp_ns);
             }
         },

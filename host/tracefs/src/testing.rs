@@ -3,9 +3,10 @@
 use std::fs::File;
 
 use anyhow::Result;
-use probebox_probe::{HitBatch, Place, Probe, Scope};
+use probebox_probe::{FetchType, HitBatch, Place, Probe, Scope};
 
 use crate::define::filter;
+use crate::fs::format::{FieldStorage, RecordField};
 use crate::read::buffer::RingBuffer;
 use crate::read::decoder::{Decoding, Demux, HitDecoder};
 use crate::read::layout::RecordLayout;
@@ -19,6 +20,7 @@ pub fn kernel_filter(probe: &Probe) -> Option<String> {
 }
 
 /// Reads files of 4 KiB pages, one for each CPU, as a run reads the kernel's buffers.
+/// A hit's one value is the third word of its record.
 pub fn read_files(
     files: Vec<File>,
     event: u16,
@@ -30,13 +32,22 @@ pub fn read_files(
         HitDecoder::new(Scope::Everything),
         Probe::new("", Place::Address(0)),
     );
+    let value = RecordField {
+        offset: 16,
+        size: 8,
+        signed: false,
+        storage: FieldStorage::Inline,
+    };
     decoder.demux.insert(event, Demux::Shared(vec![probe.id]));
-    decoder.probes[probe.id] = Some(Decoding::new(
-        &probe,
-        RecordLayout::Fields(Vec::new()),
-        0,
-        0,
-    ));
+    decoder.probes[probe.id] = Some(Decoding {
+        reads: 1,
+        ..Decoding::new(
+            &probe,
+            RecordLayout::Fields(vec![(Some(value), FetchType::POINTER)]),
+            0,
+            0,
+        )
+    });
     for (cpu, file) in (0..).zip(files) {
         let tallied = Tallied {
             events: is_tally.then_some(event).into_iter().collect(),

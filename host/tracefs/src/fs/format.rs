@@ -76,6 +76,7 @@ fn parse_field(line: &str) -> Option<(String, RecordField)> {
 }
 
 impl RecordField {
+    #[inline]
     pub fn bytes(self, record: &[u8]) -> Option<&[u8]> {
         let end = self.offset + self.size;
         match self.storage {

@@ -57,6 +57,7 @@ pub(crate) fn fetched(bytes: &[u8], mut shape: FetchType) -> Option<RecordValue<
     value_of(bytes, shape)
 }
 
+#[inline]
 fn value_of(bytes: &[u8], shape: FetchType) -> Option<RecordValue<'_>> {
     let at_most = |limit: usize| &bytes[..limit.min(bytes.len())];
     let (shift, width, signed) = match shape {

@@ -11,6 +11,10 @@ use probebox_probe::{Gaps, Progress};
 use crate::read::buffer::Record;
 use crate::read::queue::{Chunk, SharedQueue};
 
+/// About so many records are ordered at a time, so that they stay in the processor's cache.
+const GATHERED: usize = 4096;
+const MIN_SHARE: usize = 16;
+
 /// What a buffer holds. Among records of the same time, they come in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum BufferKind {
@@ -46,8 +50,10 @@ pub(crate) struct Merge<R> {
     /// The time up to which records are being delivered, and the lanes that may still have some.
     horizon: u64,
     open: Vec<usize>,
-    /// Each record's time, lane and place in the lane's chunk, in order.
-    gathered: Vec<(u64, u32, u32)>,
+    /// Copies of the next records, which are quicker to pick from than many chunks.
+    gathered: Chunk,
+    /// Each one's time, lane and place there, in order.
+    order: Vec<(u64, u32, u32)>,
     delivered: usize,
     pub moment: Moment,
 }
@@ -58,7 +64,8 @@ impl<R: Read> Merge<R> {
             lanes: Vec::new(),
             horizon: 0,
             open: Vec::new(),
-            gathered: Vec::new(),
+            gathered: Chunk::default(),
+            order: Vec::new(),
             delivered: 0,
             moment: Moment::default(),
         }
@@ -95,13 +102,13 @@ impl<R: Read> Merge<R> {
         let mut horizon = Some(if is_last { u64::MAX } else { now });
         let mut hits = 0;
         let more = loop {
-            if let Some(&(time, lane, index)) = self.gathered.get(self.delivered) {
+            if let Some(&(time, lane, index)) = self.order.get(self.delivered) {
                 if hits >= limit {
                     break true;
                 }
                 let lane = &self.lanes[lane as usize];
                 self.moment.time = self.moment.time.max(time);
-                if let Some(record) = lane.chunk.get(index as usize) {
+                if let Some(record) = self.gathered.get(index as usize) {
                     hits += each(lane.kind, lane.cpu, &record, &self.moment);
                 }
                 self.delivered += 1;
@@ -123,12 +130,12 @@ impl<R: Read> Merge<R> {
         })
     }
 
-    /// Orders the records up to the earliest time at which a lane needs another chunk.
+    /// Orders the records up to the earliest time at which a lane has given its share, or needs another chunk.
     fn gather(&mut self) -> io::Result<()> {
-        let mut until = self.horizon;
+        let (mut until, share) = (self.horizon, (GATHERED / self.open.len()).max(MIN_SHARE));
         for &index in &self.open {
             let lane = &mut self.lanes[index];
-            if lane.chunk.get(lane.next).is_none() {
+            if lane.chunk.times_from(lane.next).len() == 0 {
                 (lane.chunk, lane.has_more) = lane.queue.lock().take(self.horizon)?;
                 lane.next = 0;
                 let gap = match lane.kind {
@@ -138,27 +145,31 @@ impl<R: Read> Merge<R> {
                 };
                 *gap = lane.chunk.gap_until.max(*gap);
             }
-            if lane.has_more {
-                until = until.min(lane.chunk.latest);
-            }
+            let end = match lane.chunk.times_from(lane.next).len() > share {
+                true => lane.chunk.times_from(lane.next).take(share).max(),
+                false => lane.has_more.then_some(lane.chunk.latest),
+            };
+            until = until.min(end.unwrap_or(u64::MAX));
         }
         self.gathered.clear();
+        self.order.clear();
         self.delivered = 0;
         self.open.retain(|&index| {
             let (lane, mut latest) = (&mut self.lanes[index], 0);
-            for time in lane.chunk.times_from(lane.next) {
-                if time > until {
-                    return time <= self.horizon;
-                }
+            let (first, before) = (lane.next, self.order.len());
+            for time in lane.chunk.times_from(first).take_while(|&it| it <= until) {
                 // One CPU's records keep their order, even if its clock steps back.
                 latest = time.max(latest);
-                self.gathered.push((latest, index as u32, lane.next as u32));
-                lane.next += 1;
+                let place = self.order.len() as u32;
+                self.order.push((latest, index as u32, place));
             }
-            lane.has_more
+            lane.next += self.order.len() - before;
+            self.gathered.append(&lane.chunk, first..lane.next);
+            let next = lane.chunk.times_from(lane.next).next();
+            next.map_or(lane.has_more, |time| time <= self.horizon)
         });
-        if !self.gathered.is_sorted_by_key(|&(time, ..)| time) {
-            radsort::sort_by_key(&mut self.gathered, |&(time, ..)| time);
+        if !self.order.is_sorted_by_key(|&(time, ..)| time) {
+            radsort::sort_by_key(&mut self.order, |&(time, ..)| time);
         }
         Ok(())
     }

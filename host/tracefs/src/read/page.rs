@@ -47,6 +47,7 @@ impl<'a> RingPage<'a> {
 impl Iterator for RingPage<'_> {
     type Item = (u64, Range<usize>);
 
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         loop {
             let header = self.word(self.at)?;

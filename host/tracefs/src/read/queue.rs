@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -44,7 +45,7 @@ pub(crate) struct Chunk {
 }
 
 impl Chunk {
-    pub fn times_from(&self, index: usize) -> impl Iterator<Item = u64> {
+    pub fn times_from(&self, index: usize) -> impl ExactSizeIterator<Item = u64> {
         self.records[index..].iter().map(|it| it.time)
     }
 
@@ -59,6 +60,30 @@ impl Chunk {
             bytes,
             stack: &rest[..stored.lengths[1].into()],
         })
+    }
+
+    pub fn clear(&mut self) {
+        self.records.clear();
+        self.bytes.clear();
+    }
+
+    /// Copies some of another chunk's records.
+    pub fn append(&mut self, other: &Self, records: Range<usize>) {
+        let start_of = |at: usize| {
+            other
+                .records
+                .get(at)
+                .map_or(other.bytes.len(), |it| it.start as usize)
+        };
+        let (from, to) = (start_of(records.start), self.bytes.len() as u32);
+        self.bytes
+            .extend_from_slice(&other.bytes[from..start_of(records.end)]);
+        let moved = |it: &StoredRecord| StoredRecord {
+            start: it.start - from as u32 + to,
+            ..*it
+        };
+        self.records
+            .extend(other.records[records].iter().map(moved));
     }
 
     fn memory(&self) -> usize {
