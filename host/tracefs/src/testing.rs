@@ -1,6 +1,10 @@
 //! Entry points for the benchmark and for other crates' tests.
 
 use std::fs::File;
+use std::io::{self, Seek};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::Result;
 use probebox_probe::{FetchType, HitBatch, Place, Probe, Scope};
@@ -11,7 +15,7 @@ use crate::read::buffer::RingBuffer;
 use crate::read::decoder::{Decoding, Demux, HitDecoder};
 use crate::read::layout::RecordLayout;
 use crate::read::merge::{BufferKind, Merge};
-use crate::read::queue::Tallied;
+use crate::read::queue::{SharedQueue, Tallied};
 use crate::read::readers::Readers;
 
 /// The probe's filter in the kernel's syntax, in which its reads are `a0`, `a1` and so on.
@@ -59,6 +63,20 @@ pub fn read_files(
             readers.add(cpu, RingBuffer::new(file.into(), 4096), tallied)?,
         );
     }
+    // A plain file is always readable, so a reader at its end would spin where the kernel lets it sleep.
+    let position =
+        |queue: &SharedQueue<Arc<File>>| (&*queue.lock().buffer.source).stream_position();
+    let read_so_far = || {
+        merge
+            .queues(BufferKind::Hits)
+            .map(position)
+            .sum::<io::Result<u64>>()
+    };
+    let mut before = None;
+    while before.replace(read_so_far()?) != before {
+        thread::sleep(Duration::from_millis(20));
+    }
+    drop(readers);
     let (mut batch, mut more) = (HitBatch::default(), true);
     while more {
         batch.clear();
