@@ -119,9 +119,9 @@ fn by_sites(bench: &Bench) -> Vec<Row> {
     time(in_library[0]);
     let figures = in_library.map(time).into();
     rows.push(row(&header, bench, "`count` in libceph-common", figures));
-    let lasting = SIZES.map(lasting);
+    let persistent = SIZES.map(persistent);
     for (step, work) in ["`add`", "`list`", "`del`"].into_iter().enumerate() {
-        let figures = lasting.iter().map(|steps| steps[step].clone());
+        let figures = persistent.iter().map(|steps| steps[step].clone());
         rows.push(row(&header, bench, work, figures.collect()));
     }
     let bare = SIZES.map(|sites| {
@@ -133,7 +133,7 @@ fn by_sites(bench: &Bench) -> Vec<Row> {
 }
 
 /// `add`, `list` and `del`, which take one place: a function, or a wildcard for about so many.
-fn lasting(sites: usize) -> [String; 3] {
+fn persistent(sites: usize) -> [String; 3] {
     let place = match sites {
         1 => "__x64_sys_getsid",
         100 => "jbd2_journal_*",

@@ -63,6 +63,12 @@ impl Running {
         self.stderr.text()
     }
 
+    /// Whether it is inside `clock_nanosleep`.
+    pub fn is_asleep(&self) -> bool {
+        let call = crate::read(format!("/proc/{}/syscall", self.pid()));
+        call.starts_with(&format!("{} ", libc::SYS_clock_nanosleep))
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }

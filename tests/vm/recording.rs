@@ -3,7 +3,9 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use probebox_tests::{Signal, probebox, read, sh, vm, wait_until, workload, write};
+use probebox_tests::guest::Guest;
+use probebox_tests::guest::steps::{ask, request, stream};
+use probebox_tests::{Signal, command, probebox, read, sh, vm, wait_until, workload, write};
 
 const GETSID: &str = "__x64_sys_getsid";
 
@@ -100,4 +102,42 @@ fn another_recipe_gets_the_recorded_events_and_is_told_what_was_not_recorded() {
 
     record("/tmp/tallied", "count");
     probebox(["replay", "/tmp/tallied", "trace"]).fails(1, &["not recorded", "tally"]);
+}
+
+#[test]
+fn a_replay_has_the_unfinished_calls_of_a_probe_that_finish_removes() {
+    let paired =
+        request("__x64_sys_clock_nanosleep") + "(call $pair (global.get $request))" + &stream();
+    let print_unfinished = |probe| {
+        ask("unfinished", probe)
+            + "(call $print-events (i32.load (i32.const 20)) (i32.const 0) (i32.const 0) (i32.const 0))
+               (call $drop-batch (i32.load (i32.const 20)))"
+    };
+    let [first, second] = ["(i32.const 0)", "(i32.const 1)"];
+    let recipe = Guest {
+        finish: print_unfinished(first) + &ask("remove", second) + &print_unfinished(second),
+        ..Guest::starting(paired.repeat(2))
+    };
+    let run = probebox([
+        "run",
+        "--json",
+        "--allow",
+        "probe=*",
+        "--record",
+        "/tmp/unfinished",
+    ]);
+    let recipe = recipe.build();
+    let run = run.args([&recipe]).spawn().armed();
+    let sleeper = command("sleep", ["1000"]).spawn();
+    wait_until("it sleeps", || sleeper.is_asleep());
+    let events = run.stop().json("event");
+    assert_eq!(
+        events
+            .iter()
+            .filter(|it| it["pid"] == sleeper.pid())
+            .count(),
+        2
+    );
+    let replay = probebox(["replay", "--json", "/tmp/unfinished"]).succeeds();
+    assert_eq!(replay.json("event"), events);
 }

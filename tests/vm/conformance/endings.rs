@@ -55,7 +55,7 @@ fn one_sigterm_ends_a_run_whose_output_is_blocked() {
 }
 
 #[test]
-fn a_lasting_probe_in_a_program_fetches_no_string() {
+fn a_persistent_probe_in_a_program_fetches_no_string() {
     probebox([
         "add",
         "--name",

@@ -52,9 +52,7 @@ fn wait_for_sleepers(sleepers: usize) {
 
 /// Waits until a script has printed something and then gone to sleep.
 fn wait_until_quiet(subject: &mut Running) {
-    let call = format!("/proc/{}/syscall", subject.pid());
-    let asleep = format!("{} ", libc::SYS_clock_nanosleep);
     subject.wait_for("it has gone quiet", |it| {
-        !it.stdout().is_empty() && read(&call).starts_with(&asleep)
+        !it.stdout().is_empty() && it.is_asleep()
     });
 }

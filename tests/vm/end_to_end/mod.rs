@@ -3,7 +3,7 @@
 mod bad_input;
 mod conntrack;
 mod endings;
-mod lasting;
+mod persistent;
 mod scope;
 
 use probebox_tests::{Cmd, probebox};

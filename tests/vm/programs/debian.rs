@@ -248,7 +248,7 @@ fn a_killed_runs_uprobes_go() {
 }
 
 #[test]
-fn perf_records_a_lasting_probe_in_a_program() {
+fn perf_records_a_persistent_probe_in_a_program() {
     let place = format!("{LIBC}:malloc bytes");
     probebox(["add", "--name", "allocation", &place]).succeeds();
     let counted = sh(&format!(

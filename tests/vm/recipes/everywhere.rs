@@ -5,7 +5,7 @@ use std::net::{TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::ptr;
 
-use probebox_tests::{Kernel, command, probebox, read, vm, wait_until, workload, write};
+use probebox_tests::{Kernel, command, probebox, vm, wait_until, workload, write};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 use serde_json::json;
 
@@ -89,9 +89,7 @@ fn latency_times_each_sleep_and_lists_those_that_go_on(name: &str) {
     let run = record(name, &[&["--json", "latency"], &filter[..]].concat());
     let hung = [(); 2].map(|()| {
         let sleeper = command("sleep", ["1000"]).spawn();
-        let state = format!("/proc/{}/syscall", sleeper.pid());
-        let call = format!("{} ", libc::SYS_clock_nanosleep);
-        wait_until("it sleeps", || read(&state).starts_with(&call));
+        wait_until("it sleeps", || sleeper.is_asleep());
         sleeper
     });
     workload("sleepers 3 50");

@@ -17,7 +17,7 @@ const MAX_THREADS: usize = 8192;
 #[derive(Default)]
 pub(crate) struct Fallbacks {
     roles: HashMap<RequestId, FallbackRole>,
-    /// By probe and thread, oldest first. Each hit is a batch of one event.
+    /// By request and thread, oldest first. Each hit is a batch of one event.
     waiting: HashMap<(RequestId, u32), Vec<EventBatch>>,
 }
 

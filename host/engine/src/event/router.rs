@@ -1,4 +1,4 @@
-//! Sends each event where its probe asked: through the filter, then to the recipe or into a tally.
+//! Sends each event where its request asked: through the filter, then to the recipe or into a tally.
 
 use anyhow::Result;
 use cranelift_entity::PrimaryMap;
@@ -237,7 +237,7 @@ impl Router {
         Event::new(self.attachment(row.head().attachment), row)
     }
 
-    /// One field of every event in the batch, unless no probe has a field of that name.
+    /// One field of every event in the batch, unless no request has a field of that name.
     pub fn column<'a, T>(&'a self, name: &str, convert: impl Fn(Datum<'a>) -> T) -> Option<Vec<T>> {
         let (mut exists, mut last) = (false, None);
         let common = Selector::common(name);

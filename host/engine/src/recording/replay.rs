@@ -347,21 +347,20 @@ impl Mode for Replay {
         Ok(groups)
     }
 
-    fn find_unfinished(&mut self, request: RequestId, router: &mut Router) -> Result<()> {
-        for call in &self.unfinished {
+    /// As in a run, the first question settles every request.
+    fn find_unfinished(&mut self, _: RequestId, router: &mut Router) -> Result<()> {
+        for call in self.unfinished.drain(..) {
             for &(attachment, ref sources) in &self.feeds[call.head.attachment].attachments {
-                if router.attachment(attachment).request == request {
-                    let data = sources.iter().map(|&at| call.datum(at));
-                    (router.batch).add(
-                        EventHead {
-                            attachment,
-                            ..call.head
-                        },
-                        &call.comm,
-                        data,
-                    );
-                    router.keep_unfinished();
-                }
+                let data = sources.iter().map(|&at| call.datum(at));
+                (router.batch).add(
+                    EventHead {
+                        attachment,
+                        ..call.head
+                    },
+                    &call.comm,
+                    data,
+                );
+                router.keep_unfinished();
             }
         }
         Ok(())
